@@ -1,0 +1,41 @@
+"""Maps of flower species from drone orthomosaics.
+
+Names are imported on first use, so that ``import forage`` and ``forage --help`` are instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from forage.errors import ForageError as ForageError
+    from forage.features import window_features as window_features
+    from forage.labels import read_labels as read_labels
+    from forage.mapping import map as map
+    from forage.mapping import open_map as open_map
+    from forage.model import load_model as load_model
+    from forage.scoring import compare as compare
+    from forage.training import train as train
+
+_HOMES = {
+    "ForageError": "errors",
+    "compare": "scoring",
+    "load_model": "model",
+    "map": "mapping",
+    "open_map": "mapping",
+    "read_labels": "labels",
+    "train": "training",
+    "window_features": "features",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'forage' has no attribute {name!r}")
+    return getattr(import_module(f"forage.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,55 @@
+"""The ``forage`` command. Each module parses one command, calls the Python API and prints."""
+
+import logging
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+import forage
+from forage.errors import ForageError, UsageError
+
+COMMANDS = (
+    "train",
+)
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for _name in COMMANDS:
+    app.command(_name)(import_module(f"forage.cli.{_name}").command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"forage {forage.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Map flower species in drone orthomosaics."""
+
+
+class _Plain(logging.Handler):
+    """Writes to whatever stderr is now, so that lines appear above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log = logging.getLogger("forage")
+    log.handlers = [_Plain()]
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="forage")
+    except (ForageError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 1)

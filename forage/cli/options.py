@@ -1,0 +1,41 @@
+"""Options that mean the same in every command, and the one way to print a result."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from forage.display import Result
+
+
+class Blanks(StrEnum):
+    ground = "ground"
+    ignore = "ignore"
+
+
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already at the output.")]
+Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
+Threads = Annotated[int | None, Option(min=1, help="Threads to use. Default: the CPUs given to this job.")]
+ModelPath = Annotated[
+    Path | None, Option("--model", "-m", help="Model file. Default: ./model.forage, then $FORAGE_MODEL.")
+]
+
+Bands = Annotated[str | None, Option(metavar="R,G,B", help="Numbers of the red, green and blue bands.")]
+GsdCm = Annotated[float | None, Option(help="Ground size of a pixel in cm, for pictures without a CRS.")]
+Site = Annotated[str | None, Option(help="Name of the place that was flown.")]
+Date = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Day of the flight.")]
+
+Image = Annotated[Path | None, Option(help="The picture or mosaic that the labels were drawn on.")]
+Unlabelled = Annotated[
+    Blanks | None, Option(help="What blank pixels are. Default: decided for each source, and printed.")
+]
+ClassField = Annotated[str | None, Option(help="Column of a GIS file that names the class.")]
+Extent = Annotated[Path | None, Option(help="Polygons inside which every flower was labelled.")]
+SpeciesTable = Annotated[Path | None, Option("--species", help="Sheet of species codes, aliases and colours.")]
+
+
+def show(result: Result, as_json: bool) -> None:
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

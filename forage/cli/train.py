@@ -1,0 +1,2 @@
+def command() -> None:
+    """Train a model."""

@@ -1,0 +1,82 @@
+"""How a result shows itself: described once, rendered for a terminal, a notebook or JSON."""
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from numbers import Integral, Real
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of text and numbers. ``None`` is an undefined value."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def as_text(self) -> str:
+        lines = [list(self.columns), *([_cell(value) for value in row] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        is_text = [any(isinstance(row[index], str) for row in self.rows) for index in range(len(widths))]
+        return "\n".join(
+            "  ".join(
+                cell.ljust(width) if text else cell.rjust(width)
+                for cell, width, text in zip(line, widths, is_text, strict=True)
+            ).rstrip()
+            for line in lines
+        )
+
+    def as_html(self) -> str:
+        head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
+        rows = ("".join(f"<td>{escape(_cell(value))}</td>" for value in row) for row in self.rows)
+        body = "".join(f"<tr>{row}</tr>" for row in rows)
+        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+Part = str | Table
+
+
+class Result(ABC):
+    """Whatever a verb returns. The command line prints it, and a notebook displays it."""
+
+    @abstractmethod
+    def describe(self) -> list[Part]:
+        """Paragraphs and tables, the most important first."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """The document that ``--json`` prints. An undefined number is ``None``, never NaN."""
+
+    def illustration(self) -> bytes | None:
+        """A PNG to show in a notebook, under the description."""
+        return None
+
+    def __str__(self) -> str:
+        return "\n\n".join(part if isinstance(part, str) else part.as_text() for part in self.describe())
+
+    def _repr_html_(self) -> str:
+        html = [
+            f'<p style="white-space:pre-line">{escape(part)}</p>' if isinstance(part, str) else part.as_html()
+            for part in self.describe()
+        ]
+        if png := self.illustration():
+            html.append(f'<img style="max-width:100%" alt="" src="{data_url(png)}">')
+        return "".join(html)
+
+
+def data_url(picture: bytes, media_type: str = "image/png") -> str:
+    return f"data:{media_type};base64,{base64.b64encode(picture).decode()}"
+
+
+def _cell(value: object) -> str:
+    if value is None or value != value:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{value:,}"
+    if isinstance(value, Real):
+        return f"{value:,.1f}" if abs(float(value)) >= 100 else f"{value:.3f}"
+    return str(value)
