@@ -1,0 +1,26 @@
+"""How kernels are compiled and cached.
+
+numba's cache only notices changes in a kernel's own file. So a kernel may call the kernels, and
+read the constants, of its own file and no other; anything else comes in as an argument.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a serial function that releases the GIL, so that callers choose the threads."""
+    compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
+    if not numba.config.DISABLE_JIT:
+        # With nowhere to write (see NUMBA_CACHE_DIR), each run compiles afresh.
+        with suppress(RuntimeError):
+            compiled.enable_caching()
+    return compiled
