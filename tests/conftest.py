@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,3 +38,35 @@ def cli(capsys):
         return Run(stopped.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    # One a module: while Playwright runs, nothing else can start an event loop in this thread.
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("needs chromium on PATH")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+
+
+@pytest.fixture
+def browser(chromium):
+    """Open an HTML file offline, as a Playwright page. A request, an alert or an error fails the test."""
+    context = chromium.new_context(offline=True, viewport={"width": 1200, "height": 800})
+    faults = []
+
+    def open_page(path):
+        page, address = context.new_page(), path.as_uri()
+        page.on("request", lambda request: request.url == address or faults.append(request.url[:200]))
+        page.on("console", lambda line: line.type != "error" or faults.append(line.text))
+        page.on("pageerror", lambda error: faults.append(error.message))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(address)
+        return page
+
+    yield open_page
+    context.close()
+    assert not faults
