@@ -1,0 +1,150 @@
+"""Bloom as runs: stretches of one species along a row of pixels.
+
+A gigapixel map has a few million, so patches are joined and measured on them and never meet a block seam.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.classes import GROUND, NO_DATA
+from forage.compiled import kernel
+
+Indices = NDArray[np.int32]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Runs in reading order. Each covers the columns from `start` up to, not including, `stop`."""
+
+    row: Indices
+    start: Indices
+    stop: Indices
+    code: NDArray[np.uint8]
+
+    @classmethod
+    def find(cls, codes: NDArray[np.uint8], first_row: int = 0) -> Self:
+        """The runs of a band of whole rows."""
+        in_bloom = (codes != GROUND) & (codes != NO_DATA)
+        changes = np.ones((codes.shape[0], codes.shape[1] + 1), bool)
+        np.not_equal(codes[:, 1:], codes[:, :-1], out=changes[:, 1:-1])
+        firsts = np.flatnonzero(in_bloom & changes[:, :-1])
+        lasts = np.flatnonzero(in_bloom & changes[:, 1:])
+        row, start = np.divmod(firsts, codes.shape[1])
+        stop = start + lasts - firsts + 1
+        return cls((row + first_row).astype("i4"), start.astype("i4"), stop.astype("i4"), codes[row, start])
+
+    @classmethod
+    def concatenate(cls, bands: list[Self]) -> Self:
+        return cls(*map(np.concatenate, zip(*(vars(band).values() for band in bands), strict=True)))
+
+    def __len__(self) -> int:
+        return len(self.row)
+
+    def __getitem__(self, chosen: NDArray[Any]) -> Self:
+        return type(self)(self.row[chosen], self.start[chosen], self.stop[chosen], self.code[chosen])
+
+    @property
+    def length(self) -> Indices:
+        return self.stop - self.start
+
+    def pieces(self, *, across_corners: bool) -> Indices:
+        """The connected piece of one species that each run lies in, numbered in reading order."""
+        return _join(self.row, self.start, self.stop, self.code, int(across_corners))
+
+    def gaps_to_nearest(self, piece: Indices, pixel_size: tuple[float, float]) -> NDArray[np.float64]:
+        """From the edge of each piece to the nearest other of its species; NaN where there is none."""
+        if not len(self):
+            return np.empty(0)
+        members = np.argsort(piece, kind="stable").astype(np.int32)
+        first_member = np.concatenate([[0], np.cumsum(np.bincount(piece))])
+        first_in_row = np.searchsorted(self.row, np.arange(self.row[-1] + 2, dtype=np.int32))
+        runs = self.row, self.start, self.stop, self.code
+        gaps = _nearest(*runs, piece, members, first_member, first_in_row, *pixel_size)
+        return np.where(np.isfinite(gaps), gaps, np.nan)
+
+
+@kernel
+def _root(parent: Indices, run: int) -> int:
+    while parent[run] != run:
+        parent[run] = parent[parent[run]]
+        run = parent[run]
+    return run
+
+
+@kernel
+def _join(row: Indices, start: Indices, stop: Indices, code: NDArray[np.uint8], reach: int) -> Indices:
+    parent = np.arange(len(row), dtype=np.int32)
+    first_above = 0
+    for run in range(len(row)):
+        while (row[first_above], stop[first_above] + reach) <= (row[run] - 1, start[run]):
+            first_above += 1
+        above = first_above
+        while row[above] < row[run] and start[above] < stop[run] + reach:
+            if code[above] == code[run]:
+                one, other = _root(parent, above), _root(parent, run)
+                parent[max(one, other)] = min(one, other)
+            above += 1
+
+    # A parent always comes before its child, so it already holds its piece's number.
+    count = 0
+    for run in range(len(row)):
+        if parent[run] == run:
+            parent[run] = count
+            count += 1
+        else:
+            parent[run] = parent[parent[run]]
+    return parent
+
+
+@kernel
+def _gap(first_start: int, first_stop: int, second_start: int, second_stop: int) -> int:
+    return max(0, first_start - second_stop, second_start - first_stop)
+
+
+@kernel
+def _nearest(
+    row: Indices,
+    start: Indices,
+    stop: Indices,
+    code: NDArray[np.uint8],
+    piece: Indices,
+    members: Indices,
+    first_member: NDArray[np.int64],
+    first_in_row: NDArray[np.int64],
+    pixel_width: float,
+    pixel_height: float,
+) -> NDArray[np.float64]:
+    """Search rows outwards from each piece's middle, within a box that shrinks to the best gap so far."""
+    gaps = np.empty(len(first_member) - 1)
+    height, width = len(first_in_row) - 1, stop.max()
+    for this in range(len(gaps)):
+        own = members[first_member[this] : first_member[this + 1]]
+        own_rows = row[own]
+        top, bottom, left, right = own_rows[0], own_rows[-1] + 1, start[own].min(), stop[own].max()
+        best = np.inf
+        for step in range(2 * height):
+            at = (top + bottom) // 2 + (step // 2 if step % 2 == 0 else -(step + 1) // 2)
+            down = _gap(top, bottom, at, at + 1) * pixel_height
+            if down > best + pixel_height:
+                break
+            if not 0 <= at < height:
+                continue
+            first, last = first_in_row[at], first_in_row[at + 1]
+            first += np.searchsorted(stop[first:last], left - min(best / pixel_width, width))
+            for other in range(first, last):
+                across = _gap(left, right, start[other], stop[other]) * pixel_width
+                if across > best and start[other] > right:
+                    break
+                if piece[other] == this or code[other] != code[own[0]] or across**2 + down**2 >= best**2:
+                    continue
+                for run in own[np.searchsorted(own_rows, at - 1 - min(best / pixel_height, height)) :]:
+                    rise = _gap(row[run], row[run] + 1, at, at + 1) * pixel_height
+                    if rise > best and row[run] > at:
+                        break
+                    span = _gap(start[run], stop[run], start[other], stop[other]) * pixel_width
+                    best = min(best, np.sqrt(span**2 + rise**2))
+        gaps[this] = best
+    return gaps

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given
+from hypothesis import strategies as st
+from rasterio.windows import Window
+
+from forage.ecology.coverage import count_inside, coverage
+
+WINDOW = Window(100, 40, 17, 13)
+ROWS, COLUMNS = np.mgrid[40:53, 100:117]
+SQUARES = shapely.box(COLUMNS, ROWS, COLUMNS + 1, ROWS + 1)
+
+
+def tangled_polygon(rng):
+    """Several parts and holes, wound either way, reaching past every side of the window."""
+    tangle = shapely.make_valid(shapely.Polygon(rng.uniform([92, 32], [125, 60], (7, 2)))).buffer(0)
+    return tangle.difference(shapely.Point(108, 46).buffer(rng.uniform(0, 3))).union(
+        shapely.box(103, 50, 105, 52)
+    )
+
+
+def exact_shares(shape):
+    return shapely.area(shapely.intersection(SQUARES, shape))
+
+
+@given(st.integers(0, 10**6))
+def test_coverage_equals_the_area_of_intersection(seed):
+    shape = tangled_polygon(np.random.default_rng(seed))
+    assert coverage(shape, WINDOW) == pytest.approx(exact_shares(shape), abs=1e-9)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.0005, 0.2]))
+def test_overlapping_shapes_are_each_counted_in_full_and_weighted(seed, decay_per_px):
+    rng = np.random.default_rng(seed)
+    codes, counted = rng.choice(np.uint8([0, 0, 0, 1, 2, 255]), ROWS.shape), rng.uniform(0.2, 1, ROWS.shape)
+    shapes = np.array([tangled_polygon(rng), shapely.box(101.2, 41.3, 101.7, 41.9), tangled_polygon(rng)])
+    decay = decay_per_px * np.array([[1, 0, -90], [0, 2, -80]])
+    weight = np.exp(-decay_per_px * np.hypot(COLUMNS + 0.5 - 90, 2 * (ROWS + 0.5) - 80))
+
+    pixels = count_inside(codes, counted, WINDOW, shapes, np.array([decay] * 3, float), 3)
+
+    expected = [
+        [(exact_shares(s) * counted * weight)[codes == code].sum() for code in range(3)] for s in shapes
+    ]
+    assert pixels == pytest.approx(np.array(expected), rel=1e-3, abs=1e-3)
