@@ -1,0 +1,25 @@
+"""Any raster as 8-bit RGB with validity and ground size, and safe writes."""
+
+from forage.imagery.files import PICTURE_SUFFIXES, open_raster
+from forage.imagery.grid import Grid, grown, overlap, paste, within
+from forage.imagery.opening import Bands, PictureLike, open_picture
+from forage.imagery.picture import Picture
+from forage.imagery.pixels import Pixels
+from forage.imagery.writing import write_raster, writing_raster
+
+__all__ = [
+    "PICTURE_SUFFIXES",
+    "Bands",
+    "Grid",
+    "Picture",
+    "PictureLike",
+    "Pixels",
+    "grown",
+    "open_picture",
+    "open_raster",
+    "overlap",
+    "paste",
+    "within",
+    "write_raster",
+    "writing_raster",
+]

@@ -1,0 +1,163 @@
+"""Where a raster's pixels lie, how large they are on the ground, and arithmetic on windows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from rasterio import Affine
+from rasterio._err import CPLE_BaseError
+from rasterio.crs import CRS
+from rasterio.io import DatasetReader
+from rasterio.warp import transform as transform_points
+from rasterio.windows import Window
+
+from forage.errors import ImageError
+
+GSD_TAG = "GSD_M"
+"""The dataset tag that keeps a stated ground size in rasters that have no CRS."""
+
+_EARTH_CENTRED = "EPSG:4978"
+# A CRS made for the place, such as UTM, is taken at its word, so that areas agree with the user's GIS.
+_TRUE_ENOUGH = 0.0015
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The pixels of a raster.
+
+    Attributes
+    ----------
+    width, height
+        In pixels.
+    transform
+        From (column, row) to the CRS. The identity for a plain photo.
+    crs
+        None where the raster has none.
+    stated_gsd_m
+        The ground size that the user gave. It counts only where there is no CRS.
+    """
+
+    width: int
+    height: int
+    transform: Affine = field(default_factory=Affine.identity)
+    crs: CRS | None = None
+    stated_gsd_m: float | None = None
+
+    @classmethod
+    def of(cls, dataset: DatasetReader) -> "Grid":
+        stated = dataset.tags().get(GSD_TAG)
+        # A CRS without a transform places nothing, and would make each pixel a metre or a degree.
+        crs = None if dataset.transform.is_identity else dataset.crs or None
+        return cls(dataset.width, dataset.height, dataset.transform, crs, float(stated) if stated else None)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def whole(self) -> Window:
+        return Window(0, 0, self.width, self.height)
+
+    @property
+    def pixel_size_m(self) -> tuple[float, float] | None:
+        """The ground distance to the next column, and to the next row. They differ in a CRS of degrees."""
+        if self._steps_m is None:
+            return None
+        across, down = np.linalg.norm(self._steps_m, axis=1)
+        return float(across), float(down)
+
+    @cached_property
+    def pixel_area_m2(self) -> float | None:
+        """The true ground area of the central pixel, or None where it is unknown."""
+        return None if self._steps_m is None else float(np.linalg.norm(np.cross(*self._steps_m)))
+
+    @property
+    def gsd_m(self) -> float | None:
+        """The side of a square with a pixel's ground area."""
+        return None if self.pixel_area_m2 is None else math.sqrt(self.pixel_area_m2)
+
+    def windows(self, size: int | tuple[int, int]) -> Iterator[Window]:
+        """Tile the grid, row by row, with squares of `size` or with (height, width) rectangles."""
+        return self.tiles_under(self.whole, size)
+
+    def tiles_under(self, window: Window, size: int | tuple[int, int]) -> Iterator[Window]:
+        """Those of ``windows(size)`` that overlap `window`."""
+        height, width = size if isinstance(size, tuple) else (size, size)
+        for row in range(window.row_off // height * height, window.row_off + window.height, height):
+            for col in range(window.col_off // width * width, window.col_off + window.width, width):
+                yield Window(col, row, min(width, self.width - col), min(height, self.height - row))
+
+    def cropped(self, window: Window) -> "Grid":
+        transform = self.transform * Affine.translation(window.col_off, window.row_off)
+        return Grid(window.width, window.height, transform, self.crs, self.stated_gsd_m)
+
+    def resized(self, width: int, height: int) -> "Grid":
+        """The same extent in another number of pixels."""
+        return self._scaled(width, height, self.width / width, self.height / height)
+
+    def coarsened(self, factor: int) -> "Grid":
+        """One pixel for each `factor` x `factor` cell. The last row and column may overhang."""
+        return self._scaled(math.ceil(self.width / factor), math.ceil(self.height / factor), factor, factor)
+
+    def fitted(self, max_side: int) -> "Grid":
+        """The same extent in pixels that are square on the ground, at most `max_side` along a side."""
+        across, down = self.pixel_size_m or (1, 1)
+        size = max(min(across, down), self.width * across / max_side, self.height * down / max_side)
+        return self.resized(
+            max(1, round(self.width * across / size)), max(1, round(self.height * down / size))
+        )
+
+    def _scaled(self, width: int, height: int, across: float, down: float) -> "Grid":
+        stated = self.stated_gsd_m and self.stated_gsd_m * math.sqrt(across * down)
+        return Grid(width, height, self.transform * Affine.scale(across, down), self.crs, stated)
+
+    @cached_property
+    def _steps_m(self) -> np.ndarray | None:
+        """The step to the next column and to the next row, as vectors in metres."""
+        if self.crs is None:
+            return np.eye(2, 3) * self.stated_gsd_m if self.stated_gsd_m else None
+        a, b, _, d, e, _ = self.transform[:6]
+        nominal = np.array([[a, d, 0], [b, e, 0]]) * self.crs.units_factor[1]
+        if not (self.crs.is_projected or self.crs.is_geographic):
+            return nominal
+        col, row = self.width / 2, self.height / 2
+        xs, ys = self.transform * (np.array([col, col + 1, col]), np.array([row, row, row + 1]))
+        try:
+            points = np.transpose(transform_points(self.crs, _EARTH_CENTRED, xs, ys, [0, 0, 0]))
+        except CPLE_BaseError as error:
+            raise ImageError(
+                f"its centre ({xs[0]:.6g}, {ys[0]:.6g}) is not on Earth in its CRS. Assign the right CRS."
+            ) from error
+        true = points[1:] - points[0]
+        stretch = np.linalg.norm(true, axis=1) / np.linalg.norm(nominal, axis=1)
+        return nominal if self.crs.is_projected and np.abs(stretch - 1).max() < _TRUE_ENOUGH else true
+
+
+def overlap(first: Window, second: Window) -> Window | None:
+    """The pixels in both windows, or None."""
+    left, top = max(first.col_off, second.col_off), max(first.row_off, second.row_off)
+    right = min(first.col_off + first.width, second.col_off + second.width)
+    bottom = min(first.row_off + first.height, second.row_off + second.height)
+    return Window(left, top, right - left, bottom - top) if left < right and top < bottom else None
+
+
+def grown(window: Window, margin_px: int, grid: Grid) -> Window:
+    """`window` with a margin on every side, as far as the grid reaches."""
+    left, top = max(0, window.col_off - margin_px), max(0, window.row_off - margin_px)
+    right = min(grid.width, window.col_off + window.width + margin_px)
+    bottom = min(grid.height, window.row_off + window.height + margin_px)
+    return Window(left, top, right - left, bottom - top)
+
+
+def within(inner: Window, outer: Window) -> tuple[slice, slice]:
+    """The rows and columns of `inner` in an array that holds `outer`."""
+    top, left = inner.row_off - outer.row_off, inner.col_off - outer.col_off
+    return slice(top, top + inner.height), slice(left, left + inner.width)
+
+
+def paste(source: np.ndarray, source_window: Window, target: np.ndarray, target_window: Window) -> None:
+    """Copy whatever two arrays' windows share. Rows and columns are the last two axes."""
+    if shared := overlap(source_window, target_window):
+        target[..., *within(shared, target_window)] = source[..., *within(shared, source_window)]

@@ -1,0 +1,127 @@
+"""A picture: any raster, seen as 8-bit RGB with validity."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+
+from rasterio.windows import Window
+
+from forage.errors import ImageError
+from forage.imagery.grid import Grid, overlap
+from forage.imagery.pixels import HeldPixels, Pixels, Source
+
+SAME_SIZE = 0.05
+"""Ground sizes that differ by less than this share count as equal."""
+MAX_COARSENESS = 3
+"""How many times coarser than a model a picture may be."""
+
+_PIECE_PX = 2**22
+_PHOTO_PX = 25_000_000
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A photo or mosaic. It holds no open file, so threads and processes can share it.
+
+    Attributes
+    ----------
+    name
+        The file's name without its suffix.
+    path
+        None for an array or encoded bytes.
+    full_scale
+        The value that became 255. None for 8-bit data.
+    fingerprint
+        A cheap identity of the content, which survives copying and renaming.
+    """
+
+    name: str
+    path: Path | None
+    full_scale: float | None
+    fingerprint: str
+    source: Source = field(repr=False)
+
+    def __str__(self) -> str:
+        return str(self.path or self.name)
+
+    @property
+    def grid(self) -> Grid:
+        return self.source.grid
+
+    def read(self, window: Window | None = None) -> Pixels:
+        """Read a window, or everything. Whatever lies outside the picture is not valid."""
+        window = Window(*map(int, (window or self.grid.whole).flatten()))
+        inside = overlap(window, self.grid.whole)
+        with self.source.opened() as read:
+            if inside == window:
+                return read(window)
+            pixels = Pixels.blank(window)
+            if inside:
+                read(inside).paste_into(inside, pixels, window)
+            return pixels
+
+    def excerpts(self, windows: Sequence[Window]) -> Iterator["Picture"]:
+        """For each window, a picture from which it is cheap to read, in any thread or process.
+
+        A tiled file is its own excerpt. Strips, JPEG and PNG are decoded here, each row once, and each
+        excerpt holds its window's pixels. Windows must lie inside the picture, in rows, from the top down.
+        """
+        if self.path and not (self.source.by_rows and len(windows) > 1):
+            yield from (self for _ in windows)
+        elif not self.source.by_rows or self.grid.width * self.grid.height <= _PHOTO_PX:
+            whole = self._holding(self.grid.whole, self.read()) if self.source.by_rows else self
+            yield from (self._holding(window, whole.read(window)) for window in windows)
+        else:
+            yield from self._streamed_excerpts(windows)
+
+    def at_resolution(self, gsd_m: float | None) -> "Picture":
+        """This picture with square pixels of about `gsd_m`, on a grid of the same corner and extent.
+
+        It is returned as it is where either size is unknown, or they are about equal.
+        """
+        sizes = self.grid.pixel_size_m
+        if gsd_m is None or sizes is None or all(abs(size / gsd_m - 1) <= SAME_SIZE for size in sizes):
+            return self
+        if round(max(sizes) / gsd_m, 2) > MAX_COARSENESS:
+            raise ImageError(
+                f"{self} has {100 * max(sizes):.3g} cm pixels, over {MAX_COARSENESS} times the model's "
+                f"{100 * gsd_m:.3g} cm. Use a finer mosaic, or train a model at this resolution."
+            )
+        width, height = self.grid.width * sizes[0] / gsd_m, self.grid.height * sizes[1] / gsd_m
+        return self._on(self.grid.resized(max(1, round(width)), max(1, round(height))))
+
+    def thumbnail(self, max_side: int) -> Pixels:
+        """The whole picture on ``grid.fitted(max_side)``. Every pixel is decoded, a band at a time."""
+        return self._on(self.grid.fitted(max_side)).read()
+
+    def _on(self, grid: Grid) -> "Picture":
+        if grid.shape == self.grid.shape:
+            return self
+        from forage.imagery.resampling import Resampled
+
+        return replace(self, source=Resampled(self.source, grid))
+
+    def _holding(self, window: Window, pixels: Pixels) -> "Picture":
+        return replace(self, source=HeldPixels(self.grid, window, pixels))
+
+    def _streamed_excerpts(self, windows: Sequence[Window]) -> Iterator["Picture"]:
+        width = self.grid.width
+        rows = [list(row) for _, row in groupby(windows, lambda window: window.row_off)]
+        spans = [Window(0, row[0].row_off, width, row[0].height) for row in rows]
+        decoded: list[tuple[Window, Pixels]] = []
+        pieces = self.grid.windows((max(16, _PIECE_PX // width // 16 * 16), width))
+        with self.source.opened() as read:
+            for index, (row, span) in enumerate(zip(rows, spans, strict=True)):
+                filling = [(window, Pixels.blank(window)) for window in row]
+                kept, bottom = [], 0
+                while decoded or bottom < span.row_off + span.height:
+                    piece, pixels = decoded.pop(0) if decoded else (new := next(pieces), read(new))
+                    for window, target in filling:
+                        pixels.paste_into(piece, target, window)
+                    bottom = piece.row_off + piece.height
+                    if index + 1 < len(spans) and bottom > spans[index + 1].row_off:
+                        kept.append((piece, pixels))
+                decoded = kept
+                while filling:
+                    yield self._holding(*filling.pop(0))

@@ -1,0 +1,63 @@
+"""Pixels, and what every source of them can do."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from forage.imagery.grid import Grid, paste, within
+
+
+class Pixels(NamedTuple):
+    """A C-contiguous (3, height, width) picture, and where it holds imagery. Other colours mean nothing."""
+
+    rgb: NDArray[np.uint8]
+    valid: NDArray[np.bool_]
+
+    @classmethod
+    def blank(cls, window: Window) -> "Pixels":
+        shape = window.height, window.width
+        return cls(np.zeros((3, *shape), np.uint8), np.zeros(shape, bool))
+
+    def paste_into(self, own_window: Window, target: "Pixels", target_window: Window) -> None:
+        paste(self.rgb, own_window, target.rgb, target_window)
+        paste(self.valid, own_window, target.valid, target_window)
+
+
+Read = Callable[[Window], Pixels]
+"""Reads a window that lies inside the grid, into arrays that the caller then owns."""
+
+
+class Source(Protocol):
+    """A picklable recipe for pixels. It holds no handle, so threads can share it."""
+
+    @property
+    def grid(self) -> Grid: ...
+
+    @property
+    def by_rows(self) -> bool:
+        """Whether reading part of a row costs as much as all of it, as in strips, JPEG and PNG."""
+
+    def opened(self) -> AbstractContextManager[Read]:
+        """A reader for one thread."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldPixels:
+    """One window of a grid, in memory."""
+
+    grid: Grid
+    window: Window
+    pixels: Pixels
+    by_rows = False
+
+    def opened(self) -> AbstractContextManager[Read]:
+        return nullcontext(self._read)
+
+    def _read(self, window: Window) -> Pixels:
+        rows, cols = within(window, self.window)
+        return Pixels(self.pixels.rgb[:, rows, cols].copy(), self.pixels.valid[rows, cols].copy())

@@ -1,0 +1,59 @@
+"""How much of a shared machine is ours to use."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from forage.errors import UsageError
+
+_SCHEDULER_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS")
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def available_cpus() -> int:
+    """The CPUs given to this job: the least of its affinity, cgroup quota and SLURM or SGE allocation."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allocated = [int(text) for name in _SCHEDULER_VARIABLES if (text := os.environ.get(name, "")).isdecimal()]
+    return max(1, min([visible, *allocated, *_cgroup_quotas()]))
+
+
+def thread_count(threads: int | None) -> int:
+    """Check a ``threads`` argument, and fill in its default."""
+    if threads is not None and threads < 1:
+        raise UsageError(f"threads must be at least 1, not {threads}.")
+    return threads or available_cpus()
+
+
+@contextmanager
+def single_threaded_libraries() -> Iterator[None]:
+    """Keep BLAS, OpenMP and OpenCV to the calling thread, so that their pools don't fight ours."""
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+def _cgroup_quotas() -> Iterator[int]:
+    """A quota may be set on this process's group or any above it, in either version of cgroups."""
+    for line in _text(_MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = _CGROUPS / controllers / level
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            match " ".join(_text(folder / file) for file in files).split():
+                case [quota, period] if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _text(path: Path) -> str:
+    return path.read_text() if os.access(path, os.R_OK) else ""

@@ -1,0 +1,81 @@
+"""Files that appear whole or not at all, under names that are safe on any system."""
+
+import glob
+import os
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from forage.errors import OutputError
+
+_MAX_NAME_BYTES = 100
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, with its suffix, that takes its place on success."""
+    with replacing_all([Path(path)]) as (temporary,):
+        yield temporary
+
+
+@contextmanager
+def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
+    """Yield a temporary path for each of `paths`. None is replaced until all have been written.
+
+    The last path vouches for the others: it is removed before any of them changes, and arrives after them.
+    Missing folders are made.
+    """
+    token = secrets.token_hex(4)
+    temporaries = [path.with_name(f".{path.stem}.partial-{token}{path.suffix}") for path in paths]
+    try:
+        for path in paths:
+            if path.is_dir():
+                raise OutputError(f"{path} is a folder. Give the name of a file to write.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporaries
+        for temporary in temporaries:
+            # Network file systems report a full disk only now.
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        if len(paths) > 1:
+            paths[-1].unlink(missing_ok=True)
+        for temporary, path in zip(temporaries, paths, strict=True):
+            temporary.replace(path)
+    except OSError as error:
+        raise write_failure(paths[0], error.strerror or str(error)) from error
+    finally:
+        for temporary in filter(os.path.exists, temporaries):
+            temporary.unlink()
+
+
+def write_failure(path: Path, cause: str) -> OutputError:
+    return OutputError(
+        f"Couldn't write to {path.parent}: {cause}. Check that the disk has room and the folder is writable."
+    )
+
+
+def remove_partial(path: Path) -> None:
+    """Remove what killed runs left while replacing `path`. The caller must be its only writer."""
+    stem = glob.escape(path.stem)
+    for pattern in (f".{stem}.partial-*", f"..{stem}.partial-*"):
+        for leftover in path.parent.glob(pattern):
+            leftover.unlink()
+
+
+def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Raise unless `path` is free or the user asked to replace it."""
+    if not overwrite and Path(path).exists():
+        raise OutputError(f"{path} already exists. Pass --overwrite to replace it, or choose another output.")
+
+
+def safe_name(text: str) -> str:
+    """Turn a user's text into one file name. Different texts may give the same name.
+
+    >>> safe_name("../Salvia apiana?")
+    'Salvia_apiana'
+    """
+    name = re.sub(r"[^\w.\-]+", "_", text).encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._-")
+    return f"_{name}" if _WINDOWS_DEVICES.match(name) else name or "unnamed"
