@@ -1,0 +1,70 @@
+"""The files that make up one map."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SPECIES_SUFFIX = ".species.tif"
+
+
+@dataclass(frozen=True)
+class MapFiles:
+    folder: Path
+    name: str
+
+    @classmethod
+    def beside(cls, species: Path) -> "MapFiles":
+        return cls(species.parent, species.stem.removesuffix(".species"))
+
+    @property
+    def species(self) -> Path:
+        return self._file(SPECIES_SUFFIX)
+
+    @property
+    def categories(self) -> Path:
+        return self._file(SPECIES_SUFFIX + ".aux.xml")
+
+    @property
+    def probability(self) -> Path:
+        return self._file(".probability.tif")
+
+    @property
+    def unfamiliarity(self) -> Path:
+        return self._file(".unfamiliarity.tif")
+
+    @property
+    def preview(self) -> Path:
+        return self._file(".preview.png")
+
+    @property
+    def summary(self) -> Path:
+        return self._file(".summary.json")
+
+    @property
+    def all(self) -> list[Path]:
+        """The summary is last, because it marks a finished run."""
+        return [
+            self.species,
+            self.categories,
+            self.probability,
+            self.unfamiliarity,
+            self.preview,
+            self.summary,
+        ]
+
+    @property
+    def lock(self) -> Path:
+        # Names that differ only in case are one name on macOS and Windows.
+        return self.folder / f".{self.name.casefold()}.lock"
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty unless a run finished."""
+        try:
+            summary = json.loads(self.summary.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+        return summary if isinstance(summary, dict) else {}
+
+    def _file(self, suffix: str) -> Path:
+        return self.folder / (self.name + suffix)
