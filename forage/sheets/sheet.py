@@ -1,0 +1,189 @@
+"""A user's table, with its columns found by name and its cells read by type."""
+
+import datetime as dt
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from forage.errors import SheetError
+from forage.sheets import values
+from forage.sheets.cells import MAX_ROWS, Cells, readings
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Columns = Mapping[str, Sequence[str]]
+"""The name that forage gives each column, and the other headings that it may have."""
+
+Value = TypeVar("Value")
+
+_ROWS_ABOVE_HEADER = 50
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of a table, without its title, empty rows and repeated headers.
+
+    Each reader gives one value a row: ``""`` or None for an empty cell or an absent column.
+    """
+
+    name: str
+    """The file, for messages."""
+    folder: Path
+    """What relative paths in the sheet start from."""
+    header: Sequence[str]
+    positions: Mapping[str, int]
+    rows: Sequence[Sequence[Any]]
+    row_numbers: Sequence[int]
+    delimiter: str | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def has(self, *columns: str) -> bool:
+        return all(column in self.positions for column in columns)
+
+    def heading(self, column: str) -> str:
+        """The column's name as the user wrote it."""
+        return self.header[self.positions[column]]
+
+    def error(self, index: int, problem: str) -> SheetError:
+        """An error about the row at `index`, for the caller to raise."""
+        return SheetError(f"{self.name}, row {self.row_numbers[index]}: {problem}")
+
+    def texts(self, column: str) -> list[str]:
+        if column not in self.positions:
+            return [""] * len(self)
+        return [values.as_text(row[self.positions[column]]) for row in self.rows]
+
+    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
+        """The column through `parse`, whose ValueError says what is wrong with a cell and what to write."""
+        results: list[Value | None] = []
+        for index, text in enumerate(self.texts(column)):
+            try:
+                results.append(None if values.is_missing(text) else parse(text))
+            except ValueError as cause:
+                raise self.error(index, f"{text!r} under {self.heading(column)!r} {cause}.") from None
+        return results
+
+    def numbers(self, column: str) -> list[float | None]:
+        """Decimal points or commas, with or without thousands marks. An ambiguous cell is refused."""
+        if column not in self.positions:
+            return [None] * len(self)
+        cells = [row[self.positions[column]] for row in self.rows]
+        mark = values.decimal_mark(cell.strip() for cell in cells if isinstance(cell, str))
+        usual_mark = "," if self.delimiter == ";" else "."
+        stored = {values.as_text(cell) for cell in cells if not isinstance(cell, str)}
+        return self.parsed(
+            column, lambda text: values.parse_number(text, "." if text in stored else mark, usual_mark)
+        )
+
+    def dates(self, column: str) -> list[dt.date | None]:
+        """03/04/2024 is refused unless another date in the column shows which is the day."""
+        day_first = values.day_comes_first(self.texts(column))
+        return self.parsed(column, lambda text: values.parse_day(text, day_first))
+
+
+def read_sheet(
+    source: "str | os.PathLike[str] | DataFrame", columns: Columns, required: Sequence[str] = ()
+) -> Sheet:
+    """Read a CSV file, an Excel workbook or a DataFrame.
+
+    The header is the row, delimiter and worksheet in which most of `columns` appear. Headings match
+    whatever their letter case, spaces and punctuation. Other columns are left alone.
+
+    Parameters
+    ----------
+    source
+        The table.
+    columns
+        For each column wanted, its other accepted headings, the most specific first.
+    required
+        Columns without which the table is refused.
+    """
+    table = Path(source) if isinstance(source, str | os.PathLike) else source
+    name, folder = (str(table), table.parent) if isinstance(table, Path) else ("The DataFrame", Path())
+    found = [_Candidate.find(cells, columns, required) for cells in readings(table)]
+    if not found:
+        raise SheetError(f"{name} has no visible worksheet.")
+    best = max(found, key=lambda candidate: candidate.score)
+    rivals = [str(other.cells.worksheet) for other in found if other.score[:2] == best.score[:2]]
+
+    if missing := [column for column in required if column not in best.positions]:
+        raise SheetError(
+            f"{name} has no column {missing[0]!r}; its header reads "
+            f"{', '.join(filter(None, best.header))[:200]!r}. "
+            f"Give one column the heading {' or '.join(map(repr, [missing[0], *columns[missing[0]]][:4]))}."
+        )
+    if best.cells.worksheet and best.positions and len(rivals) > 1:
+        raise SheetError(f"{name} has such a table on several worksheets ({', '.join(rivals)}). Keep one.")
+    keys = [heading_key(heading) for heading in best.header]
+    for position in best.positions.values():
+        if keys.count(keys[position]) > 1:
+            raise SheetError(f"{name} has two columns headed {best.header[position]!r}. Rename one.")
+    numbers, rows = _body(name, best)
+    return Sheet(name, folder, best.header, best.positions, rows, numbers, best.cells.delimiter)
+
+
+def heading_key(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold().replace("\u00b2", "2"))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """The likeliest header in one reading of a file."""
+
+    cells: Cells
+    header: list[str]
+    positions: dict[str, int]
+    first_rows: list[tuple[int, list[Any]]]
+    score: tuple[int, int, int]
+
+    @classmethod
+    def find(cls, cells: Cells, columns: Columns, required: Sequence[str]) -> "_Candidate":
+        top: list[tuple[int, list[Any]]] = []
+        best = cls(cells, [], {}, [], (-1, 0, 0))
+        for number, row in islice(cells.rows, _ROWS_ABOVE_HEADER):
+            header = [values.as_text(cell) for cell in row]
+            positions = _match(header, columns)
+            score = (sum(column in positions for column in required), len(positions), sum(map(bool, header)))
+            top.append((number, row))
+            if score[:2] > best.score[:2] or (not best.positions and score > best.score):
+                top = []
+                best = cls(cells, header, positions, top, score)
+        return best
+
+
+def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
+    keys = [heading_key(heading) for heading in header]
+    positions: dict[str, int] = {}
+    for column, aliases in columns.items():
+        for key in map(heading_key, [column, *aliases]):
+            if key in keys and keys.index(key) not in positions.values():
+                positions[column] = keys.index(key)
+                break
+    return positions
+
+
+def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
+    width = len(table.header)
+    numbers, rows = [], []
+    for number, row in chain(table.first_rows, table.cells.rows):
+        texts = [values.as_text(cell) for cell in row]
+        is_comment = texts[:1] and re.match(r"#\s", texts[0])
+        if not any(texts) or is_comment or texts == table.header:
+            continue
+        if any(texts[width:]):
+            raise SheetError(
+                f"{name}, row {number} has {len(row)} cells under {width} headings. "
+                f"Put quotes around any value that contains {table.cells.delimiter!r}."
+            )
+        if len(rows) == MAX_ROWS:
+            raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
+        numbers.append(number)
+        rows.append([*row, *[""] * (width - len(row))])
+    return numbers, rows
