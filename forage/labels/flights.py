@@ -1,0 +1,65 @@
+"""A flight sheet as a source of labels."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from forage.errors import LabelError
+from forage.imagery import Picture
+from forage.labels.labels import Labels
+from forage.labels.recognising import read_source
+from forage.labels.sources import Kind, Options, Source
+from forage.sheets import Flight, read_flights
+
+log = logging.getLogger(__name__)
+
+
+def read_flight_labels(sheet: Path, options: Options) -> Iterator[Source]:
+    """One source for each file or folder in the labels column. A flight with none gives nothing."""
+    flights = [flight for flight in read_flights(sheet) if flight.labels]
+    if not flights:
+        raise LabelError(
+            f"{sheet} lists no labels. Add a column 'labels' with each labelled flight's file or folder."
+        )
+    first_use: dict[Path, Flight] = {}
+    for flight in flights:
+        mosaic = options.pairing.open(flight.mosaic)
+        pairing = replace(options.pairing, image=mosaic, folder=None, grids={}, sole=False)
+        for path in flight.labels:
+            source = read_source(path, replace(options, pairing=pairing))
+            own = [
+                labels for labels in source.pictures if source.kind is Kind.CROPS or _is_on(labels, mosaic)
+            ]
+            if source.pictures and not own:
+                other = source.pictures[0]
+                raise LabelError(
+                    f"{sheet} gives {path} to {flight.mosaic}, but it was drawn on "
+                    f"{other.chip.mosaic if other.chip else other.picture or other.name}. "
+                    "Labels hold for one flight only: correct that row."
+                )
+            earlier = first_use.setdefault(path.resolve(), flight)
+            if source.kind in (Kind.GIS, Kind.CROPS) and earlier.date != flight.date:
+                log.warning(
+                    "%s uses %s on both %s and %s. Check that the same plants were in bloom.",
+                    sheet,
+                    path,
+                    earlier.date,
+                    flight.date,
+                )
+            source.pictures = [
+                replace(
+                    labels,
+                    site=flight.site or labels.site,
+                    date=flight.date or labels.date,
+                    group=flight.group,
+                )
+                for labels in own
+            ]
+            yield source
+
+
+def _is_on(labels: Labels, mosaic: Picture) -> bool:
+    if labels.chip and labels.chip.fingerprint == mosaic.fingerprint:
+        return True
+    return labels.picture is not None and labels.picture.fingerprint == mosaic.fingerprint

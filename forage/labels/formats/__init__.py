@@ -1,0 +1,1 @@
+"""One reader a format. Each gives `Labels` with names as they were typed."""

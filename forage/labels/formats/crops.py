@@ -1,0 +1,87 @@
+"""A folder for each species, of pictures cropped to one plant."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from rasterio.windows import Window
+
+from forage.classes import means_ground
+from forage.errors import LabelError
+from forage.imagery import Grid, Pixels
+from forage.imagery.pixels import Read, Source
+from forage.labels.labels import Labels
+from forage.labels.regions import Area, Box, heart_of
+from forage.labels.shapes import Shape
+from forage.labels.sources import Options
+
+# Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
+_FLAT_LEVELS = 6
+_JPEG_BLOCK_PX = 8
+
+
+def read_crop(path: Path, name: str, options: Options) -> Labels:
+    """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
+    picture = options.pairing.open(path)
+    content = _content(picture.read(), _JPEG_BLOCK_PX if path.suffix.lower() in (".jpg", ".jpeg") else 0)
+    if content.is_empty:
+        raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
+    left, top, right, bottom = content
+    corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
+    is_ground = means_ground(options.species.resolve(name))
+    region = Area.inside(corners) if is_ground else heart_of(corners[0], corners[2])
+    picture = replace(picture, source=_Unpadded(picture.source, content))
+    return Labels(
+        picture.name,
+        picture.grid,
+        picture,
+        str(path),
+        shapes=(Shape(name, region, str(path), 1),),
+        cutout=True,
+    )
+
+
+def _content(pixels: Pixels, fringe_px: int) -> Box:
+    """What is left without the flat rows and columns, of any colour, at the rim."""
+    top, bottom = _textured_span(pixels.rgb, pixels.valid, fringe_px)
+    left, right = _textured_span(
+        pixels.rgb[:, top:bottom].swapaxes(1, 2), pixels.valid[top:bottom].T, fringe_px
+    )
+    return Box(left, top, right, bottom)
+
+
+def _textured_span(rgb: np.ndarray, valid: np.ndarray, fringe_px: int) -> tuple[int, int]:
+    darkest, brightest = rgb.min(2, where=valid, initial=255), rgb.max(2, where=valid, initial=0)
+    textured = np.flatnonzero((brightest.astype(int) - darkest > _FLAT_LEVELS).any(0)).tolist()
+    if not textured:
+        return 0, 0
+    first, last = textured[0], textured[-1] + 1
+    # JPEG's ripples make the padding beside the plant look textured.
+    fringe_px = min(fringe_px, (last - first) // 4)
+    return first + fringe_px * (first > 0), last - fringe_px * (last < len(valid))
+
+
+@dataclass(frozen=True)
+class _Unpadded:
+    source: Source
+    content: Box
+    by_rows = True
+
+    @property
+    def grid(self) -> Grid:
+        return self.source.grid
+
+    @contextmanager
+    def opened(self) -> Iterator[Read]:
+        with self.source.opened() as read:
+            yield partial(self._read, read)
+
+    def _read(self, read: Read, window: Window) -> Pixels:
+        rgb, valid = read(window)
+        inside = np.zeros_like(valid)
+        if not (part := self.content & Box.of(window)).is_empty:
+            inside[part.within(Box.of(window))] = True
+        return Pixels(rgb, valid & inside)

@@ -1,0 +1,120 @@
+"""Polygons and points from a GIS."""
+
+import logging
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import shapely
+
+from forage.errors import LabelError
+from forage.labels.labels import Labels
+from forage.labels.placing import point_shapes, to_pixels
+from forage.labels.regions import Area
+from forage.labels.shapes import Shape
+from forage.labels.sources import Options
+from forage.sheets.flights import MOSAIC_HEADINGS
+from forage.sheets.sheet import heading_key
+from forage.sheets.species import SPECIES_HEADINGS
+from forage.sheets.values import as_text, is_missing
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
+log = logging.getLogger(__name__)
+
+# A Shapefile cuts the names of its fields to ten characters.
+_CLASS_KEYS = {
+    heading_key(name[:length])
+    for name in ("species", *SPECIES_HEADINGS, "label", "class name", "classname", "category", "type", "name")
+    for length in (10, None)
+}
+_BOOKKEEPING_KEYS = {
+    "id",
+    "fid",
+    "objectid",
+    "groupid",
+    "notes",
+    "note",
+    "comment",
+    "comments",
+    "date",
+    "mosaic",
+}
+_MOSAIC_KEYS = {heading_key(name) for name in ("mosaic", *MOSAIC_HEADINGS)} - {"image", "picture", "photo"}
+
+
+def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labels]:
+    if features.empty:
+        raise LabelError(f"{file} has no shapes. Save the layer's edits, and try again.")
+    columns = {
+        str(column): [
+            "" if is_missing(text) else text for text in map(as_text, values.astype(object).fillna(""))
+        ]
+        for column, values in features.drop(columns="geometry").items()
+    }
+    class_field = _class_field(file, columns, options.class_field)
+    names, numbers = columns[class_field], features.index.tolist()
+    if not all(names):
+        raise LabelError(
+            f"{file}: {class_field!r} is empty in {names.count('')} of {len(names)} features, first in "
+            "feature "
+            f"{numbers[names.index('')]}. Fill it in, or write __ignore__."
+        )
+    if (is_line := shapely.get_dimensions(features.geometry.array) == 1).any():
+        raise LabelError(
+            f"{file}, feature {numbers[is_line.argmax()]} is a line. Draw plants as polygons or points."
+        )
+
+    def column(keys: set[str]) -> list[str]:
+        return next(
+            (texts for name, texts in columns.items() if heading_key(name) in keys), [""] * len(names)
+        )
+
+    groups = column({"groupid"})
+    pictures = []
+    for labels, name, rows in options.pairing.for_rows(file, column(_MOSAIC_KEYS)):
+        if labels is None:
+            raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
+        geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
+        is_point = shapely.get_dimensions(geometries) == 0
+        areas = Area.each(np.where(is_point, None, geometries))
+        shapes = []
+        for row, geometry, area, point in zip(rows, geometries, areas, is_point, strict=True):
+            group = groups[row] or None
+            if point:
+                for centre in shapely.get_coordinates(geometry):
+                    shapes += point_shapes(names[row], centre, labels.grid, file, numbers[row], group)
+            else:
+                shapes.append(Shape(names[row], area, file, numbers[row], group))
+        pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
+    return pictures
+
+
+def _class_field(file: str, columns: dict[str, list[str]], chosen: str | None) -> str:
+    listed = ", ".join(columns) or "none"
+    if chosen is not None:
+        matches = (
+            [chosen]
+            if chosen in columns
+            else [name for name in columns if heading_key(name) == heading_key(chosen)]
+        )
+        if not matches:
+            raise LabelError(
+                f"{file} has no field {chosen!r}; its fields are: {listed}. Correct --class-field."
+            )
+        return matches[0]
+    filled = [
+        name for name, texts in columns.items() if any(texts) and heading_key(name) not in _BOOKKEEPING_KEYS
+    ]
+    worded = [name for name in filled if any(any(map(str.isalpha, text)) for text in columns[name])]
+    likely = [name for name in filled if heading_key(name) in _CLASS_KEYS]
+    certain = [name for name in likely if heading_key(name) == "species"]
+    candidates = certain or likely or (worded if len(worded) == len(filled) else [])
+    if len(candidates) != 1:
+        raise LabelError(
+            f"{file}: it isn't clear which field names the class; its fields are: {listed}. "
+            "Say which with --class-field."
+        )
+    log.info("%s: classes are read from the field %r.", file, candidates[0])
+    return candidates[0]

@@ -1,0 +1,110 @@
+"""A sheet of marked plants: a species, and a box or a point, on each row."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from forage.classes import means_ground
+from forage.errors import LabelError
+from forage.imagery import Grid
+from forage.labels.formats.drawn import MAX_COORDINATE_PX, without_picture
+from forage.labels.labels import Labels
+from forage.labels.placing import places_to_pixels, point_shapes
+from forage.labels.regions import Area, heart_of
+from forage.labels.shapes import IGNORE_NAME, Depth, Shape
+from forage.labels.sources import Options
+from forage.sheets import PLACE_COLUMNS, Places, Sheet, read_places
+from forage.sheets.flights import MOSAIC_HEADINGS
+from forage.sheets.places import has_places
+from forage.sheets.species import SPECIES_HEADINGS
+from forage.sheets.values import is_missing, parse_pair
+
+log = logging.getLogger(__name__)
+
+_EDGES = {
+    "x1": ("xmin", "min x", "left"),
+    "y1": ("ymin", "min y", "top"),
+    "x2": ("xmax", "max x", "right"),
+    "y2": ("ymax", "max y", "bottom"),
+}
+COLUMNS = {
+    "species": (*SPECIES_HEADINGS, "label"),
+    "mosaic": ("map", *MOSAIC_HEADINGS, "image path", "filename"),
+    "corner 1": ("crop box coordinate 1", "top left"),
+    "corner 2": ("crop box coordinate 2", "bottom right"),
+    **_EDGES,
+    **PLACE_COLUMNS,
+}
+
+
+def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
+    boxes = _boxes(sheet)
+    places = (
+        read_places(sheet)
+        if has_places(sheet) or not any(boxes)
+        else Places([None] * len(sheet), "pixels", None)
+    )
+    species, mosaics = sheet.texts("species"), sheet.texts("mosaic")
+    placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
+    if not placed:
+        raise LabelError(f"{sheet.name}: no row has a box or a point. Fill in where the plants are.")
+    for index in placed:
+        if is_missing(species[index]):
+            raise sheet.error(index, "a plant is marked, but has no species. Name it, or write __ignore__.")
+        if any(mosaics) and not mosaics[index]:
+            raise sheet.error(index, f"{sheet.heading('mosaic')!r} is empty. Fill it in on every row.")
+    if unplaced := len(sheet) - len(placed):
+        log.warning(
+            "%s: %d of %d rows have no box or point, and are left out.", sheet.name, unplaced, len(sheet)
+        )
+
+    pictures = []
+    for labels, name, chosen in options.pairing.for_rows(sheet.name, [mosaics[index] for index in placed]):
+        rows = [placed[position] for position in chosen]
+        shapes = []
+        for index in rows:
+            if box := boxes[index]:
+                is_ground = means_ground(options.species.resolve(species[index]))
+                shapes += _box_shapes(species[index], is_ground, box, sheet.name, sheet.row_numbers[index])
+        if pointed := [index for index in rows if not boxes[index]]:
+            on = labels or Labels(name, Grid(1, 1))
+            for index, centre in zip(pointed, places_to_pixels(places, pointed, on, sheet.name), strict=True):
+                shapes += point_shapes(species[index], centre, on.grid, sheet.name, sheet.row_numbers[index])
+        labels = labels or without_picture(name, None, shapes)
+        pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
+    return pictures
+
+
+def _boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
+    """For each row, two opposite corners in pixels, as x, y, x, y."""
+    if sheet.has("corner 1", "corner 2"):
+        pairs = zip(sheet.parsed("corner 1", parse_pair), sheet.parsed("corner 2", parse_pair), strict=True)
+        rows = [(*(first or (None, None)), *(second or (None, None))) for first, second in pairs]
+    else:
+        rows = list(zip(*map(sheet.numbers, _EDGES), strict=True))
+    boxes: list[tuple[float, ...] | None] = []
+    for index, row in enumerate(rows):
+        given = tuple(value for value in row if value is not None)
+        if 0 < len(given) < 4:
+            raise sheet.error(index, "the box lacks a corner. Fill it in, or clear the other.")
+        if given and max(map(abs, given)) > MAX_COORDINATE_PX:
+            raise sheet.error(
+                index, "the box's corners are too large to be pixels. Give a box in pixels, or a point."
+            )
+        if given and min(abs(given[0] - given[2]), abs(given[1] - given[3])) < 1:
+            raise sheet.error(
+                index, "the box is less than a pixel across. Give two opposite corners, in pixels."
+            )
+        boxes.append(given or None)
+    return boxes
+
+
+def _box_shapes(name: str, is_ground: bool, box: tuple[float, ...], file: str, number: int) -> list[Shape]:
+    corners = np.array(box)[[(0, 1), (2, 1), (2, 3), (0, 3)],]
+    if is_ground:
+        return [Shape(name, Area.inside(corners), file, number, depth=Depth.SURVEYED)]
+    return [
+        Shape(IGNORE_NAME, Area.inside(corners), file, number, depth=Depth.DOUBTFUL),
+        Shape(name, heart_of(corners[0], corners[2]), file, number, f"#{number}", Depth.MARKED),
+    ]

@@ -1,0 +1,147 @@
+"""Which picture a label file belongs to. Labels never land on another flight's picture unasked."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from forage.classes import name_key
+from forage.errors import LabelError
+from forage.imagery import PICTURE_SUFFIXES, Grid, Picture, PictureLike
+from forage.labels.chip import Chip
+from forage.labels.labels import Labels
+from forage.sheets import local_path
+
+
+def picture_name(written: str) -> str:
+    """A picture's name without folders or suffix. Other dots are part of the name."""
+    name = written.strip().replace("\\", "/").rpartition("/")[2]
+    stem, dot, suffix = name.rpartition(".")
+    return stem if (dot + suffix).lower() in PICTURE_SUFFIXES else name
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Finds pictures for labels.
+
+    Attributes
+    ----------
+    open
+        `open_picture`, with the user's options.
+    image
+        The picture that the user named.
+    folder
+        A folder of pictures that the user named.
+    grids
+        By name, the grids of pictures that may not be at hand.
+    sole
+        Whether the file being read is the run's only source, so that `image` must be meant for it.
+    """
+
+    open: Callable[[PictureLike], Picture]
+    image: Picture | None = None
+    folder: Path | None = None
+    grids: Mapping[str, Grid] = field(default_factory=dict)
+    sole: bool = False
+    _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
+
+    def by_name(self, name: str, guesses: Iterable[Path]) -> Labels | None:
+        """Empty labels on the picture that a file names, looked for at `guesses` and where the user said."""
+        if self.image and self.sole:
+            return self.on(self.image)
+        guesses = [*([self.folder / name] if self.folder else []), *guesses]
+        if path := next(filter(None, map(self._existing, guesses)), None):
+            is_image = self.image and self.image.path and self.image.path.samefile(path)
+            return self.on(self.image if self.image and is_image else self.open(path))
+        if self.image and name_key(self.image.name) == name_key(name):
+            return self.on(self.image)
+        for known, grid in self.grids.items():
+            if name_key(known) == name_key(name):
+                return Labels(known, grid)
+        return None
+
+    def given(self) -> Labels | None:
+        """Empty labels on the one picture or grid that the user gave."""
+        if self.image:
+            return self.on(self.image)
+        return Labels(*next(iter(self.grids.items()))) if len(self.grids) == 1 else None
+
+    def for_stray(self, file: Path, name: str) -> Labels | None:
+        """Empty labels for a file whose picture was not found by `name`, but may have been renamed."""
+        renamed = self.by_name(file.stem, []) if file.stem != name else None
+        return renamed or (self.given() if self.sole else None)
+
+    def for_unnamed(self, file: str) -> Labels:
+        """Empty labels for a file that doesn't say which picture it belongs to."""
+        path = Path(file)
+        if found := self.given() or self.by_name(path.stem, [path.with_suffix("")]):
+            return found
+        raise LabelError(
+            f"{file} doesn't say which mosaic it belongs to, and labels hold for one flight only. "
+            "Name the mosaic with --image, or list both in a flight sheet."
+        )
+
+    def for_rows(self, file: str, written: Sequence[str]) -> list[tuple[Labels | None, str, list[int]]]:
+        """Split a table by its column of mosaics, which may be all empty.
+
+        For each mosaic wanted, gives its empty labels (None if it isn't at hand), its name and its rows.
+        """
+        rows: dict[str, list[int]] = {}
+        for index, text in enumerate(written):
+            rows.setdefault(text, []).append(index)
+        if set(rows) <= {""}:
+            found = self.for_unnamed(file)
+            return [(found, found.name, list(range(len(written))))]
+        asked = self.given()
+        if asked and len(rows) == 1 and self.sole and self.image:
+            return [(asked, asked.name, rows[written[0]])]
+        searching, folder = replace(self, sole=False), Path(file).parent
+        parts = []
+        for text, indexes in rows.items():
+            name, path = picture_name(text), local_path(text, folder)
+            if not asked or name_key(name) == name_key(asked.name):
+                parts.append((searching.by_name(name, [path, folder / name]) or asked, name, indexes))
+        if asked and len(parts) > 1:
+            parts = [part for part in parts if part[0] and part[0].picture is asked.picture]
+        if asked and not parts:
+            raise LabelError(
+                f"{file} has rows for {', '.join(rows)}, but none for {asked.name}. "
+                "Labels hold for one flight only: give the mosaic that they name, or correct the name."
+            )
+        return [(asked or found, name, indexes) for found, name, indexes in parts]
+
+    @staticmethod
+    def on(picture: Picture) -> Labels:
+        chip = Chip.of(picture.path) if picture.path else None
+        if chip is None:
+            return Labels(picture.name, picture.grid, picture)
+        picture = chip.placed(picture)
+        return Labels(picture.name, picture.grid, picture, chip=chip, site=chip.site, date=chip.date)
+
+    def _existing(self, guess: Path) -> Path | None:
+        """The picture at `guess`, whatever its letter case, or else its namesake with another suffix."""
+        if guess.suffix.lower() in PICTURE_SUFFIXES and os.path.isfile(guess):  # noqa: PTH113 (never raises)
+            return guess
+        if guess.parent not in self._listings:
+            listing = self._listings[guess.parent] = {}
+            for path in pictures_in(guess.parent):
+                listing.setdefault(path.stem.casefold(), []).append(path)
+        found = self._listings[guess.parent].get(picture_name(guess.name).casefold(), [])
+        found = [path for path in found if path.suffix.lower() == guess.suffix.lower()] or found
+        if len(found) > 1:
+            raise LabelError(
+                f"{' and '.join(map(str, found))} share a name. Say which was labelled with --image."
+            )
+        return found[0] if found else None
+
+
+def files_in(folder: Path) -> list[Path]:
+    """A folder's files and folders in order, without those that systems and tools hide there."""
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def pictures_in(folder: Path) -> list[Path]:
+    return [path for path in files_in(folder) if path.suffix.lower() in PICTURE_SUFFIXES]

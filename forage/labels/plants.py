@@ -1,0 +1,144 @@
+"""Plants: a group of shapes, or else a connected piece of one class."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import or_
+
+import cv2
+import numpy as np
+from rasterio.windows import Window
+
+from forage.classes import GROUND, UNKNOWN
+from forage.labels.regions import Bitmap, Box, Mask
+from forage.labels.shapes import Canvas
+
+MIN_PLANT_PX = 25
+_TILE_PX = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Plant:
+    """One labelled plant, less whatever later shapes cover.
+
+    Attributes
+    ----------
+    code
+        Its class.
+    window
+        The smallest window that holds it.
+    pixels
+        How many it has.
+    file, shapes
+        Where it was drawn: the label file, and the numbers (from 1) of its shapes there.
+    """
+
+    code: int
+    window: Window
+    pixels: int
+    file: str
+    shapes: tuple[int, ...]
+    _pieces: tuple[Bitmap, ...] = field(repr=False)
+
+    def mask(self, window: Window | None = None) -> Mask:
+        """Which pixels of `window` (by default the plant's own) belong to the plant."""
+        box = Box.of(self.window if window is None else window)
+        mask = np.zeros(box.shape, np.bool_)
+        for piece in self._pieces:
+            if not (part := piece.box & box).is_empty:
+                mask[part.within(box)] |= piece.mask(part)
+        return mask
+
+
+@dataclass
+class _Piece:
+    """What one tile holds of a plant."""
+
+    bitmap: Bitmap
+    pixels: int
+    shapes: list[int]
+    links: list[object]
+    """Pieces that have one of these in common are the same plant: a group, or a pixel on a seam."""
+
+
+def find_plants(canvas: Canvas, tile_px: int = _TILE_PX) -> list[Plant]:
+    """Every plant of at least `MIN_PLANT_PX`, in the order drawn. Memory doesn't grow with the picture."""
+    is_species = (canvas.codes != GROUND) & (canvas.codes != UNKNOWN)
+    tiles = canvas.tiles(tile_px, is_species)
+    pieces = [piece for tile in tiles for piece in _pieces_in(canvas, tile, is_species)]
+    plants = []
+    for joined in sorted(_join(pieces), key=lambda joined: min(min(piece.shapes) for piece in joined)):
+        if (pixels := sum(piece.pixels for piece in joined)) >= MIN_PLANT_PX:
+            positions = sorted({position for piece in joined for position in piece.shapes})
+            shapes = [canvas.shapes[position] for position in positions]
+            numbers = tuple(dict.fromkeys(shape.number for shape in shapes if shape.file == shapes[0].file))
+            bitmaps = tuple(piece.bitmap for piece in joined)
+            window = reduce(or_, (bitmap.box for bitmap in bitmaps)).window
+            plants.append(
+                Plant(int(canvas.codes[positions[0]]), window, pixels, shapes[0].file, numbers, bitmaps)
+            )
+    return plants
+
+
+def _pieces_in(canvas: Canvas, tile: Box, is_species: Mask) -> Iterator[_Piece]:
+    # With one more row and column, any two neighbouring pixels are seen together in some tile.
+    reach = Box(tile.left, tile.top, tile.right + 1, tile.bottom + 1) & canvas.box
+    owners = np.full(reach.shape, -1, np.int32)
+    canvas.paint(owners, reach, range(len(canvas.shapes)))
+
+    kinds = defaultdict(list)
+    for position in canvas.touching(reach):
+        if is_species[position]:
+            shape = canvas.shapes[position]
+            group = None if shape.group is None else (shape.file, shape.name, shape.group)
+            kinds[shape.name, group].append(position)
+
+    for (_, group), positions in kinds.items():
+        area = reduce(or_, (canvas.boxes[position] for position in positions)) & reach
+        visible = np.zeros(area.shape, np.bool_)
+        for position in positions:
+            part = canvas.boxes[position] & reach
+            visible[part.within(area)] |= owners[part.within(reach)] == position
+        for box, mask in _components(visible, area):
+            shown = owners[box.within(reach)][mask]
+            shapes = [int(shown[0])] if (shown == shown[0]).all() else np.unique(shown).tolist()
+            pixels = np.count_nonzero(mask[: tile.bottom - box.top, : tile.right - box.left])
+            links: list[object] = [group] if group else _seam_pixels(mask, box, tile)
+            yield _Piece(Bitmap.of(mask, box.left, box.top), int(pixels), shapes, links)
+
+
+def _components(mask: Mask, area: Box) -> Iterator[tuple[Box, Mask]]:
+    _, numbers, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=8)
+    for number, (left, top, width, height, _) in enumerate(statistics[1:].tolist(), 1):
+        box = Box(area.left + left, area.top + top, area.left + left + width, area.top + top + height)
+        yield box, numbers[box.within(area)] == number
+
+
+def _seam_pixels(mask: Mask, box: Box, tile: Box) -> list[object]:
+    seam: list[object] = []
+    for row in (tile.top, tile.bottom):
+        if box.top <= row < box.bottom:
+            seam += [(row, column) for column in (np.flatnonzero(mask[row - box.top]) + box.left).tolist()]
+    for column in (tile.left, tile.right):
+        if box.left <= column < box.right:
+            seam += [(row, column) for row in (np.flatnonzero(mask[:, column - box.left]) + box.top).tolist()]
+    return seam
+
+
+def _join(pieces: list[_Piece]) -> list[list[_Piece]]:
+    leaders = list(range(len(pieces)))
+
+    def leader(index: int) -> int:
+        while leaders[index] != index:
+            leaders[index] = index = leaders[leaders[index]]
+        return index
+
+    first_with: dict[object, int] = {}
+    for index, piece in enumerate(pieces):
+        for other in {first_with.setdefault(link, index) for link in piece.links}:
+            leaders[leader(other)] = leader(index)
+    plants = defaultdict(list)
+    for index, piece in enumerate(pieces):
+        plants[leader(index)].append(piece)
+    return list(plants.values())

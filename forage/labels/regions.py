@@ -1,0 +1,183 @@
+"""The pixels that a shape covers. Every region gives the same answer whatever window it is asked about."""
+
+import math
+import zlib
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+from rasterio.windows import Window
+
+Mask = NDArray[np.bool_]
+
+LINE_WIDTH_PX = 10
+POINT_RADIUS_PX = 5
+# Pillow rounds edges in float32, so its pixels depend on where the canvas starts. Drawing from a fixed
+# origin makes them the same in every window, and LabelMe's own in pictures up to this width.
+_ORIGIN_STEP_PX = 8192
+_FAR_PX = 1e12
+
+
+class Box(NamedTuple):
+    """A rectangle of whole pixels. `right` and `bottom` are just outside it."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def of(cls, window: Window) -> "Box":
+        left, top, width, height = map(int, window.flatten())
+        return cls(left, top, left + width, top + height)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.left, self.top, self.right - self.left, self.bottom - self.top)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    @property
+    def is_empty(self) -> bool:
+        return self.right <= self.left or self.bottom <= self.top
+
+    def __and__(self, other: "Box") -> "Box":
+        return Box(
+            max(self[0], other[0]), max(self[1], other[1]), min(self[2], other[2]), min(self[3], other[3])
+        )
+
+    def __or__(self, other: "Box") -> "Box":
+        return Box(
+            min(self[0], other[0]), min(self[1], other[1]), max(self[2], other[2]), max(self[3], other[3])
+        )
+
+    def within(self, outer: "Box") -> tuple[slice, slice]:
+        """The rows and columns of this box in an array that covers `outer`."""
+        rows = slice(self.top - outer.top, self.bottom - outer.top)
+        return rows, slice(self.left - outer.left, self.right - outer.left)
+
+
+class Region(Protocol):
+    @property
+    def box(self) -> Box:
+        """No pixel of the region lies outside this."""
+
+    def mask(self, part: Box) -> Mask:
+        """Which pixels of `part`, a piece of `box`, belong to the region."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """A shape as LabelMe rasterises it: with Pillow, corners truncated, edges included."""
+
+    figure: Literal["polygon", "rectangle", "ellipse", "line"]
+    points: NDArray[np.float64]
+    box: Box
+
+    @classmethod
+    def of(
+        cls, figure: Literal["polygon", "rectangle", "ellipse", "line"], points: NDArray[np.float64]
+    ) -> "Drawing":
+        margin = LINE_WIDTH_PX if figure == "line" else 0
+        (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
+        box = Box(int(left) - margin, int(top) - margin, int(right) + 1 + margin, int(bottom) + 1 + margin)
+        return cls(figure, points, box)
+
+    def mask(self, part: Box) -> Mask:
+        left = max(self.box.left, 0) // _ORIGIN_STEP_PX * _ORIGIN_STEP_PX
+        # A line's joints are placed from unrounded corners, which mustn't change sign when shifted.
+        top = max(self.box.top, 0) if self.figure == "line" else part.top
+        canvas = Image.new("L", (part.right - left, part.bottom - top))
+        pen = ImageDraw.Draw(canvas)
+        if self.figure == "line":
+            pen.line((self.points - (left, top)).ravel().tolist(), 1, LINE_WIDTH_PX, joint="curve")
+        else:
+            getattr(pen, self.figure)((np.trunc(self.points) - (left, top)).ravel().tolist(), 1, 1)
+        return np.asarray(canvas.crop((part.left - left, part.top - top, *canvas.size))).view(np.bool_)
+
+
+@dataclass(frozen=True, eq=False)
+class Area:
+    """The pixels whose centres lie in a valid polygon, as a GIS has it.
+
+    One call of GDAL's rasteriser costs many times what a plant-sized polygon does here.
+    """
+
+    edges: NDArray[np.float64]
+    """Rows of x0, y0, x1, y1, in pixels."""
+    box: Box
+
+    @classmethod
+    def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
+        """One area for each polygon or multipolygon."""
+        parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
+        rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+        corners, ring = shapely.get_coordinates(rings, return_index=True)
+        is_edge = ring[1:] == ring[:-1]
+        edges = np.hstack([corners[:-1], corners[1:]])[is_edge]
+        owner = polygon_of_part[part_of_ring[ring[1:][is_edge]]]
+        starts = np.searchsorted(owner, np.arange(len(polygons) + 1)).tolist()
+        bounds = np.nan_to_num(shapely.bounds(polygons)).clip(-_FAR_PX, _FAR_PX)
+        boxes = np.ceil(bounds - 0.5).astype(np.int64).tolist()
+        return [cls(edges[starts[index] : starts[index + 1]], Box(*box)) for index, box in enumerate(boxes)]
+
+    @classmethod
+    def inside(cls, corners: NDArray[np.float64]) -> "Area":
+        """The area inside one ring."""
+        box = Box(
+            *np.ceil(np.r_[corners.min(0), corners.max(0)].clip(-_FAR_PX, _FAR_PX) - 0.5).astype(int).tolist()
+        )
+        return cls(np.hstack([corners, np.roll(corners, -1, axis=0)]), box)
+
+    @classmethod
+    def ellipse(cls, centre: NDArray[np.float64], radii: NDArray[np.float64]) -> "Area":
+        angles = np.linspace(0, 2 * math.pi, 64, endpoint=False)
+        return cls.inside(centre + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
+
+    def mask(self, part: Box) -> Mask:
+        ends = np.ceil(self.edges[:, 1::2] - 0.5).clip(part.top, part.bottom).astype(np.int64)
+        first_row, crossed = ends.min(1), np.abs(ends[:, 1] - ends[:, 0])
+        x0, y0, x1, y1 = np.repeat(self.edges, crossed, axis=0).T
+        rows = np.arange(len(x0)) + np.repeat(first_row - crossed.cumsum() + crossed, crossed)
+        crossings = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
+        columns = np.ceil(crossings - 0.5).clip(part.left, part.right).astype(np.int64)
+        height, width = part.shape
+        flips = np.zeros((height, width + 1), np.bool_)
+        np.logical_xor.at(flips, (rows - part.top, columns - part.left), True)
+        return np.logical_xor.accumulate(flips, axis=1)[:, :width]
+
+
+@dataclass(frozen=True, eq=False)
+class Bitmap:
+    """Pixels given one by one. Kept trimmed and compressed, so that a gigapixel of them fits in memory."""
+
+    packed: bytes
+    box: Box
+
+    @classmethod
+    def of(cls, mask: Mask, left: int = 0, top: int = 0) -> "Bitmap":
+        rows, columns = np.flatnonzero(mask.any(1)).tolist(), np.flatnonzero(mask.any(0)).tolist()
+        if not rows:
+            return cls(b"", Box(left, top, left, top))
+        trimmed = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        box = Box(left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1)
+        return cls(zlib.compress(np.packbits(trimmed, axis=1).tobytes(), 1), box)
+
+    def mask(self, part: Box) -> Mask:
+        rows, columns = part.within(self.box)
+        packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.box.shape[0], -1)
+        return np.unpackbits(packed[rows], axis=1, count=columns.stop)[:, columns].view(np.bool_)
+
+
+def disc(centre: NDArray[np.float64], radius_px: float = POINT_RADIUS_PX) -> Drawing:
+    return Drawing.of("ellipse", np.array([centre - radius_px, centre + radius_px]))
+
+
+def heart_of(corner: NDArray[np.float64], opposite: NDArray[np.float64]) -> Area:
+    """The central ellipse with half of a box's area: what can be trusted to be plant in a box round one."""
+    return Area.ellipse((corner + opposite) / 2, np.abs(opposite - corner) * math.sqrt(0.5 / math.pi))
