@@ -11,7 +11,7 @@ from itertools import combinations
 from forage.classes import GROUND_NAME, MAX_SPECIES, means_ground, means_ignore, name_key
 from forage.errors import LabelError
 from forage.labels.labels import Labels
-from forage.labels.shapes import IGNORE_NAME
+from forage.labels.shapes import HOLE_NAME, IGNORE_NAME
 from forage.sheets import SpeciesTable
 
 log = logging.getLogger(__name__)
@@ -48,11 +48,9 @@ class Names:
         return IGNORE_NAME if means_ignore(name) else self._spellings.setdefault(name_key(name), name)
 
     def draws_ground(self, labels: Labels) -> bool:
-        """``_background_`` is how LabelMe users cut holes, so it doesn't show that ground was labelled."""
+        """Whether any shape is ground. A hole doesn't show that the labeller set out to draw ground."""
         typed = {shape.name for shape in labels.shapes}
-        return any(
-            self._classes[name] == GROUND_NAME and name.strip().lower() != "_background_" for name in typed
-        )
+        return any(self._classes[name] == GROUND_NAME and name.strip().lower() != HOLE_NAME for name in typed)
 
     def applied_to(self, labels: Labels) -> Labels:
         shapes = (

@@ -1,7 +1,7 @@
 """Which picture a label file belongs to. Labels never land on another flight's picture unasked."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -120,14 +120,14 @@ class Pairing:
 
     def _existing(self, guess: Path) -> Path | None:
         """The picture at `guess`, whatever its letter case, or else its namesake with another suffix."""
-        if guess.suffix.lower() in PICTURE_SUFFIXES and os.path.isfile(guess):  # noqa: PTH113 (never raises)
-            return guess
         if guess.parent not in self._listings:
             listing = self._listings[guess.parent] = {}
-            for path in pictures_in(guess.parent):
-                listing.setdefault(path.stem.casefold(), []).append(path)
+            with suppress(OSError):  # a path from another computer may be missing, forbidden or impossible
+                for path in pictures_in(guess.parent):
+                    listing.setdefault(path.stem.casefold(), []).append(path)
         found = self._listings[guess.parent].get(picture_name(guess.name).casefold(), [])
-        found = [path for path in found if path.suffix.lower() == guess.suffix.lower()] or found
+        found = [path for path in found if path.name.casefold() == guess.name.casefold()] or found
+        found = [path for path in found if path.name == guess.name] or found
         if len(found) > 1:
             raise LabelError(
                 f"{' and '.join(map(str, found))} share a name. Say which was labelled with --image."
@@ -137,10 +137,7 @@ class Pairing:
 
 def files_in(folder: Path) -> list[Path]:
     """A folder's files and folders in order, without those that systems and tools hide there."""
-    try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
 
 
 def pictures_in(folder: Path) -> list[Path]:

@@ -12,6 +12,8 @@ from rasterio.windows import Window
 from forage.labels.regions import Box, Mask, Region
 
 IGNORE_NAME = "__ignore__"
+HOLE_NAME = "_background_"
+"""Ground that only cuts a hole in a shape, as LabelMe's users do it."""
 
 
 class Depth(IntEnum):

@@ -160,7 +160,7 @@ def _read_geojson(path: Path) -> "GeoDataFrame":
         # The standard says degrees, but files with projected coordinates and no word of it are common.
         return features.set_crs(4326) if abs(features.total_bounds).max() <= 180 else features
     try:
-        code = re.search(r"(EPSG|ESRI|OGC)\b.*?(\w+)$", str(declared), re.I)
+        code = re.search(r"(EPSG|ESRI|OGC)(?:[:/][\d.]*)?[:/](\w+)$", str(declared), re.I)
         return features.set_crs(f"{code[1]}:{code[2]}" if code else "unknown")
     except CRSError:
         raise SheetError(

@@ -20,13 +20,12 @@ from forage.labels.sources import Options
 
 # Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
 _FLAT_LEVELS = 6
-_JPEG_BLOCK_PX = 8
 
 
 def read_crop(path: Path, name: str, options: Options) -> Labels:
     """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
     picture = options.pairing.open(path)
-    content = _content(picture.read(), _JPEG_BLOCK_PX if path.suffix.lower() in (".jpg", ".jpeg") else 0)
+    content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
     if content.is_empty:
         raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
     left, top, right, bottom = content
@@ -44,24 +43,28 @@ def read_crop(path: Path, name: str, options: Options) -> Labels:
     )
 
 
-def _content(pixels: Pixels, fringe_px: int) -> Box:
+def _content(pixels: Pixels, lossy: bool) -> Box:
     """What is left without the flat rows and columns, of any colour, at the rim."""
-    top, bottom = _textured_span(pixels.rgb, pixels.valid, fringe_px)
-    left, right = _textured_span(
-        pixels.rgb[:, top:bottom].swapaxes(1, 2), pixels.valid[top:bottom].T, fringe_px
-    )
+    rgb, valid = pixels
+    top, bottom = _span(rgb, valid, lossy)
+    left, right = _span(rgb[:, top:bottom].swapaxes(1, 2), valid[top:bottom].T, lossy)
     return Box(left, top, right, bottom)
 
 
-def _textured_span(rgb: np.ndarray, valid: np.ndarray, fringe_px: int) -> tuple[int, int]:
+def _span(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> tuple[int, int]:
+    return _padding_rows(rgb, valid, lossy), len(valid) - _padding_rows(rgb[:, ::-1], valid[::-1], lossy)
+
+
+def _padding_rows(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> int:
     darkest, brightest = rgb.min(2, where=valid, initial=255), rgb.max(2, where=valid, initial=0)
-    textured = np.flatnonzero((brightest.astype(int) - darkest > _FLAT_LEVELS).any(0)).tolist()
-    if not textured:
-        return 0, 0
-    first, last = textured[0], textured[-1] + 1
-    # JPEG's ripples make the padding beside the plant look textured.
-    fringe_px = min(fringe_px, (last - first) // 4)
-    return first + fringe_px * (first > 0), last - fringe_px * (last < len(valid))
+    textured = (brightest.astype(int) - darkest > _FLAT_LEVELS).any(0)
+    flat_rows = int(textured.argmax()) if textured.any() else len(valid)
+    if not (lossy and 0 < flat_rows < len(valid)):
+        return flat_rows
+    # JPEG ripples the padding beside the plant, where it still keeps close to its own colour.
+    strangeness = np.abs(rgb.astype(int) - rgb[:, :1, :1]).mean((0, 2))
+    is_plant = strangeness[flat_rows:] > np.median(strangeness[textured]) / 2
+    return flat_rows + int(is_plant.argmax()) + 1
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ COLUMNS = {
 
 
 def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
-    boxes = _boxes(sheet)
+    boxes = read_boxes(sheet)
     places = (
         read_places(sheet)
         if has_places(sheet) or not any(boxes)
@@ -76,7 +76,7 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
     return pictures
 
 
-def _boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
+def read_boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
     """For each row, two opposite corners in pixels, as x, y, x, y."""
     if sheet.has("corner 1", "corner 2"):
         pairs = zip(sheet.parsed("corner 1", parse_pair), sheet.parsed("corner 2", parse_pair), strict=True)

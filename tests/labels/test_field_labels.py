@@ -1,0 +1,203 @@
+"""Crops, marked plants, transects and flight sheets."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import shapely
+from PIL import Image
+from pyproj import Transformer
+from rasterio import Affine
+
+from forage import read_labels
+from forage.errors import ForageError, LabelError
+from tests.labels.scenes import (
+    TRANSFORM,
+    UTM,
+    labelme,
+    layer,
+    mosaic,
+    names,
+    photo,
+    raster,
+    square,
+    text_file,
+    texture,
+)
+
+TO_DEGREES = Transformer.from_crs(UTM, 4326, always_xy=True).transform
+
+
+@pytest.fixture
+def image(tmp_path):
+    return mosaic(tmp_path / "ortho.tif")
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    return lambda *lines: text_file(tmp_path / "sheet.csv", *lines)
+
+
+def test_crops_label_their_heart_and_ground_crops_everything(tmp_path):
+    photo(tmp_path / "Salvia_apiana/1.png", width=80, height=50)
+    photo(tmp_path / "Salvia_apiana/more/2.jpg", width=30, height=30)
+    photo(tmp_path / "no flower/1.png", width=40, height=40)
+    labels = read_labels(tmp_path, unlabelled="ground")
+    assert labels.classes == ("ground", "Salvia_apiana")
+    plant, ground, _ = labels
+    assert plant.cutout and not plant.complete and len(plant.plants) == 1
+    assert plant.pixel_counts.tolist() == [0, pytest.approx(80 * 50 / 2, rel=0.02)]
+    assert (ground.rasterise() == 0).all()
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize("padding", [(0, 0, 0), (255, 255, 255), (114, 114, 114), (255, 0, 255)])
+def test_a_crops_padding_is_no_data_and_unlabelled(tmp_path, padding, suffix):
+    padded = np.full((120, 120, 3), padding, np.uint8)
+    padded[21:81, 10:100] = texture(90, 60)
+    (tmp_path / "a").mkdir()
+    Image.fromarray(padded).save(tmp_path / f"a/1{suffix}", quality=90)
+    (labels,) = read_labels(tmp_path)
+    valid = labels.picture.read().valid
+    assert valid.sum() == valid[21:81, 10:100].sum() >= (60 * 90 if suffix == ".png" else 2500)
+    assert valid[labels.rasterise() == 1].all()
+
+
+def test_a_marked_box_labels_its_heart_whichever_corners_are_given(sheet, image, caplog):
+    rows = ['a,"100, 80","20, 20"', ",,", "b,,", 'b,"150,90",(210 30)']
+    (labels,) = read_labels(sheet("Flower Species,Corner 1,Corner 2", *rows), image=image)
+    assert [(plant.shapes, plant.pixels) for plant in labels.plants] == [
+        ((2,), pytest.approx(2400, rel=0.02)),
+        ((5,), pytest.approx(1800, rel=0.02)),
+    ]
+    assert names(labels)[[50, 22, 150], [60, 22, 250]].tolist() == ["a", "?", "?"]
+    assert "1 of 3 rows have no box or point" in caplog.text
+
+
+def test_a_marked_point_in_any_frame(sheet, image):
+    east, north = TRANSFORM * (120, 70)
+    longitude, latitude = TO_DEGREES(east, north)
+    minutes = f"{int(-longitude)}° {-longitude % 1 * 60:.7f}' W"
+    for lines in (
+        ("species,column,row", "a,120,70"),
+        ("species,x,y", "a,120,70"),
+        ("species,x,y", f"a,{east},{north}"),
+        ("species,Easting,Northing,EPSG", f"a,{east},{north},32611"),
+        ("species,lat,lon", f"a,{latitude},{longitude}"),
+        ("species;Latitude;Longitude", f"a;{latitude};{minutes}".replace(".", ",")),
+    ):
+        (labels,) = read_labels(sheet(*lines), image=image)
+        assert labels.plants[0].window.flatten() == (115, 65, 10, 10)
+    (labels,) = read_labels(pd.DataFrame({"species": ["a"], "lat": latitude, "lon": longitude}), image=image)
+    assert labels.plants[0].window.flatten() == (115, 65, 10, 10)
+
+
+def test_a_sheet_of_several_mosaics_gives_each_only_its_own_rows(tmp_path, sheet):
+    june, august = mosaic(tmp_path / "june.tif"), mosaic(tmp_path / "august.tif")
+    file = sheet(
+        "map name,species,x1,y1,x2,y2", "june,a,0,0,50,50", "August.tif,b,0,0,50,50", "JUNE,a,60,0,110,50"
+    )
+    assert [(each.picture.path, len(each.plants)) for each in read_labels(file)] == [(june, 2), (august, 1)]
+    assert read_labels(file, image=august).classes == ("ground", "b")
+    with pytest.raises(LabelError, match="none for may"):
+        read_labels(file, image=mosaic(tmp_path / "may.tif"))
+
+
+# On the mosaic a metre is 50 pixels. The line runs 5 m east, so its left is up.
+LINE = "transect,start x,start y,end x,end y,step,side,species"
+
+
+def test_empty_transect_boxes_are_ground_and_flowering_ones_only_presence(sheet, image):
+    rows = [
+        "T1,25,100,275,100,1,L,none",
+        "T1,,,,,2,R,sage; poppy",
+        "T1,,,,,2,right,Sage",
+        "T1,,,,,3,L,",
+        "T1,,,,,5,both,NOFL",
+    ]
+    labels = read_labels(sheet(LINE, *rows), image=image, unlabelled="ground")
+    expected = np.full((200, 300), 255)
+    expected[50:100, 25:75] = expected[50:150, 225:275] = 0
+    np.testing.assert_array_equal(labels[0].rasterise(), expected)
+    (box,) = labels[0].presence
+    assert (box.name, box.species, box.window.flatten()) == (
+        "T1 2 right",
+        ("sage", "poppy"),
+        (75, 100, 50, 50),
+    )
+    assert box.mask().all() and labels.classes == ("ground",)
+
+
+def test_an_empty_cell_is_no_flowers_where_the_sheet_never_says_none(sheet, image):
+    file = sheet("start,end,metre,species", '"25, 100","275, 100",0,', ",,1,sage")
+    assert read_labels(file, image=image)[0].pixel_counts.tolist() == [50 * 100]
+
+
+def test_transect_boxes_are_true_metres_on_a_mosaic_in_degrees(tmp_path, sheet):
+    image = raster(tmp_path / "ortho.tif", texture(), Affine(3e-7, 0, 10, 0, -3e-7, 60), "EPSG:4326")
+    file = sheet(
+        "start lat,start lon,end lat,end lon,box,side,species",
+        "59.99998,10.00002,59.99996,10.00007,2,left,none",
+    )
+    (labels,) = read_labels(file, image=image)
+    assert labels.pixel_counts[0] * labels.grid.pixel_area_m2 == pytest.approx(1, rel=0.02)
+
+
+def test_a_flowering_box_is_not_ground_even_on_a_complete_picture(tmp_path, sheet, image):
+    drawn = labelme(tmp_path / "d.json", [square("sage", 30, 60)], picture=False, imagePath="ortho.tif")
+    (labels,) = read_labels([drawn, sheet(LINE, "T,25,100,275,100,1,L,sage")], image=image)
+    assert names(labels)[[65, 95, 150], 35].tolist() == ["sage", "?", "ground"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (["species,x1,y1,x2,y2", "a,1,2,30,"], "row 2: the box lacks a corner"),
+        (["species,x1,y1,x2,y2", ",1,2,30,40"], "row 2: .*no species"),
+        (["species,lat,lon", "a,-117.7,34.1"], "row 2: .*not a latitude"),
+        (["species,x,y", "a,117.71,34.11"], "could be pixels or map coordinates"),
+        (["species,notes", "a,big"], "has no coordinates"),
+        (["plant,x,y", "a,1,2"], "no column 'species'"),
+        ([LINE, "T,25,100,275,100,6,L,none"], "box 6 is past the end of a line 5.0 m long"),
+        ([LINE, "T,25,100,275,100,1,L,none", "T,26,100,275,100,2,L,none"], "row 3: .*more than one start"),
+        ([LINE, "T,25,100,275,100,1,north,none"], "not a side"),
+        ([LINE.replace("step", "metre"), "T,25,100,275,100,2,L,none"], "near edge or its far edge"),
+    ],
+)
+def test_unclear_sheets_are_refused(sheet, image, lines, message):
+    with pytest.raises(ForageError, match=message):
+        read_labels(sheet(*lines), image=image)
+
+
+def test_transects_on_a_plain_photo_need_its_ground_size(tmp_path, sheet):
+    file, image = sheet(LINE, "T,25,100,275,100,1,L,none"), photo(tmp_path / "plot.png")
+    with pytest.raises(LabelError, match="--gsd-cm"):
+        read_labels(file, image=image)
+    assert names(read_labels(file, image=image, gsd_cm=2)[0])[[75, 125], 50].tolist() == ["ground", "?"]
+
+
+def test_a_flight_sheet_gives_each_mosaic_its_own_labels_site_and_date(tmp_path, sheet):
+    for seed, month in enumerate(("june", "july", "august")):
+        mosaic(tmp_path / month / "odm_orthophoto.tif", seed=seed)
+    layer([shapely.box(0, 0, 20, 20), shapely.box(50, 0, 70, 20)], species=["a", "ground"]).to_file(
+        tmp_path / "june.gpkg"
+    )
+    labelme(tmp_path / "july/l.json", [square("a", 0, 0)], picture=False, imagePath="odm_orthophoto.tif")
+    header = "mosaic,site,date,labels,group"
+    rows = [
+        "june/odm_orthophoto.tif,Hill,2024-06-01,june.gpkg,g",
+        "july\\odm_orthophoto.tif,hill,2024-07-01,july/l.json,",
+    ]
+    labels = read_labels(sheet(header, *rows, "august/odm_orthophoto.tif,Hill,2024-08-01,,"))
+    assert [(each.picture.path.parent.name, each.site, each.date, each.group) for each in labels] == [
+        ("june", "Hill", "2024-06-01", "g"),
+        ("july", "Hill", "2024-07-01", None),
+    ]
+    with pytest.raises(LabelError, match=r"drawn on .*july.*one flight only"):
+        read_labels(sheet(header, "august/odm_orthophoto.tif,Hill,2024-08-01,july/l.json,"))
+
+
+def test_a_date_comes_only_from_the_user(tmp_path):
+    file = labelme(tmp_path / "2024-06-01.json", [square("a", 0, 0)])
+    assert read_labels(file)[0].date is None
+    (labels,) = read_labels(file, site="Hill", date="3 June 2024")
+    assert (labels.site, labels.date) == ("Hill", "2024-06-03")
