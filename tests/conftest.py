@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import forage
 from forage.cli import main
+from forage.synthetic import write_meadow
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -70,3 +72,27 @@ def browser(chromium):
     yield open_page
     context.close()
     assert not faults
+
+
+@pytest.fixture(scope="session")
+def meadow(tmp_path_factory):
+    """A small generated meadow to train on: ``.mosaic``, ``.labels`` and ``.scene``. Do not alter."""
+    return write_meadow(tmp_path_factory.mktemp("labelled") / "plot.tif", seed=0, width=1200, height=1000)
+
+
+@pytest.fixture(scope="session")
+def other_meadow(tmp_path_factory):
+    """Another place with the same species, which `meadow_model` hasn't seen."""
+    return write_meadow(tmp_path_factory.mktemp("survey") / "meadow.tif", seed=1, width=900, height=700)
+
+
+@pytest.fixture(scope="session")
+def meadow_model(meadow, tmp_path_factory):
+    """A default model trained on `meadow`, and saved at its ``.path``."""
+    return forage.train(meadow.labels, tmp_path_factory.mktemp("model") / "model.forage")
+
+
+@pytest.fixture(scope="session")
+def meadow_map(other_meadow, meadow_model, tmp_path_factory):
+    """The map of `other_meadow` by `meadow_model`."""
+    return forage.map(other_meadow.mosaic, meadow_model, tmp_path_factory.mktemp("maps"))

@@ -12,6 +12,9 @@ from forage.errors import ForageError, UsageError
 
 COMMANDS = (
     "train",
+    "map",
+    "compare",
+    "demo",
 )
 
 app = typer.Typer(

@@ -20,6 +20,7 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.color": INK,
     "font.size": 10,
+    "figure.dpi": 130,
     "figure.constrained_layout.use": True,
     "axes.edgecolor": FAINT,
     "axes.labelcolor": INK,
@@ -46,7 +47,7 @@ def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
     def render(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
         png = BytesIO()
         with matplotlib.rc_context(_STYLE):
-            draw(*arguments, **options).savefig(png, format="png", dpi=130)
+            draw(*arguments, **options).savefig(png, format="png")
         return png.getvalue()
 
     return render

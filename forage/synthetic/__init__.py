@@ -2,5 +2,6 @@
 
 from forage.synthetic.blooms import bloom_scene
 from forage.synthetic.canvas import Scene
+from forage.synthetic.meadow import Meadow, write_meadow
 
-__all__ = ["Scene", "bloom_scene"]
+__all__ = ["Meadow", "Scene", "bloom_scene", "write_meadow"]

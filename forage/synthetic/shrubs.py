@@ -39,6 +39,7 @@ class Shrub:
     x: float
     y: float
     radii_px: NDArray[np.float64]
+    stem_px: float = 16
 
     @property
     def outline(self) -> NDArray[np.float64]:
@@ -57,13 +58,14 @@ def place_shrubs(
     kinds: Sequence[Kind],
     places: NDArray[np.float64],
     radii_px: tuple[float, float],
+    among: Sequence[Shrub] = (),
 ) -> list[Shrub]:
     """Put a shrub on each (x, y) place that still has room. Neighbours may touch.
 
     The kinds take turns, so that even a small scene has them all, and neither size nor place tells them apart.
     """
     shrubs: list[Shrub] = []
-    taken = np.empty((0, 3))
+    taken = np.reshape([(shrub.x, shrub.y, shrub.radii_px.max()) for shrub in among], (-1, 3))
     for x, y in places:
         radius = np.exp(rng.uniform(*np.log(radii_px)))
         if np.all(np.hypot(taken[:, 0] - x, taken[:, 1] - y) > 1.05 * (taken[:, 2] + radius)):
@@ -72,7 +74,7 @@ def place_shrubs(
             )
             shrubs.append(Shrub(kinds[len(shrubs) % len(kinds)], x, y, radius * np.exp(lobes)))
             taken = np.vstack([taken, (x, y, radius)])
-    return shrubs
+    return [*among, *shrubs]
 
 
 def draw_scene(canvas: Canvas, shrubs: Sequence[Shrub]) -> Scene:
@@ -126,5 +128,5 @@ def _on_dome(rng: np.random.Generator, shrub: Shrub, count: int) -> tuple[NDArra
     )
     outwards = np.sqrt(rng.random(count))
     distance = outwards * (np.interp(bearing, _BEARINGS, shrub.radii_px, period=2 * np.pi) - 2)
-    top = 16 + 0.55 * shrub.radii_px.mean() * np.sqrt(1 - 0.9 * outwards**2)
+    top = shrub.stem_px + 0.55 * shrub.radii_px.mean() * np.sqrt(1 - 0.9 * outwards**2)
     return shrub.x + distance * np.cos(bearing), shrub.y + distance * np.sin(bearing), top

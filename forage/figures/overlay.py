@@ -1,0 +1,106 @@
+"""Pictures of where two sides agree and differ."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.classes import Colour
+from forage.figures.legend import PAPER, Image, blend, paint
+
+
+class Verdict(IntEnum):
+    """What an overlay says of a pixel. Unlabelled is 0, which is what a raster holds until it is written."""
+
+    UNLABELLED = 0
+    NEITHER = 1
+    BOTH = 2
+    FALSE_POSITIVE = 3
+    FALSE_NEGATIVE = 4
+    WRONG_SPECIES = 5
+    NO_DATA = 6
+
+
+COLOURS: tuple[Colour, ...] = (
+    (128, 128, 128),
+    (0, 0, 0),
+    (255, 255, 255),
+    (134, 26, 187),
+    (228, 16, 15),
+    (255, 190, 0),
+    (150, 190, 210),
+)
+_SHEET_COLUMNS, _GUTTER_PX, _CAPTION_PX = 3, 8, 24
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The words for the two sides, and for each verdict."""
+
+    judged: str
+    truth: str
+    verdicts: tuple[str, ...]
+
+
+MAP_WORDING = Wording(
+    "mapped as",
+    "labelled as",
+    (
+        "not labelled",
+        "rightly absent",
+        "found",
+        "false positive",
+        "false negative",
+        "flower, wrong species",
+        "no data",
+    ),
+)
+LABELLER_WORDING = Wording(
+    "first labeller",
+    "second labeller",
+    (
+        "not labelled by the second",
+        "neither",
+        "both",
+        "first only",
+        "second only",
+        "flower, other species",
+        "not labelled by the first",
+    ),
+)
+
+
+def legend(verdicts: NDArray[np.uint8], wording: Wording, blended: bool) -> list[tuple[str, Colour]]:
+    """The three main verdicts, and any other that shows."""
+    shown = {Verdict.BOTH, Verdict.FALSE_POSITIVE, Verdict.FALSE_NEGATIVE}
+    shown |= {verdict for verdict in Verdict if (verdicts == verdict.value).any()}
+    order = sorted(
+        shown - ({Verdict.NEITHER} if blended else set()), key=lambda verdict: verdict or len(Verdict)
+    )
+    return [(wording.verdicts[verdict], COLOURS[verdict]) for verdict in order]
+
+
+def blended(photo: Image, verdicts: NDArray[np.uint8]) -> Image:
+    """The photo shows plainly where both sides have nothing, and through the colours elsewhere."""
+    painted = paint(verdicts, COLOURS)
+    errors = (verdicts >= Verdict.FALSE_POSITIVE.value) & (verdicts <= Verdict.WRONG_SPECIES.value)
+    # Errors are often thin rims, which need more paint to be seen.
+    return blend(blend(photo, painted, verdicts != Verdict.NEITHER.value, 0.5), painted, errors, 0.5)
+
+
+def contact_sheet(tiles: Sequence[tuple[str, Image]]) -> Image:
+    """Pictures in rows, each under its caption."""
+    height = max(tile.shape[0] for _, tile in tiles) + _CAPTION_PX
+    width = max(tile.shape[1] for _, tile in tiles) + _GUTTER_PX
+    rows, columns = -(-len(tiles) // _SHEET_COLUMNS), min(len(tiles), _SHEET_COLUMNS)
+    sheet = np.full((rows * height, columns * width - _GUTTER_PX, 3), PAPER, np.uint8)
+    for index, (caption, tile) in enumerate(tiles):
+        top, left = index // _SHEET_COLUMNS * height + _CAPTION_PX, index % _SHEET_COLUMNS * width
+        sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+        cv2.putText(
+            sheet, caption, (left, top - 6), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (90, 90, 90), 1, cv2.LINE_AA
+        )
+    return sheet

@@ -1,0 +1,152 @@
+"""From what the user named to pairs that are ready to count."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rasterio.io import DatasetReaderBase
+
+from forage.errors import ImageError, UsageError
+from forage.imagery import PICTURE_SUFFIXES, open_picture
+from forage.labels import BlankRule, LabelSet, read_labels
+from forage.mapping import MapBatch, SpeciesMap, find_maps
+from forage.mapping.files import SPECIES_SUFFIX
+from forage.mapping.placement import subfolders
+from forage.scoring.overlays import distinct_names
+from forage.scoring.pairing import Subject, labelled_subjects, mapped_subject, pair_up
+from forage.scoring.sides import Drawn, Mapped, Pair, Vocabulary
+from forage.scoring.tally import Tally
+from forage.sheets import VECTOR_SUFFIXES, is_flight_sheet, read_species
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_MAPS = Path("maps")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sides: tuple[str, str]
+    pairs: list[Pair]
+    vocabulary: Vocabulary
+    rules: tuple[BlankRule, ...]
+    unpaired: tuple[str, ...]
+
+    def unknown_labels(self, tallies: Sequence[Tally]) -> tuple[str, ...]:
+        """The species that are labelled or were seen on a picture whose map has no such class."""
+        unknown = set()
+        for pair, tally in zip(self.pairs, tallies, strict=True):
+            scores = (tally.unseen + tally.trained_on).species
+            labelled = {name for name, score in scores.items() if score.recall is not None}
+            labelled |= {name for box in tally.boxes for name in box.seen}
+            unknown |= labelled - {
+                name for code, name in enumerate(pair.classes) if code in pair.judged.recoding
+            }
+        return tuple(sorted(unknown))
+
+
+def read_inputs(first: Any, second: Any, species: Any, other_flight: bool, options: dict[str, Any]) -> Inputs:
+    """`first` is maps or labels, and `second` labels. `options` are those of `read_labels`."""
+    if second is None:
+        if not (isinstance(first, str | os.PathLike) and is_flight_sheet(Path(first))):
+            raise UsageError("Give the labels to compare with. Only a sheet of flights can stand alone.")
+        if not _DEFAULT_MAPS.is_dir():
+            raise ImageError(
+                f"There is no folder {_DEFAULT_MAPS}. Map the flights, or name their maps' folder first."
+            )
+        first, second = _DEFAULT_MAPS, first
+    options = options | {"species": read_species(species)}
+
+    own: LabelSet | None = None
+    if _holds_maps(first):
+        maps = find_maps(first)
+        subjects, names = (
+            list(map(mapped_subject, maps)),
+            [name for each in maps for name in each.classes[1:]],
+        )
+        if len(maps) == 1:
+            options |= {
+                key: options[key] or maps[0].source_options.get(key) for key in ("gsd_cm", "full_scale")
+            }
+    else:
+        if _is_forages_map(second):
+            raise UsageError(f"{_named(second)} is a map and {_named(first)} is not. Give the map first.")
+        own = read_labels(first, **options)
+        subjects, names = labelled_subjects(own), list(own.classes)
+    _offer_image(subjects, options)
+    labels = read_labels(second, grids={subject.name: subject.grid for subject in subjects}, **options)
+    paired, unpaired = pair_up(subjects, labels, other_flight)
+    unpaired += [
+        f"{subject.file} has no labels to compare with." for subject in subjects if subject not in paired
+    ]
+    if unpaired:
+        log.warning("%s%s", unpaired[0], f" ({len(unpaired) - 1:,} more are left out.)" * (len(unpaired) > 1))
+
+    vocabulary = Vocabulary([*names, *labels.classes], options["species"])
+    pairs = [
+        Pair(
+            name,
+            subject.grid,
+            vocabulary.classes,
+            _judged(subject, vocabulary),
+            Drawn(tuple(pieces), vocabulary.recoding(labels.classes)),
+            subject.find_photo,
+        )
+        for name, (subject, pieces) in zip(_pair_names(list(paired)), paired.items(), strict=True)
+    ]
+    rules = (own.rules if own else ()) + labels.rules
+    return Inputs((_named(first), _named(second)), pairs, vocabulary, rules, tuple(unpaired))
+
+
+def _holds_maps(source: Any) -> bool:
+    """A folder with neither maps nor labels counts as maps, since that is what the user will have meant."""
+    if isinstance(source, list | tuple):
+        return any(map(_holds_maps, source))
+    if not isinstance(source, str | os.PathLike):
+        return isinstance(source, SpeciesMap | MapBatch | DatasetReaderBase)
+    path = Path(source)
+    if path.is_dir() and not _is_forages_map(path):
+        return not any(file.suffix.lower() in {".json", ".xml", *VECTOR_SUFFIXES} for file in path.rglob("*"))
+    return path.is_dir() or path.suffix.lower() in PICTURE_SUFFIXES
+
+
+def _is_forages_map(source: Any) -> bool:
+    if not isinstance(source, str | os.PathLike):
+        return isinstance(source, SpeciesMap | MapBatch)
+    return Path(source).name.endswith(SPECIES_SUFFIX) or any(Path(source).rglob(f"[!.]*{SPECIES_SUFFIX}"))
+
+
+def _offer_image(subjects: list[Subject], options: dict[str, Any]) -> None:
+    """Chips don't bring their mosaic, so where it has moved, the user's picture stands in for it."""
+    image = options["image"]
+    if image is not None and not (isinstance(image, str | os.PathLike) and Path(image).is_dir()):
+        picture = open_picture(image, **{key: options[key] for key in ("bands", "gsd_cm", "full_scale")})
+        options["image"] = picture
+        for subject in subjects:
+            if subject.fingerprint == picture.fingerprint:
+                subject.stand_in = picture
+
+
+def _judged(subject: Subject, vocabulary: Vocabulary) -> Mapped | Drawn:
+    if subject.species_map:
+        return Mapped(subject.species_map, vocabulary.recoding(subject.species_map.classes))
+    return Drawn(tuple(subject.pieces), vocabulary.recoding(subject.pieces[0].labels.classes))
+
+
+def _pair_names(subjects: list[Subject]) -> list[str]:
+    folders = subfolders([Path(subject.file) for subject in subjects])
+    return distinct_names(
+        ["-".join([*folder.parts, subject.name]) for folder, subject in zip(folders, subjects, strict=True)]
+    )
+
+
+def _named(source: Any) -> str:
+    if isinstance(source, list | tuple | MapBatch):
+        return _named(source[0]) + f" and {len(source) - 1:,} more" * (len(source) > 1)
+    if isinstance(source, LabelSet):
+        return source[0].source
+    if isinstance(source, SpeciesMap | DatasetReaderBase):
+        return str(source.path if isinstance(source, SpeciesMap) else source.name)
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__}"

@@ -1,0 +1,196 @@
+"""Which labels belong to which map. Labels hold for one flight, so the picture decides, not its name."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from rasterio.windows import Window
+
+from forage.classes import name_key
+from forage.errors import LabelError
+from forage.imagery import Grid, Picture, open_picture
+from forage.labels import Labels
+from forage.mapping import SpeciesMap
+from forage.scoring.sides import Piece, centre_of
+
+_REMEDY = "Map the picture that was labelled"
+_SAMPLE_PX, _SAMPLED_PLANTS = 192, 4
+# Saving as JPEG moves a 5 px average by a few levels. A bloom that has opened or gone moves it by far more.
+_AVERAGE_PX, _CHANGED_LEVELS, _MOST_CHANGED_SHARE = 5, 24, 0.003
+
+
+@dataclass(eq=False)
+class Subject:
+    """A picture as the side that is judged knows it: through its map, or through the first labeller."""
+
+    name: str
+    file: str
+    grid: Grid
+    fingerprint: str | None
+    site: str | None
+    date: str | None
+    path: Path | None
+    """Where the picture was. It may have moved or changed since."""
+    options: dict[str, Any] = field(default_factory=dict)
+    species_map: SpeciesMap | None = None
+    pieces: list[Piece] = field(default_factory=list)
+    stand_in: Picture | None = None
+    """The picture, as the user or some labels gave it."""
+
+    @cached_property
+    def original(self) -> Picture | None:
+        """The very picture, if it is still at hand."""
+        if self.stand_in and self.stand_in.fingerprint == self.fingerprint and not self.options.get("bands"):
+            return self.stand_in
+        if self.path and self.path.is_file():
+            picture = open_picture(self.path, **self.options)
+            if self.fingerprint in (None, picture.fingerprint) and picture.grid.shape == self.grid.shape:
+                return picture
+        return None
+
+    def find_photo(self) -> Picture | None:
+        return self.original or self.stand_in
+
+
+def mapped_subject(found: SpeciesMap) -> Subject:
+    identity = found.name, str(found.path), found.grid, found.source_fingerprint, found.site, found.date
+    return Subject(*identity, found.source, found.source_options, species_map=found)
+
+
+def labelled_subjects(pictures: Iterable[Labels]) -> list[Subject]:
+    """One subject for each labelled picture. Chips of one mosaic make one."""
+    subjects: dict[object, Subject] = {}
+    for labels in pictures:
+        chip, picture, flight = labels.chip, labels.picture, (labels.site, labels.date)
+        if chip:
+            new = Subject(chip.mosaic.stem, labels.source, chip.grid, chip.fingerprint, *flight, chip.mosaic)
+            new.options = {"full_scale": chip.full_scale}
+        else:
+            fingerprint, path = (picture.fingerprint, picture.path) if picture else (None, None)
+            new = Subject(labels.name, labels.file, labels.grid, fingerprint, *flight, path, stand_in=picture)
+        subject = subjects.setdefault(new.fingerprint or labels, new)
+        subject.pieces.append(Piece(labels, chip.window if chip else labels.grid.whole))
+    return list(subjects.values())
+
+
+def pair_up(
+    subjects: Sequence[Subject], pictures: Sequence[Labels], other_flight: bool
+) -> tuple[dict[Subject, list[Piece]], list[str]]:
+    """Each subject's labels, and for each label file that belongs to none of them, the reason.
+
+    Raises
+    ------
+    LabelError
+        If nothing pairs, or labels fit several subjects, or they are of another flight unasked.
+    """
+    by_fingerprint, by_name = defaultdict(list), defaultdict(list)
+    for subject in subjects:
+        by_fingerprint[subject.fingerprint or ""].append(subject)
+        by_name[name_key(subject.name)].append(subject)
+
+    paired, strays = defaultdict(list), []
+    for labels in pictures:
+        chip, picture = labels.chip, labels.picture
+        in_mosaic = Piece(labels, chip.window if chip else labels.grid.whole)
+        fits = [
+            (each, Piece(labels, labels.grid.whole))
+            for each in by_fingerprint[picture and picture.fingerprint]
+        ]
+        fits = fits or [(each, in_mosaic) for each in by_fingerprint[chip and chip.fingerprint]]
+        if not fits:
+            # With one of each, or chips and one mosaic, the user has said which goes with which.
+            is_sole = len(subjects) == 1 and (len(pictures) == 1 or chip is not None)
+            named = subjects if is_sole else by_name[name_key(chip.mosaic.stem if chip else labels.name)]
+            objections = [_objection(each, in_mosaic, other_flight) for each in named]
+            fits = [(each, in_mosaic) for each, cause in zip(named, objections, strict=True) if not cause]
+            if not fits:
+                strays.append(
+                    objections[0]
+                    if named
+                    else f"{labels.file} was drawn on {_drawn_on(labels)}, which the other side lacks."
+                )
+                continue
+        subject, piece = _only(fits, labels)
+        if not other_flight:
+            _check_flight(subject, labels)
+        if not subject.stand_in and piece.window == subject.grid.whole:
+            subject.stand_in = picture
+        paired[subject].append(piece)
+    if not paired:
+        raise LabelError(strays[0])
+    return {subject: paired[subject] for subject in subjects if subject in paired}, strays
+
+
+def _objection(subject: Subject, piece: Piece, other_flight: bool) -> str:
+    """Why labels that weren't drawn on the subject's very file can't be used. Empty if they can."""
+    labels, picture = piece.labels, piece.labels.picture
+    grid = labels.chip.grid if labels.chip else labels.grid
+    drawn = f"{labels.file} was drawn on {_drawn_on(labels)}"
+    if grid.shape != subject.grid.shape:
+        return (
+            f"{drawn} ({grid.width} x {grid.height} pixels), but {subject.file} is of a picture of "
+            f"{subject.grid.width} x {subject.grid.height}. {_REMEDY}."
+        )
+    if picture and subject.original and _shows_the_same(piece, picture, subject.original):
+        return ""
+    if grid.crs and subject.grid.crs and not _lie_together(grid, subject.grid):
+        return f"{drawn}, whose pixels lie elsewhere than those of {subject.file}. {_REMEDY}."
+    # An array or an embedded picture never has its file's fingerprint, so a different one proves nothing.
+    is_other = picture and subject.fingerprint and (subject.original or (subject.path and picture.path))
+    if is_other and not other_flight:
+        return (
+            f"{drawn}, but {subject.file} is of another picture ({subject.path or subject.name}, as it was "
+            f"then). Labels hold for one flight only. {_REMEDY}, or pass --other-flight."
+        )
+    return ""
+
+
+def _only(fits: list[tuple[Subject, Piece]], labels: Labels) -> tuple[Subject, Piece]:
+    """Copies of one picture are told apart by their paths, and then by their names."""
+    path = labels.picture and labels.picture.path and labels.picture.path.resolve()
+    fits = [fit for fit in fits if fit[0].path and fit[0].path.resolve() == path] or fits
+    fits = [fit for fit in fits if name_key(fit[0].name) == name_key(labels.name)] or fits
+    if len(fits) > 1:
+        raise LabelError(f"{labels.file} fits both {fits[0][0].file} and {fits[1][0].file}. Give only one.")
+    return fits[0]
+
+
+def _check_flight(subject: Subject, labels: Labels) -> None:
+    for ours, theirs in (labels.date, subject.date), (labels.site, subject.site):
+        if ours and theirs and name_key(ours) != name_key(theirs):
+            raise LabelError(
+                f"{labels.file} is of {ours}, but {subject.file} is of {theirs}. Labels hold for "
+                "one flight only. Give that flight's labels, or pass --other-flight."
+            )
+
+
+def _drawn_on(labels: Labels) -> str:
+    return str(labels.chip.mosaic if labels.chip else labels.picture or labels.name)
+
+
+def _lie_together(first: Grid, second: Grid) -> bool:
+    """Whether two grids of one shape have their corners within half a pixel of each other."""
+    onto_first = ~first.transform * second.transform
+    corners = np.array([[0, first.width, 0], [0, 0, first.height]])
+    return first.crs == second.crs and np.allclose(onto_first * tuple(corners), corners, rtol=0, atol=0.5)
+
+
+def _shows_the_same(piece: Piece, labelled: Picture, original: Picture) -> bool:
+    """Whether one is a copy of the other in another format, judged where flights differ most: on plants."""
+    plants = piece.labels.plants
+    places = [plant.window for plant in plants[:: max(1, len(plants) // _SAMPLED_PLANTS)]]
+    changed = seen = 0
+    for column, row in map(centre_of, [*places, labelled.grid.whole]):
+        window = Window(column - _SAMPLE_PX // 2, row - _SAMPLE_PX // 2, _SAMPLE_PX, _SAMPLE_PX)
+        one, other = labelled.read(window), original.read(piece.outward(window))
+        valid = one.valid & other.valid
+        difference = (one.rgb.astype(np.float32) - other.rgb) * valid
+        averaged = [cv2.blur(band, (_AVERAGE_PX, _AVERAGE_PX)) for band in difference]
+        changed += int(np.count_nonzero(np.abs(averaged).max(axis=0) > _CHANGED_LEVELS))
+        seen += int(np.count_nonzero(valid))
+    return changed < _MOST_CHANGED_SHARE * seen

@@ -1,0 +1,170 @@
+"""One pass over a pair, a block at a time: its pixels, its plants and its transect boxes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from forage.classes import GROUND, NO_DATA, UNKNOWN
+from forage.imagery import overlap, within
+from forage.labels import Plant, PresenceBox
+from forage.labels.regions import Box
+from forage.mapping.workers import Runner
+from forage.progress import Advance
+from forage.scoring.confusion import Confusion, count_pairs
+from forage.scoring.plants import BoxScore, PlantScore
+from forage.scoring.sides import Codes, Pair, Piece, Vocabulary, centre_of
+from forage.scoring.trained_ground import TrainedGround
+
+Counts = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Everything counted on one picture.
+
+    Attributes
+    ----------
+    judged, labels
+        The files of the two sides.
+    unseen, trained_on
+        Pixels that both sides know, by whether the model was trained on that ground.
+    no_data
+        Labelled pixels about which the judged side says nothing.
+    blank
+        Pixels of incompletely labelled pictures that only the judged side knows.
+    """
+
+    name: str
+    judged: tuple[str, ...]
+    labels: tuple[str, ...]
+    unseen: Confusion
+    trained_on: Confusion
+    no_data: int
+    blank: int
+    plants: tuple[PlantScore, ...]
+    boxes: tuple[BoxScore, ...]
+
+
+@dataclass(frozen=True)
+class _Zone:
+    """A plant or a box: its window in the pair's grid, and its mask in any part of that."""
+
+    window: Window
+    mask: Callable[[Window], NDArray[np.bool_]]
+
+
+def count(pair: Pair, vocabulary: Vocabulary, run: Runner, advance: Advance) -> Tally:
+    plants = list(pair.truth.plants())
+    boxes = [(piece, box) for piece in pair.truth.pieces for box in piece.labels.presence]
+    zones = [
+        _Zone(piece.outward(each.window), partial(_mask, piece, each)) for piece, each in [*plants, *boxes]
+    ]
+    zones_in = defaultdict(list)
+    for index, zone in enumerate(zones):
+        for block in pair.blocks_under(zone.window):
+            zones_in[block].append(index)
+    trained, classes = TrainedGround(pair), len(pair.classes)
+
+    def count_block(block: Window) -> tuple[Window, Counts, int, Counts]:
+        truth, judged, seen = pair.truth.read(block), pair.judged.read(block), trained.mask(block)
+        return (
+            block,
+            _count_pixels(truth, judged, seen),
+            _count_blank(pair, block, truth, judged),
+            _count_zones([zones[index] for index in zones_in[block]], block, judged, seen, classes),
+        )
+
+    pixels, blank = np.zeros((2, 256, 256), np.int64), 0
+    zone_counts = np.zeros((len(zones), classes + 1), np.int64)
+    for block, its_pixels, its_blank, its_zones in run(partial(count_block, each) for each in pair.blocks):
+        pixels += its_pixels
+        blank += its_blank
+        zone_counts[zones_in[block]] += its_zones
+        advance(block.width * block.height)
+
+    unseen, trained_on = (Confusion(pair.classes, part[:classes, :classes]) for part in pixels)
+    return Tally(
+        pair.name,
+        tuple(pair.judged.files),
+        tuple(pair.truth.files),
+        unseen,
+        trained_on,
+        int(pixels[:, :UNKNOWN, NO_DATA].sum()),
+        blank,
+        tuple(_plant_score(pair, *each, counts) for each, counts in zip(plants, zone_counts, strict=False)),
+        tuple(
+            _box_score(pair, vocabulary, box, counts)
+            for (_, box), counts in zip(boxes, zone_counts[len(plants) :], strict=True)
+        ),
+    )
+
+
+def _count_pixels(truth: Codes, judged: Codes, seen: NDArray[np.bool_] | None) -> Counts:
+    """(2, 256, 256) pairs of codes: off the trained-on ground, and on it."""
+    everywhere = count_pairs(truth, judged)
+    trained_on = np.zeros_like(everywhere) if seen is None else count_pairs(truth[seen], judged[seen])
+    return np.stack([everywhere - trained_on, trained_on])
+
+
+def _count_blank(pair: Pair, block: Window, truth: Codes, judged: Codes) -> int:
+    parts = {part for piece, part in pair.truth.under(block) if not piece.labels.complete}
+    inside = (within(part, block) for part in parts)
+    return sum(int(np.count_nonzero((truth[part] == UNKNOWN) & (judged[part] != NO_DATA))) for part in inside)
+
+
+def _count_zones(
+    zones: Sequence[_Zone], block: Window, judged: Codes, seen: NDArray[np.bool_] | None, classes: int
+) -> Counts:
+    """For each zone, its pixels of each judged class, and last its pixels that were trained on."""
+    counts = np.zeros((len(zones), classes + 1), np.int64)
+    for zone, row in zip(zones, counts, strict=True):
+        part = overlap(zone.window, block)
+        mask, inside = zone.mask(part), within(part, block)
+        row[:classes] = np.bincount(judged[inside][mask], minlength=classes)[:classes]
+        row[classes] = 0 if seen is None else np.count_nonzero(seen[inside] & mask)
+    return counts
+
+
+def _mask(piece: Piece, zone: Plant | PresenceBox, window: Window) -> NDArray[np.bool_]:
+    own = piece.inward(window)
+    return zone.mask(own) if isinstance(zone, Plant) else zone.region.mask(Box.of(own))
+
+
+def _plant_score(pair: Pair, piece: Piece, plant: Plant, counts: Counts) -> PlantScore:
+    code, judged = int(pair.truth.recoding[plant.code]), counts[:-1]
+    column, row = centre_of(piece.outward(plant.window))
+    is_placed, pixel_area_m2 = not pair.grid.transform.is_identity, pair.grid.pixel_area_m2
+    x, y = pair.grid.transform * (column + 0.5, row + 0.5) if is_placed else (None, None)
+    return PlantScore(
+        picture=pair.name,
+        file=plant.file,
+        shapes=plant.shapes,
+        species=pair.classes[code],
+        column=column,
+        row=row,
+        x=x,
+        y=y,
+        pixels=plant.pixels,
+        area_m2=pixel_area_m2 and plant.pixels * pixel_area_m2,
+        pixels_scored=int(judged.sum()),
+        pixels_found=int(judged[code]),
+        pixels_as_ground=int(judged[GROUND]),
+        mostly=pair.classes[judged.argmax()] if judged.any() else None,
+        trained_on=bool(2 * counts[-1] > plant.pixels),
+    )
+
+
+def _box_score(pair: Pair, vocabulary: Vocabulary, box: PresenceBox, counts: Counts) -> BoxScore:
+    judged = counts[:-1].tolist()
+    is_mapped = 2 * sum(judged) > np.count_nonzero(box.mask())
+    cover = {name: pixels / sum(judged) for name, pixels in zip(pair.classes, judged, strict=True) if pixels}
+    cover.pop(pair.classes[GROUND], None)
+    seen = tuple(dict.fromkeys(map(vocabulary.spelling, box.species)))
+    return BoxScore(
+        pair.name, box.name, seen, cover if is_mapped else None, bool(2 * counts[-1] > sum(judged))
+    )
