@@ -80,12 +80,11 @@ class WithoutCollar:
 
 def _probes(grid: Grid) -> Iterator[Window]:
     """Short stretches of the rim, from the top down. Most pictures need no closer look than this."""
-    width = min(_PROBE_PX, grid.width)
+    width, height = min(_PROBE_PX, grid.width), min(_PROBE_PX, grid.height)
     cols = np.linspace(0, grid.width - width, _PROBES_A_SIDE, dtype=int).tolist()
+    rows = np.linspace(0, grid.height - height, _PROBES_A_SIDE, dtype=int).tolist()
     yield from (Window(col, 0, width, 1) for col in cols)
-    for row in np.linspace(0, grid.height - 1, _PROBES_A_SIDE, dtype=int)[1:-1].tolist():
-        # One row high, because a JPEG or PNG can't step back up without starting again.
-        yield from (Window(col, row, 1, 1) for col in (0, grid.width - 1))
+    yield from (Window(col, row, 1, height) for row in rows for col in (0, grid.width - 1))
     yield from (Window(col, grid.height - 1, width, 1) for col in cols)
 
 

@@ -20,7 +20,7 @@ _USUAL_SCALES = (1, 255, 65535)
 _DARKEST = 1 / 16
 # A model that learned from another encoding needs a picture exposed like a photo, which 14 bits in 16 aren't.
 _DARKEST_CONVERTED = 1 / 4
-_MOST_CLIPPED = 0.25
+_MOST_CLIPPED = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,6 @@ class Encoding:
     nodata: float | None
     full_scale: float | None
     lossy: bool
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the bands are already the pixels."""
-        return len(self.bands) == 3 and self.nodata is None and self.full_scale is None
 
     def decode(self, values: np.ndarray) -> Pixels:
         """Convert an array of `bands`."""

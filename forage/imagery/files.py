@@ -33,7 +33,7 @@ _STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": 
 # GDAL's default is 5% of the machine's memory, however little of it the job was given.
 _CACHE_BYTES = 16 * 2**20
 _MAX_VRT_DEPTH = 8
-_PIECE_PX = 2**20
+_PIECE_PX = 2**21
 _warning_filters = threading.Lock()
 
 
@@ -103,7 +103,7 @@ class RasterFile:
             yield partial(self._read, dataset)
 
     def _read(self, dataset: DatasetReader, window: Window) -> Pixels:
-        if self.turned or (self.encoding.is_plain and not self.masked):
+        if self.turned or window.width * window.height <= _PIECE_PX:
             return self._read_piece(dataset, window)
         # In pieces, so that wide values and the temporaries of decoding stay small.
         pixels = Pixels.blank(window)
@@ -134,9 +134,11 @@ def _open(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
                 dataset = DatasetReader(name, driver=drivers, **options)
         except GDAL_ERRORS as error:
             raise ImageError(
-                f"{describe(file)} can't be opened as a picture: {root_cause(error)}. "
+                f"{describe(file)} can't be opened as a picture: {_root_cause(error)}. "
                 "Give a whole GeoTIFF, JPEG, PNG or VRT."
             ) from error
+        except UnicodeEncodeError as error:
+            raise ImageError(f"{name!a} has a name that isn't valid UTF-8. Rename it.") from error
         yield stack.enter_context(closing(dataset))
 
 
@@ -146,7 +148,7 @@ def _reading(file: Path | bytes) -> Iterator[None]:
         yield
     except GDAL_ERRORS as error:
         raise ImageError(
-            f"{describe(file)} is damaged or truncated: {root_cause(error)}. Copy or export it again."
+            f"{describe(file)} is damaged or truncated: {_root_cause(error)}. Copy or export it again."
         ) from error
 
 
@@ -154,9 +156,9 @@ def describe(file: Path | bytes) -> str:
     return "The embedded picture" if isinstance(file, bytes) else str(file)
 
 
-def root_cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
     """rasterio's own message is often only "see previous exception"."""
-    return root_cause(error.__cause__) if error.__cause__ else str(error).strip().rstrip(".")
+    return _root_cause(error.__cause__) if error.__cause__ else str(error).strip().rstrip(".")
 
 
 def _is_vrt(path: Path) -> bool:

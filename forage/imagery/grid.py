@@ -63,15 +63,15 @@ class Grid:
     @property
     def pixel_size_m(self) -> tuple[float, float] | None:
         """The ground distance to the next column, and to the next row. They differ in a CRS of degrees."""
-        if self._steps_m is None:
+        if self.steps_m is None:
             return None
-        across, down = np.linalg.norm(self._steps_m, axis=1)
+        across, down = np.linalg.norm(self.steps_m, axis=1)
         return float(across), float(down)
 
     @cached_property
     def pixel_area_m2(self) -> float | None:
         """The true ground area of the central pixel, or None where it is unknown."""
-        return None if self._steps_m is None else float(np.linalg.norm(np.cross(*self._steps_m)))
+        return None if self.steps_m is None else float(np.linalg.norm(np.cross(*self.steps_m)))
 
     @property
     def gsd_m(self) -> float | None:
@@ -90,7 +90,7 @@ class Grid:
                 yield Window(col, row, min(width, self.width - col), min(height, self.height - row))
 
     def cropped(self, window: Window) -> "Grid":
-        transform = self.transform * Affine.translation(window.col_off, window.row_off)
+        transform = self.transform @ Affine.translation(window.col_off, window.row_off)
         return Grid(window.width, window.height, transform, self.crs, self.stated_gsd_m)
 
     def resized(self, width: int, height: int) -> "Grid":
@@ -111,10 +111,10 @@ class Grid:
 
     def _scaled(self, width: int, height: int, across: float, down: float) -> "Grid":
         stated = self.stated_gsd_m and self.stated_gsd_m * math.sqrt(across * down)
-        return Grid(width, height, self.transform * Affine.scale(across, down), self.crs, stated)
+        return Grid(width, height, self.transform @ Affine.scale(across, down), self.crs, stated)
 
     @cached_property
-    def _steps_m(self) -> np.ndarray | None:
+    def steps_m(self) -> np.ndarray | None:
         """The step to the next column and to the next row, as vectors in metres."""
         if self.crs is None:
             return np.eye(2, 3) * self.stated_gsd_m if self.stated_gsd_m else None
@@ -123,7 +123,7 @@ class Grid:
         if not (self.crs.is_projected or self.crs.is_geographic):
             return nominal
         col, row = self.width / 2, self.height / 2
-        xs, ys = self.transform * (np.array([col, col + 1, col]), np.array([row, row, row + 1]))
+        xs, ys = self.transform @ (np.array([col, col + 1, col]), np.array([row, row, row + 1]))
         try:
             points = np.transpose(transform_points(self.crs, _EARTH_CENTRED, xs, ys, [0, 0, 0]))
         except CPLE_BaseError as error:

@@ -97,13 +97,21 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
         )
         masked = dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset]
         by_rows, tile_rows = _is_by_rows(dataset), min(dataset.block_shapes[0][0], 1024)
+        sidecars = [Path(name) for name in dataset.files[1:] if not name.endswith((".aux.xml", ".ovr"))]
     if parts:
         with open_raster(parts[0]) as part:
             by_rows, encoding = _is_by_rows(part), replace(encoding, lossy=_is_lossy(part))
-    raster = RasterFile(file, grid, encoding, masked, by_rows, turned, tile_rows)
-    source = WithoutCollar(raster, encoding.lossy, encoding.lossy and encoding.nodata is not None)
+    raster = RasterFile(path.absolute() if path else file, grid, encoding, masked, by_rows, turned, tile_rows)
+    # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
+    times = [each.stat().st_mtime_ns for each in [path, *parts, *sidecars] if each and each.is_file()]
+    revision = hashlib.sha256(repr((grid.transform[:6], str(grid.crs), encoding, times)).encode())
     return Picture(
-        path.stem if path else "picture", path, encoding.full_scale, _fingerprint(file, *parts), source
+        path.stem if path else "picture",
+        path,
+        encoding.full_scale,
+        _fingerprint(file, *parts),
+        revision.hexdigest()[:16],
+        WithoutCollar(raster, encoding.lossy, encoding.lossy and encoding.nodata is not None),
     )
 
 
@@ -129,9 +137,8 @@ def _open_array(array: np.ndarray, bands: Bands, gsd_m: float | None, full_scale
         pixels.valid[np.ma.getmaskarray(array)[chosen[:3]].all(axis=0)] = False
     grid = Grid(values.shape[2], values.shape[1], stated_gsd_m=gsd_m)
     source = WithoutCollar(HeldPixels(grid, grid.whole, pixels), lossy=False)
-    return Picture(
-        "array", None, encoding.full_scale, hashlib.sha256(pixels.rgb.data).hexdigest()[:32], source
-    )
+    fingerprint, revision = (hashlib.sha256(each.data).hexdigest()[:32] for each in pixels)
+    return Picture("array", None, encoding.full_scale, fingerprint, revision, source)
 
 
 @contextmanager

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
 
 from rasterio.windows import Window
 
 from forage.errors import ImageError
 from forage.imagery.grid import Grid, overlap
+from forage.imagery.overlapping import SharedSeams, stream_rows
 from forage.imagery.pixels import HeldPixels, Pixels, Source
 
 SAME_SIZE = 0.05
@@ -16,7 +16,6 @@ SAME_SIZE = 0.05
 MAX_COARSENESS = 3
 """How many times coarser than a model a picture may be."""
 
-_PIECE_PX = 2**22
 _PHOTO_PX = 25_000_000
 
 
@@ -34,12 +33,15 @@ class Picture:
         The value that became 255. None for 8-bit data.
     fingerprint
         A cheap identity of the content, which survives copying and renaming.
+    revision
+        Changes whenever the file, its sidecars or the way it is read do, even where the fingerprint doesn't.
     """
 
     name: str
     path: Path | None
     full_scale: float | None
     fingerprint: str
+    revision: str = field(repr=False)
     source: Source = field(repr=False)
 
     def __str__(self) -> str:
@@ -62,18 +64,22 @@ class Picture:
             return pixels
 
     def excerpts(self, windows: Sequence[Window]) -> Iterator["Picture"]:
-        """For each window, a picture from which it is cheap to read, in any thread or process.
+        """For each window, a picture from which any thread or process can read it, decoding each pixel once.
 
-        A tiled file is its own excerpt. Strips, JPEG and PNG are decoded here, each row once, and each
+        A tiled file is decoded by whoever reads the excerpt. Strips, JPEG and PNG are decoded here, and each
         excerpt holds its window's pixels. Windows must lie inside the picture, in rows, from the top down.
         """
-        if self.path and not (self.source.by_rows and len(windows) > 1):
+        if self.path and len(windows) <= 1:
             yield from (self for _ in windows)
-        elif not self.source.by_rows or self.grid.width * self.grid.height <= _PHOTO_PX:
+        elif self.path and not self.source.by_rows:
+            self.read(Window(0, 0, 1, 1))  # traces the collar once, for all of them
+            sharing = replace(self, source=SharedSeams(self.source, windows))
+            yield from (sharing for _ in windows)
+        elif self.source.by_rows and self.grid.width * self.grid.height > _PHOTO_PX:
+            yield from map(self._holding, windows, stream_rows(self.source, windows))
+        else:
             whole = self._holding(self.grid.whole, self.read()) if self.source.by_rows else self
             yield from (self._holding(window, whole.read(window)) for window in windows)
-        else:
-            yield from self._streamed_excerpts(windows)
 
     def at_resolution(self, gsd_m: float | None) -> "Picture":
         """This picture with square pixels of about `gsd_m`, on a grid of the same corner and extent.
@@ -103,25 +109,4 @@ class Picture:
         return replace(self, source=Resampled(self.source, grid))
 
     def _holding(self, window: Window, pixels: Pixels) -> "Picture":
-        return replace(self, source=HeldPixels(self.grid, window, pixels))
-
-    def _streamed_excerpts(self, windows: Sequence[Window]) -> Iterator["Picture"]:
-        width = self.grid.width
-        rows = [list(row) for _, row in groupby(windows, lambda window: window.row_off)]
-        spans = [Window(0, row[0].row_off, width, row[0].height) for row in rows]
-        decoded: list[tuple[Window, Pixels]] = []
-        pieces = self.grid.windows((max(16, _PIECE_PX // width // 16 * 16), width))
-        with self.source.opened() as read:
-            for index, (row, span) in enumerate(zip(rows, spans, strict=True)):
-                filling = [(window, Pixels.blank(window)) for window in row]
-                kept, bottom = [], 0
-                while decoded or bottom < span.row_off + span.height:
-                    piece, pixels = decoded.pop(0) if decoded else (new := next(pieces), read(new))
-                    for window, target in filling:
-                        pixels.paste_into(piece, target, window)
-                    bottom = piece.row_off + piece.height
-                    if index + 1 < len(spans) and bottom > spans[index + 1].row_off:
-                        kept.append((piece, pixels))
-                decoded = kept
-                while filling:
-                    yield self._holding(*filling.pop(0))
+        return replace(self, source=HeldPixels(self.grid, window, pixels, lent=True))

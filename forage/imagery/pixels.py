@@ -53,11 +53,15 @@ class HeldPixels:
     grid: Grid
     window: Window
     pixels: Pixels
+    lent: bool = False
+    """Whether its one reader may have the arrays themselves, which saves a copy."""
     by_rows = False
 
     def opened(self) -> AbstractContextManager[Read]:
         return nullcontext(self._read)
 
     def _read(self, window: Window) -> Pixels:
+        if self.lent and window == self.window:
+            return self.pixels
         rows, cols = within(window, self.window)
         return Pixels(self.pixels.rgb[:, rows, cols].copy(), self.pixels.valid[rows, cols].copy())

@@ -15,7 +15,7 @@ from rasterio.windows import Window
 
 from forage.classes import Colour
 from forage.errors import ImageError
-from forage.imagery.files import GDAL_ERRORS, gdal_opening, open_raster, root_cause
+from forage.imagery.files import GDAL_ERRORS, gdal_opening, open_raster
 from forage.imagery.grid import GSD_TAG, Grid, paste, within
 from forage.outputs import replacing, write_failure
 
@@ -86,11 +86,10 @@ def writing_raster(
             tiles = _WholeTiles(path, dataset, grid)
             yield tiles.write
             tiles.flush()
-            factors = _overview_factors(grid)
-            with _failing_as(path), rasterio.Env(GDAL_NUM_THREADS=threads, ZLEVEL_OVERVIEW=1):
-                dataset.build_overviews(factors, Resampling.average if photo else Resampling.nearest)
         with _failing_as(path):
-            _read_back(temporary, len(factors), threads)
+            # Checked first, because GDAL can crash when it builds overviews of a damaged file.
+            _read_back(temporary, threads)
+            _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest, threads)
 
 
 def write_raster(path: Path, values: np.ndarray, grid: Grid, **options: Any) -> None:
@@ -134,23 +133,28 @@ class _WholeTiles:
             self.dataset.write(values, window=tile)
 
 
-def _overview_factors(grid: Grid) -> list[int]:
+def _add_overviews(path: Path, grid: Grid, method: Resampling, threads: int) -> None:
     factors = [1]
     while max(grid.shape) > factors[-1] * _LARGEST_WITHOUT_OVERVIEW_PX:
         factors.append(factors[-1] * _OVERVIEW_STEP)
-    return factors[1:]
+    if factors := factors[1:]:
+        with gdal_opening():
+            dataset = rasterio.open(path, "r+", "GTiff", num_threads=threads)
+        with rasterio.Env(GDAL_NUM_THREADS=threads, ZLEVEL_OVERVIEW=1), closing(dataset):
+            dataset.build_overviews(factors, method)
+    for level in range(len(factors)):
+        _read_back(path, threads, overview_level=level)
 
 
-def _read_back(path: Path, overviews: int, threads: int) -> None:
+def _read_back(path: Path, threads: int, **options: int) -> None:
     """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
 
     def check(share: int) -> None:
-        for level in (None, *range(overviews)):
-            with open_raster(path, **({} if level is None else {"overview_level": level})) as dataset:
-                for (row, col), tile in list(dataset.block_windows(1))[share::threads]:
-                    for band in dataset.indexes:
-                        dataset.block_size(band, row, col)
-                    dataset.read(window=tile)
+        with open_raster(path, **options) as dataset:
+            for (row, col), tile in list(dataset.block_windows(1))[share::threads]:
+                for band in dataset.indexes:
+                    dataset.block_size(band, row, col)
+                dataset.read(window=tile)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(check, range(threads)))
@@ -161,4 +165,4 @@ def _failing_as(path: Path) -> Iterator[None]:
     try:
         yield
     except (*GDAL_ERRORS, ImageError) as error:
-        raise write_failure(path, f"a raster came out incomplete ({root_cause(error)})") from error
+        raise write_failure(path, "a raster came out incomplete") from error

@@ -8,6 +8,11 @@ from typing import Any
 SPECIES_SUFFIX = ".species.tif"
 
 
+def is_output(path: Path) -> bool:
+    """Whether a picture is one that `map` wrote, and so no input."""
+    return path in MapFiles(path.parent, Path(path.stem).stem).all
+
+
 @dataclass(frozen=True)
 class MapFiles:
     folder: Path
@@ -52,6 +57,13 @@ class MapFiles:
             self.preview,
             self.summary,
         ]
+
+    @property
+    def gis_sidecars(self) -> list[Path]:
+        """Pyramids and statistics that a GIS may have added, which would show an old map over a new one."""
+        layers = self.probability, self.unfamiliarity
+        pyramids = [Path(f"{path}.ovr") for path in (self.species, *layers)]
+        return pyramids + [Path(f"{path}.aux.xml") for path in layers]
 
     @property
     def lock(self) -> Path:

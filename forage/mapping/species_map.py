@@ -17,7 +17,7 @@ from rasterio.windows import Window
 from forage.classes import NO_DATA, Colour, class_colours
 from forage.display import Part, Result, Table
 from forage.errors import ImageError
-from forage.imagery import Grid, open_raster, overlap, paste
+from forage.imagery import Grid, Picture, PictureLike, open_picture, open_raster, overlap, paste
 from forage.mapping.files import SPECIES_SUFFIX, MapFiles
 
 if TYPE_CHECKING:
@@ -54,6 +54,8 @@ class SpeciesMap(Result):
         By code: ground, then the species.
     tags
         The file's own record of where it came from.
+    summary
+        What ``.summary.json`` holds. Empty for a map without one.
     """
 
     path: Path
@@ -61,6 +63,7 @@ class SpeciesMap(Result):
     classes: tuple[str, ...]
     colours: tuple[Colour, ...] = field(repr=False)
     tags: dict[str, str] = field(repr=False, compare=False)
+    summary: dict[str, Any] = field(repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -125,11 +128,6 @@ class SpeciesMap(Result):
         return _layer(self.files.unfamiliarity)
 
     @cached_property
-    def summary(self) -> dict[str, Any]:
-        """What ``.summary.json`` holds. Empty for a map without one."""
-        return self.files.read_summary()
-
-    @cached_property
     def pixel_counts(self) -> NDArray[np.int64]:
         """The number of pixels of each class."""
         if "classes" in self.summary:
@@ -155,6 +153,24 @@ class SpeciesMap(Result):
                 "classes. Name every code, and use 255 for no data."
             )
         return codes
+
+    def photo(self, image: PictureLike | None = None) -> Picture | None:
+        """The picture that was mapped, read as it was then, or None if it is gone or has changed.
+
+        `image` is taken in its place, and refused unless it is of the map's size.
+        """
+        if image is None:
+            if not (self.source and self.source.is_file()):
+                return None
+            picture = open_picture(self.source, **self.source_options)
+            return picture if picture.fingerprint == self.source_fingerprint else None
+        picture = open_picture(image, **self.source_options)
+        if picture.grid.shape != self.grid.shape:
+            raise ImageError(
+                f"{picture} is {picture.grid.width} x {picture.grid.height} px, but {self.path} is "
+                f"{self.grid.width} x {self.grid.height}. Give the picture that was mapped."
+            )
+        return picture
 
     def thumbnail(self, max_side: int) -> NDArray[np.uint8]:
         """A sample of the codes on ``grid.fitted(max_side)``, to match ``Picture.thumbnail``."""
@@ -225,7 +241,9 @@ def open_map(source: MapLike) -> SpeciesMap:
         if dataset.colorinterp[0] == ColorInterp.palette:
             table = dataset.colormap(1)
             colours = tuple(table.get(code, colour)[:3] for code, colour in enumerate(colours))
-        return SpeciesMap(path, Grid.of(dataset), classes, colours, tags)
+        return SpeciesMap(
+            path, Grid.of(dataset), classes, colours, tags, MapFiles.beside(path).read_summary()
+        )
 
 
 def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:

@@ -1,0 +1,94 @@
+"""Two ways to read many overlapping windows while decoding each pixel once."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby, pairwise
+from typing import Any
+
+from rasterio.windows import Window
+
+from forage.imagery.grid import overlap
+from forage.imagery.pixels import Pixels, Read, Source
+
+# A multiple of any usual tile's side.
+_CUT_PX = 512
+_BAND_PX = 2**21
+
+
+class SharedSeams:
+    """For tiled files: threads read their own windows, and leave what others also need for them.
+
+    It is sent to another process as the plain source, since there is nothing to share there.
+    """
+
+    by_rows = False
+
+    def __init__(self, source: Source, windows: Sequence[Window]) -> None:
+        self.source, self.grid = source, source.grid
+        edges = {edge for window in windows for edge in (window.col_off, window.col_off + window.width)}
+        cuts = {
+            min(self.grid.width, (edge + up) // _CUT_PX * _CUT_PX) for edge in edges for up in (0, _CUT_PX)
+        }
+        self._cuts = sorted({0, self.grid.width, *cuts})
+        self._wanted_px: Counter[Window] = Counter()
+        for window in windows:
+            for piece, part in self._pieces(window):
+                self._wanted_px[piece] += part.width * part.height
+        self._locks = {piece: threading.Lock() for piece in self._wanted_px}
+        self._held: dict[Window, Pixels] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self.source,)
+
+    @contextmanager
+    def opened(self) -> Iterator[Read]:
+        with self.source.opened() as read:
+            yield partial(self._read, read)
+
+    def _read(self, read: Read, window: Window) -> Pixels:
+        result = Pixels.blank(window)
+        for piece, part in self._pieces(window):
+            with self._locks[piece]:
+                pixels = self._held.pop(piece, None) or read(piece)
+                self._wanted_px[piece] -= part.width * part.height
+                if self._wanted_px[piece] > 0:
+                    self._held[piece] = pixels
+            pixels.paste_into(piece, result, window)
+        return result
+
+    def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
+        """The pieces that a window needs, each with the part that it needs."""
+        for band in self.grid.tiles_under(window, (_CUT_PX, self.grid.width)):
+            for left, right in pairwise(self._cuts):
+                piece = Window(left, band.row_off, right - left, band.height)
+                if part := overlap(piece, window):
+                    yield piece, part
+
+
+def _itself(source: Source) -> Source:
+    return source
+
+
+def stream_rows(source: Source, windows: Sequence[Window]) -> Iterator[Pixels]:
+    """For strips, JPEG and PNG: decode from the top down, dealing each band out to a row of windows."""
+    rows = [list(row) for _, row in groupby(windows, lambda window: (window.row_off, window.height))]
+    next_tops = [row[0].row_off for row in rows[1:]] + [source.grid.height]
+    width = source.grid.width
+    bands = source.grid.windows((max(1, _BAND_PX // width // 16) * 16, width))
+    kept: list[tuple[Window, Pixels]] = []
+    with source.opened() as read:
+        for row, next_top in zip(rows, next_tops, strict=True):
+            filling = [Pixels.blank(window) for window in row]
+            earlier, kept, bottom = kept, [], 0
+            while earlier or bottom < row[0].row_off + row[0].height:
+                band, pixels = earlier.pop(0) if earlier else (new := next(bands), read(new))
+                for window, target in zip(row, filling, strict=True):
+                    pixels.paste_into(band, target, window)
+                bottom = band.row_off + band.height
+                if bottom > next_top:
+                    kept.append((band, pixels))
+            while filling:
+                yield filling.pop(0)

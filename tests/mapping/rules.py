@@ -1,0 +1,67 @@
+"""A model that needs no training, so that tests of the pipeline are quick and their answers known."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from forage.model import Model
+from forage.model.predictor import Layers
+
+CLASSES = ("ground", "pink", "white")
+
+
+@dataclass(frozen=True)
+class ColourRule:
+    """Pink pixels are one species. White ones are another, but only within a halo's reach of pink."""
+
+    kind = "colour rule"
+    stride_px: int = 10
+    alignment_px: int = 20
+    halo_px: int = 40
+
+    def predict(self, rgb, valid, core=None):
+        core = core or np.s_[:, :]
+        pink = (rgb[0] > 150) & (rgb[1] < 110) & (rgb[2] > 120) & valid
+        near_pink = cv2.dilate(pink.view(np.uint8), np.ones((2 * self.halo_px + 1,) * 2, np.uint8)) > 0
+        species = np.select([~valid, pink, (rgb.min(axis=0) > 200) & near_pink], [255, 1, 2])[core]
+        with np.errstate(invalid="ignore"):
+            pixels = self._per_cell(valid[core])
+            shares = np.array([self._per_cell(species == code) / pixels for code in range(len(CLASSES))])
+            blueness = self._per_cell((rgb[2] * valid)[core]) / pixels / 150
+        return Layers(species.astype(np.uint8), shares.astype(np.float32), blueness.astype(np.float32))
+
+    def _per_cell(self, values):
+        for axis in (0, 1):
+            values = np.add.reduceat(values, range(0, values.shape[axis], self.stride_px), axis, np.int64)
+        return values
+
+
+@dataclass(frozen=True)
+class GatedRule(ColourRule):
+    """Signs a folder with its process id at each block, and from the third on waits until "open" is there."""
+
+    gate: str = ""
+
+    def predict(self, rgb, valid, core=None):
+        gate = Path(self.gate)
+        (gate / f"block-{os.getpid()}-{time.monotonic_ns()}").touch()
+        if len(list(gate.glob("block-*"))) > 2:
+            (gate / f"waiting-{os.getpid()}").touch()
+            wait_for(lambda: (gate / "open").exists())
+        return super().predict(rgb, valid, core)
+
+
+def colour_model(predictor=None, **fields):
+    return Model(classes=CLASSES, predictor=predictor or ColourRule(), **fields)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return found

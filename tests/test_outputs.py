@@ -1,0 +1,51 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from forage.errors import OutputError
+from forage.outputs import refuse_existing, replacing, replacing_all, safe_name
+
+
+def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(path) as temporary:
+        temporary.write_text("new")
+        raise KeyboardInterrupt
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_last_file_never_vouches_for_a_mixture(tmp_path, monkeypatch):
+    paths = [tmp_path / name for name in ("first", "second", "marker")]
+    for path in paths:
+        path.write_text("old")
+    rename, seen = Path.replace, []
+
+    def watching(source, target):
+        rename(source, target)
+        seen.append([path.read_text() for path in paths if path.exists()])
+
+    monkeypatch.setattr(Path, "replace", watching)
+    with replacing_all(paths) as temporaries:
+        for temporary in temporaries:
+            temporary.write_text("new")
+    assert seen == [["new", "old"], ["new", "new"], ["new", "new", "new"]]
+
+
+def test_refusals_name_the_remedy(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(OutputError, match="--overwrite"):
+        refuse_existing(tmp_path / "file", overwrite=False)
+    with pytest.raises(OutputError, match="writable"), replacing(tmp_path / "file" / "inside"):
+        pass
+    with pytest.raises(OutputError, match="is a folder"), replacing(tmp_path):
+        pass
+
+
+@given(st.text() | st.sampled_from(["..", "../../etc", "C:\\x", "NUL", "con.txt", "-rf", "é" * 300]))
+def test_any_text_makes_one_plain_name(text):
+    name = safe_name(text)
+    assert 0 < len(name.encode()) < 128 and name[0] not in ".-"
+    assert not set(name) & set('/\\:*?"<>| \0\n') and name.split(".")[0].lower() not in ("nul", "con")
