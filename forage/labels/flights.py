@@ -27,7 +27,7 @@ def read_flight_labels(sheet: Path, options: Options) -> Iterator[Source]:
         mosaic = options.pairing.open(flight.mosaic)
         pairing = replace(options.pairing, image=mosaic, folder=None, grids={}, sole=False)
         for path in flight.labels:
-            source = read_source(path, replace(options, pairing=pairing))
+            source = read_source(path, replace(options, pairing=pairing, date=flight.date or options.date))
             own = [
                 labels for labels in source.pictures if source.kind is Kind.CROPS or _is_on(labels, mosaic)
             ]

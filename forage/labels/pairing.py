@@ -1,8 +1,9 @@
 """Which picture a label file belongs to. Labels never land on another flight's picture unasked."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from forage.classes import name_key
@@ -11,6 +12,8 @@ from forage.imagery import PICTURE_SUFFIXES, Grid, Picture, PictureLike
 from forage.labels.chip import Chip
 from forage.labels.labels import Labels
 from forage.sheets import local_path
+
+log = logging.getLogger(__name__)
 
 
 def picture_name(written: str) -> str:
@@ -69,7 +72,11 @@ class Pairing:
     def for_stray(self, file: Path, name: str) -> Labels | None:
         """Empty labels for a file whose picture was not found by `name`, but may have been renamed."""
         renamed = self.by_name(file.stem, []) if file.stem != name else None
-        return renamed or (self.given() if self.sole else None)
+        if renamed is None and self.sole and (renamed := self.given()):
+            log.warning(
+                "%s was drawn on %r, which is taken to be %r under another name.", file, name, renamed.name
+            )
+        return renamed
 
     def for_unnamed(self, file: str) -> Labels:
         """Empty labels for a file that doesn't say which picture it belongs to."""
@@ -89,26 +96,38 @@ class Pairing:
         rows: dict[str, list[int]] = {}
         for index, text in enumerate(written):
             rows.setdefault(text, []).append(index)
-        if set(rows) <= {""}:
+        if set(rows) == {""}:
             found = self.for_unnamed(file)
-            return [(found, found.name, list(range(len(written))))]
-        asked = self.given()
-        if asked and len(rows) == 1 and self.sole and self.image:
-            return [(asked, asked.name, rows[written[0]])]
-        searching, folder = replace(self, sole=False), Path(file).parent
-        parts = []
-        for text, indexes in rows.items():
-            name, path = picture_name(text), local_path(text, folder)
-            if not asked or name_key(name) == name_key(asked.name):
-                parts.append((searching.by_name(name, [path, folder / name]) or asked, name, indexes))
-        if asked and len(parts) > 1:
-            parts = [part for part in parts if part[0] and part[0].picture is asked.picture]
-        if asked and not parts:
+            return [(found, found.name, rows[""])]
+        if "" in rows:
+            raise LabelError(f"{file}: only some rows say which mosaic they belong to. Fill it in on all.")
+        paths = {text: local_path(text, Path(file).parent) for text in rows}
+        if (asked := self.given()) is None:
+            names = {text: picture_name(text) for text in rows}
+            guesses = {text: [paths[text], Path(file).with_name(paths[text].name)] for text in rows}
+            return [(self.by_name(names[text], guesses[text]), names[text], rows[text]) for text in rows]
+
+        own = [text for text in rows if self._means(text, paths[text], asked)]
+        if len(rows) == 1 and self.sole and self.image:
+            own = list(rows)
+        if len({paths[text].parent for text in own}) != 1:
             raise LabelError(
-                f"{file} has rows for {', '.join(rows)}, but none for {asked.name}. "
-                "Labels hold for one flight only: give the mosaic that they name, or correct the name."
+                f"{file} has rows for {', '.join(rows)}, but {'it is unclear which are' if own else 'none'} "
+                f"for {asked.name}. Labels hold for one flight only: give the mosaic that they name."
             )
-        return [(asked or found, name, indexes) for found, name, indexes in parts]
+        chosen = sorted(index for text in own for index in rows[text])
+        if others := [text for text in rows if text not in own]:
+            left_out = len(written) - len(chosen)
+            log.warning(
+                "%s: rows for other mosaics (%s) are left out: %d.", file, ", ".join(others), left_out
+            )
+        return [(asked, asked.name, chosen)]
+
+    def _means(self, written: str, path: Path, labels: Labels) -> bool:
+        """Whether a name in a table is this picture. Flights often share a name, so a whole path decides."""
+        if path.name != written and labels.picture and (there := self._existing(path)):
+            return self.open(there).fingerprint == labels.picture.fingerprint
+        return name_key(picture_name(written)) == name_key(labels.name)
 
     @staticmethod
     def on(picture: Picture) -> Labels:

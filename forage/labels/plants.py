@@ -68,7 +68,8 @@ def find_plants(canvas: Canvas, tile_px: int = _TILE_PX) -> list[Plant]:
     tiles = canvas.tiles(tile_px, is_species)
     pieces = [piece for tile in tiles for piece in _pieces_in(canvas, tile, is_species)]
     plants = []
-    for joined in sorted(_join(pieces), key=lambda joined: min(min(piece.shapes) for piece in joined)):
+    wholes = [[pieces[index] for index in indexes] for indexes in _joined([piece.links for piece in pieces])]
+    for joined in sorted(wholes, key=lambda joined: min(min(piece.shapes) for piece in joined)):
         if (pixels := sum(piece.pixels for piece in joined)) >= MIN_PLANT_PX:
             positions = sorted({position for piece in joined for position in piece.shapes})
             shapes = [canvas.shapes[position] for position in positions]
@@ -87,14 +88,9 @@ def _pieces_in(canvas: Canvas, tile: Box, is_species: Mask) -> Iterator[_Piece]:
     owners = np.full(reach.shape, -1, np.int32)
     canvas.paint(owners, reach, range(len(canvas.shapes)))
 
-    kinds = defaultdict(list)
-    for position in canvas.touching(reach):
-        if is_species[position]:
-            shape = canvas.shapes[position]
-            group = None if shape.group is None else (shape.file, shape.name, shape.group)
-            kinds[shape.name, group].append(position)
-
-    for (_, group), positions in kinds.items():
+    for group, positions in _clusters(
+        canvas, [position for position in canvas.touching(reach) if is_species[position]]
+    ):
         area = reduce(or_, (canvas.boxes[position] for position in positions)) & reach
         visible = np.zeros(area.shape, np.bool_)
         for position in positions:
@@ -106,6 +102,17 @@ def _pieces_in(canvas: Canvas, tile: Box, is_species: Mask) -> Iterator[_Piece]:
             pixels = np.count_nonzero(mask[: tile.bottom - box.top, : tile.right - box.left])
             links: list[object] = [group] if group else _seam_pixels(mask, box, tile)
             yield _Piece(Bitmap.of(mask, box.left, box.top), int(pixels), shapes, links)
+
+
+def _clusters(canvas: Canvas, positions: list[int]) -> Iterator[tuple[object, list[int]]]:
+    """Shapes that might join, with their group. Only their boxes need searching, not the whole tile."""
+    shapes = [canvas.shapes[position] for position in positions]
+    groups = [None if shape.group is None else (shape.file, shape.name, shape.group) for shape in shapes]
+    links: list[list[object]] = [[] for _ in shapes]
+    for index, neighbour in canvas.neighbours(positions):
+        links[index].append((neighbour, shapes[index].name, groups[index]))
+    for cluster in _joined(links):
+        yield groups[cluster[0]], [positions[index] for index in cluster]
 
 
 def _components(mask: Mask, area: Box) -> Iterator[tuple[Box, Mask]]:
@@ -126,19 +133,21 @@ def _seam_pixels(mask: Mask, box: Box, tile: Box) -> list[object]:
     return seam
 
 
-def _join(pieces: list[_Piece]) -> list[list[_Piece]]:
-    leaders = list(range(len(pieces)))
+def _joined(links: list[list[object]]) -> list[list[int]]:
+    """Gather the indexes of lists that have an item in common, directly or through others."""
+    leaders = list(range(len(links)))
 
     def leader(index: int) -> int:
         while leaders[index] != index:
-            leaders[index] = index = leaders[leaders[index]]
+            leaders[index] = leaders[leaders[index]]
+            index = leaders[index]
         return index
 
     first_with: dict[object, int] = {}
-    for index, piece in enumerate(pieces):
-        for other in {first_with.setdefault(link, index) for link in piece.links}:
+    for index, own in enumerate(links):
+        for other in {first_with.setdefault(link, index) for link in own}:
             leaders[leader(other)] = leader(index)
-    plants = defaultdict(list)
-    for index, piece in enumerate(pieces):
-        plants[leader(index)].append(piece)
-    return list(plants.values())
+    gathered = defaultdict(list)
+    for index in range(len(links)):
+        gathered[leader(index)].append(index)
+    return list(gathered.values())

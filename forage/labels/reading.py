@@ -87,7 +87,7 @@ def read_labels(
         pairing = replace(pairing, folder=Path(image))
     elif image is not None:
         pairing = replace(pairing, image=opener(image))
-    options = Options(pairing, read_species(species), class_field, class_names)
+    options = Options(pairing, read_species(species), class_field, class_names, date)
 
     read = list(_read_all(listed, options))
     drafts = tuple(draft for source in read for draft in source.drafts)
@@ -96,6 +96,8 @@ def read_labels(
             f"{drafts[0]} and any other labels given are drafts that nobody has checked. "
             "Correct them in LabelMe, and tick the flag 'checked' on each."
         )
+    for source in read:
+        source.pictures = list(map(_on_picture, source.pictures))
     names = Names((labels for source in read for labels in source.pictures), options.species)
     rules, pictures = _settled(read, names, unlabelled, extent)
     pictures = [
@@ -135,8 +137,6 @@ def _settled(
             raise LabelError(f"The extent {extent.name} lies on none of the labelled mosaics. Check its CRS.")
     rules, pictures = [], []
     for source in sources:
-        for labels in source.pictures:
-            _check_on_picture(labels)
         draws_ground = any(map(names.draws_ground, source.pictures))
         source.pictures = [
             replace(names.applied_to(labels), source=source.name) for labels in source.pictures
@@ -151,10 +151,12 @@ def _settled(
     return tuple(rules), pictures
 
 
-def _check_on_picture(labels: Labels) -> None:
+def _on_picture(labels: Labels) -> Labels:
+    """Without the shapes that miss the picture, which would otherwise make classes that have no pixels."""
     whole = Box.of(labels.grid.whole)
     numbers = {shape.number for shape in labels.shapes}
-    landed = {shape.number for shape in labels.shapes if not (shape.region.box & whole).is_empty}
+    shapes = tuple(shape for shape in labels.shapes if not (shape.region.box & whole).is_empty)
+    landed = {shape.number for shape in shapes}
     where = f"{labels.picture or labels.name} ({whole.right} x {whole.bottom} pixels)"
     if numbers and not landed:
         raise LabelError(
@@ -170,6 +172,7 @@ def _check_on_picture(labels: Labels) -> None:
             where,
             min(missed),
         )
+    return replace(labels, shapes=shapes)
 
 
 def _merged(pictures: list[Labels]) -> list[Labels]:

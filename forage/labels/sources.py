@@ -1,15 +1,12 @@
 """What a source of labels is, and what a reader is told."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import TYPE_CHECKING
 
 from forage.labels.labels import Labels
 from forage.labels.pairing import Pairing
 from forage.sheets import SpeciesTable
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 
 class Kind(Enum):
@@ -38,4 +35,6 @@ class Options:
     pairing: Pairing
     species: SpeciesTable
     class_field: str | None = None
-    class_names: "Sequence[str] | None" = None
+    class_names: Sequence[str] | None = None
+    date: str | None = None
+    """Of the flight, where it is known."""

@@ -22,11 +22,12 @@ Columns = Mapping[str, Sequence[str]]
 Value = TypeVar("Value")
 
 _ROWS_ABOVE_HEADER = 50
+_NOT_DATA = re.compile(r"#\s.*|(grand |sub)?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The rows of a table, without its title, empty rows and repeated headers.
+    """The rows of a table, without its title, empty rows, comments, totals and repeated headers.
 
     Each reader gives one value a row: ``""`` or None for an empty cell or an absent column.
     """
@@ -174,8 +175,8 @@ def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
     numbers, rows = [], []
     for number, row in chain(table.first_rows, table.cells.rows):
         texts = [values.as_text(cell) for cell in row]
-        is_comment = texts[:1] and re.match(r"#\s", texts[0])
-        if not any(texts) or is_comment or texts == table.header:
+        first = next((text for text in texts if not values.is_missing(text)), None)
+        if first is None or _NOT_DATA.fullmatch(first) or texts == table.header:
             continue
         if any(texts[width:]):
             raise SheetError(

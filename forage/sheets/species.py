@@ -42,8 +42,9 @@ class SpeciesTable:
     colours: dict[str, Colour] = field(default_factory=dict)
 
     def resolve(self, name: str) -> str:
-        """The table's name for `name`, or else `name` itself with its spaces tidied."""
-        return self.names.get(name_key(name), " ".join(name.split()))
+        """The table's name for `name`, or else `name` itself without stray spaces and control characters."""
+        name = "".join(filter(str.isprintable, " ".join(name.split())))
+        return self.names.get(name_key(name), name)
 
 
 def means_no_flowers(text: str) -> bool:

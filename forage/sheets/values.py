@@ -103,16 +103,16 @@ def parse_degrees(text: str, hemispheres: str) -> float:
     >>> parse_degrees("117°42'36\\" W", "EW")
     -117.71
     """
-    text = text.upper().replace("\u2212", "-")
-    parts = [float(part.replace(",", ".")) for part in re.findall(r"\d+(?:[.,]\d+)?", text)]
-    letters = re.findall(r"[A-Z]", text)
-    limit = 90 if hemispheres == "NS" else 180
-    degrees = sum(part / 60**place for place, part in enumerate(parts[:3]))
-    well_formed = 1 <= len(parts) <= 3 and all(part < 60 for part in parts[1:])
-    if not well_formed or letters not in ([], [hemispheres[0]], [hemispheres[1]]) or degrees > limit:
-        name = "latitude" if limit == 90 else "longitude"
-        raise ValueError(f"is not a {name}. Write decimal degrees between -{limit} and {limit}")
-    return round(-degrees if "-" in text[:2] or hemispheres[1] in letters else degrees, 12)
+    limit, name = (90, "latitude") if hemispheres == "NS" else (180, "longitude")
+    text = _digits(re.sub("[\u00b0\u00ba\u2032\u2033'\"\u2019\u201d:]", " ", text)).upper().replace(",", ".")
+    number = r"\d+(?:\.\d+)?"
+    pattern = rf"([-+{hemispheres}]?)\s*({number}(?:E[-+]\d+)?)(?:\s+({number}))?(?:\s+({number}))?"
+    if match := re.fullmatch(rf"{pattern}\s*([{hemispheres}]?)", text.strip()):
+        whole, minutes, seconds = (float(part or 0) for part in match.group(2, 3, 4))
+        degrees = round(whole + minutes / 60 + seconds / 3600, 12)
+        if degrees <= limit and max(minutes, seconds) < 60:
+            return -degrees if {"-", hemispheres[1]} & {match[1], match[5]} else degrees
+    raise ValueError(f"is not a {name}. Write decimal degrees between -{limit} and {limit}")
 
 
 def day_comes_first(texts: Iterable[str]) -> bool | None:

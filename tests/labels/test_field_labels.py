@@ -91,15 +91,32 @@ def test_a_marked_point_in_any_frame(sheet, image):
     assert labels.plants[0].window.flatten() == (115, 65, 10, 10)
 
 
-def test_a_sheet_of_several_mosaics_gives_each_only_its_own_rows(tmp_path, sheet):
+def test_a_sheet_of_several_mosaics_gives_each_only_its_own_rows(tmp_path, sheet, caplog):
     june, august = mosaic(tmp_path / "june.tif"), mosaic(tmp_path / "august.tif")
     file = sheet(
         "map name,species,x1,y1,x2,y2", "june,a,0,0,50,50", "August.tif,b,0,0,50,50", "JUNE,a,60,0,110,50"
     )
     assert [(each.picture.path, len(each.plants)) for each in read_labels(file)] == [(june, 2), (august, 1)]
     assert read_labels(file, image=august).classes == ("ground", "b")
+    assert "rows for other mosaics (june, JUNE) are left out: 2" in caplog.text
     with pytest.raises(LabelError, match="none for may"):
         read_labels(file, image=mosaic(tmp_path / "may.tif"))
+
+
+def test_mosaics_of_one_name_are_told_apart_by_their_folders(tmp_path, sheet):
+    file = sheet("mosaic,species,x,y", "june/o.tif,a,9,9", "august\\o.tif,b,9,9")
+    with pytest.raises(LabelError, match="unclear which are for o"):
+        read_labels(file, image=mosaic(tmp_path / "o.tif"))
+    mosaic(tmp_path / "june/o.tif", seed=1)
+    assert read_labels(file, image=mosaic(tmp_path / "august/o.tif", seed=2)).classes == ("ground", "b")
+
+
+def test_a_seasons_sheet_gives_a_flight_only_the_rows_of_its_week(sheet, image):
+    file = sheet("date,species,x,y", "2024-06-03,a,9,9", "2024-08-03,b,90,9")
+    assert read_labels(file, image=image, date="2024-08-01").classes == ("ground", "b")
+    for date, message in ((None, "Give --date"), ("2024-07-01", "never within 7 days")):
+        with pytest.raises(LabelError, match=message):
+            read_labels(file, image=image, date=date)
 
 
 # On the mosaic a metre is 50 pixels. The line runs 5 m east, so its left is up.
@@ -157,6 +174,8 @@ def test_a_flowering_box_is_not_ground_even_on_a_complete_picture(tmp_path, shee
         (["species,x,y", "a,117.71,34.11"], "could be pixels or map coordinates"),
         (["species,notes", "a,big"], "has no coordinates"),
         (["plant,x,y", "a,1,2"], "no column 'species'"),
+        (["species,lat,lon", "a,34.1,(117.7)"], "not a longitude"),
+        ([LINE, "T,25,100,275,100,1,L,"], "hasn't been filled in"),
         ([LINE, "T,25,100,275,100,6,L,none"], "box 6 is past the end of a line 5.0 m long"),
         ([LINE, "T,25,100,275,100,1,L,none", "T,26,100,275,100,2,L,none"], "row 3: .*more than one start"),
         ([LINE, "T,25,100,275,100,1,north,none"], "not a side"),

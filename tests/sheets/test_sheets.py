@@ -55,6 +55,7 @@ HABITS = {
     "other headings": CLEAN.replace("species,area m2,date", " TAXON ,Area (m²),Date:"),
     "spaces and quotes": CLEAN.replace("Salvia,", '"Salvia\u00a0", '),
     "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "units and totals": CLEAN.replace("date\n", "date\n,-,-\n") + "Total,1201.5,\n# checked",
     "repeated header": CLEAN.replace("Salvia", "species,area m2,date\nSalvia"),
     "times and names": "species,area m2,date\nBärenklau,1.5E0,3-Jun-24\nSalvia,1 "
     "200,2024-06-25T10:30:00+02:00",

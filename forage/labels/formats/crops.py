@@ -18,13 +18,20 @@ from forage.labels.regions import Area, Box, heart_of
 from forage.labels.shapes import Shape
 from forage.labels.sources import Options
 
+MAX_CROP_PX = 16_000_000
 # Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
 _FLAT_LEVELS = 6
+# JPEG smears colour twice as far as it does brightness.
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def read_crop(path: Path, name: str, options: Options) -> Labels:
     """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
     picture = options.pairing.open(path)
+    if picture.grid.width * picture.grid.height > MAX_CROP_PX:
+        raise LabelError(
+            f"{path} has no label file, and is too large to be a crop of one plant. Label it first."
+        )
     content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
     if content.is_empty:
         raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
@@ -56,8 +63,8 @@ def _span(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> tuple[int, int]:
 
 
 def _padding_rows(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> int:
-    darkest, brightest = rgb.min(2, where=valid, initial=255), rgb.max(2, where=valid, initial=0)
-    textured = (brightest.astype(int) - darkest > _FLAT_LEVELS).any(0)
+    grey = np.tensordot(_LUMA, rgb, 1)
+    textured = grey.max(1, where=valid, initial=0) - grey.min(1, where=valid, initial=255) > _FLAT_LEVELS
     flat_rows = int(textured.argmax()) if textured.any() else len(valid)
     if not (lossy and 0 < flat_rows < len(valid)):
         return flat_rows

@@ -8,6 +8,7 @@ import numpy as np
 from forage.classes import means_ground
 from forage.errors import LabelError
 from forage.imagery import Grid
+from forage.labels.formats import field_sheets
 from forage.labels.formats.drawn import MAX_COORDINATE_PX, without_picture
 from forage.labels.labels import Labels
 from forage.labels.placing import places_to_pixels, point_shapes
@@ -15,9 +16,7 @@ from forage.labels.regions import Area, heart_of
 from forage.labels.shapes import IGNORE_NAME, Depth, Shape
 from forage.labels.sources import Options
 from forage.sheets import PLACE_COLUMNS, Places, Sheet, read_places
-from forage.sheets.flights import MOSAIC_HEADINGS
 from forage.sheets.places import has_places
-from forage.sheets.species import SPECIES_HEADINGS
 from forage.sheets.values import is_missing, parse_pair
 
 log = logging.getLogger(__name__)
@@ -29,8 +28,7 @@ _EDGES = {
     "y2": ("ymax", "max y", "bottom"),
 }
 COLUMNS = {
-    "species": (*SPECIES_HEADINGS, "label"),
-    "mosaic": ("map", *MOSAIC_HEADINGS, "image path", "filename"),
+    **field_sheets.COLUMNS,
     "corner 1": ("crop box coordinate 1", "top left"),
     "corner 2": ("crop box coordinate 2", "bottom right"),
     **_EDGES,
@@ -45,23 +43,20 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         if has_places(sheet) or not any(boxes)
         else Places([None] * len(sheet), "pixels", None)
     )
-    species, mosaics = sheet.texts("species"), sheet.texts("mosaic")
+    species = sheet.texts("species")
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
         raise LabelError(f"{sheet.name}: no row has a box or a point. Fill in where the plants are.")
     for index in placed:
         if is_missing(species[index]):
             raise sheet.error(index, "a plant is marked, but has no species. Name it, or write __ignore__.")
-        if any(mosaics) and not mosaics[index]:
-            raise sheet.error(index, f"{sheet.heading('mosaic')!r} is empty. Fill it in on every row.")
     if unplaced := len(sheet) - len(placed):
         log.warning(
             "%s: %d of %d rows have no box or point, and are left out.", sheet.name, unplaced, len(sheet)
         )
 
     pictures = []
-    for labels, name, chosen in options.pairing.for_rows(sheet.name, [mosaics[index] for index in placed]):
-        rows = [placed[position] for position in chosen]
+    for labels, name, rows in field_sheets.by_mosaic(sheet, placed, options):
         shapes = []
         for index in rows:
             if box := boxes[index]:

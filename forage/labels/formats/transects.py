@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND_NAME, name_key
 from forage.errors import LabelError
-from forage.labels.formats import marked_plants
+from forage.labels.formats import field_sheets
 from forage.labels.labels import Labels
 from forage.labels.placing import places_to_pixels
 from forage.labels.regions import Area, Box
@@ -28,8 +28,7 @@ REACH_M = 1.0
 
 _ENDS = {"start": "1", "end": "2"}
 COLUMNS = {
-    "species": marked_plants.COLUMNS["species"],
-    "mosaic": marked_plants.COLUMNS["mosaic"],
+    **field_sheets.COLUMNS,
     "transect": ("transect id", "transect name", "transect number", "line"),
     "step": ("box", "box number", "step number", "quadrat"),
     "metre": ("meter", "metres", "meters", "distance", "distance m", "m"),
@@ -100,15 +99,15 @@ class _Line:
 
 
 def read_transects(sheet: Sheet, options: Options) -> list[Labels]:
-    mosaics = sheet.texts("mosaic")
-    for column in ("mosaic", "transect"):
-        if any(texts := sheet.texts(column)) and not all(texts):
-            raise sheet.error(
-                texts.index(""), f"{sheet.heading(column)!r} is empty. Fill it in on every row."
-            )
+    if any(names := sheet.texts("transect")) and not all(names):
+        raise sheet.error(
+            names.index(""), f"{sheet.heading('transect')!r} is empty. Fill it in on every row."
+        )
+    if not any(sheet.texts("species")):
+        raise LabelError(f"{sheet.name} hasn't been filled in. Write what flowered in each box, or 'none'.")
     survey = _Survey(sheet, options)
     pictures = []
-    for labels, name, rows in options.pairing.for_rows(sheet.name, mosaics):
+    for labels, name, rows in field_sheets.by_mosaic(sheet, list(range(len(sheet))), options):
         if labels is None:
             raise LabelError(f"{sheet.name}: its mosaic {name!r} was not found. Name it with --image.")
         pictures.append(survey.on(labels, rows))
@@ -219,6 +218,6 @@ def _parse_step(text: str) -> int:
 
 def _parse_side(text: str) -> str:
     for side in ("left", "right", "both"):
-        if side.startswith(text.lower()):
+        if side.startswith(name_key(text).rstrip(".") or "?"):
             return side
     raise ValueError("is not a side. Write left, right or both")
