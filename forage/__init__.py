@@ -9,6 +9,11 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from forage.ecology import estimate as estimate
+    from forage.ecology import patches as patches
+    from forage.ecology import sample as sample
+    from forage.ecology import summarize as summarize
+    from forage.ecology import view as view
     from forage.errors import ForageError as ForageError
     from forage.features import window_features as window_features
     from forage.labels import read_labels as read_labels
@@ -21,11 +26,16 @@ if TYPE_CHECKING:
 _HOMES = {
     "ForageError": "errors",
     "compare": "scoring",
+    "estimate": "ecology",
     "load_model": "model",
     "map": "mapping",
     "open_map": "mapping",
+    "patches": "ecology",
     "read_labels": "labels",
+    "sample": "ecology",
+    "summarize": "ecology",
     "train": "training",
+    "view": "ecology",
     "window_features": "features",
 }
 __all__ = list(_HOMES)

@@ -56,17 +56,17 @@ def chromium():
 
 @pytest.fixture
 def browser(chromium):
-    """Open an HTML file offline, as a Playwright page. A request, an alert or an error fails the test."""
+    """Open an HTML file offline, as a Playwright page. An outside request, alert or error fails the test."""
     context = chromium.new_context(offline=True, viewport={"width": 1200, "height": 800})
     faults = []
 
     def open_page(path):
-        page, address = context.new_page(), path.as_uri()
-        page.on("request", lambda request: request.url == address or faults.append(request.url[:200]))
+        page, folder = context.new_page(), path.parent.as_uri()
+        page.on("request", lambda request: request.url.startswith(folder) or faults.append(request.url[:200]))
         page.on("console", lambda line: line.type != "error" or faults.append(line.text))
         page.on("pageerror", lambda error: faults.append(error.message))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.goto(address)
+        page.goto(path.as_uri())
         return page
 
     yield open_page

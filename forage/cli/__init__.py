@@ -14,6 +14,11 @@ COMMANDS = (
     "train",
     "map",
     "compare",
+    "patches",
+    "summarize",
+    "sample",
+    "estimate",
+    "view",
     "demo",
 )
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from forage.display import Result
 
@@ -38,6 +38,9 @@ Unlabelled = Annotated[
 ClassField = Annotated[str | None, Option(help="Column of a GIS file that names the class.")]
 Extent = Annotated[Path | None, Option(help="Polygons inside which every flower was labelled.")]
 SpeciesTable = Annotated[Path | None, Option("--species", help="Sheet of species codes, aliases and colours.")]
+
+Map = Annotated[Path, Argument(metavar="MAP", help="A .species.tif from `forage map`.")]
+MovedPhoto = Annotated[Path | None, Option(help="The photo, if it is no longer where it was mapped.")]
 
 
 def show(result: Result, as_json: bool) -> None:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from forage.errors import UsageError
 
@@ -31,6 +33,6 @@ class CoverScale:
             )
         return cls(breaks, names)
 
-    def classify(self, cover_percent: pd.Series) -> pd.Series:
-        edges = [-float("inf"), *self.breaks_percent, float("inf")]
+    def classify(self, cover_percent: NDArray[np.float64]) -> pd.Categorical:
+        edges = [-np.inf, *self.breaks_percent, np.inf]
         return pd.cut(cover_percent.round(9), edges, labels=self.names)

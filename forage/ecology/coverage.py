@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 _SLIVER = 1e-4
 # Pixels within this many decay lengths of each other share a weight, so none is out by over 0.1%.
 _SAME_WEIGHT = 0.002
+# Further off, a weight would round to zero, and surveyed ground would look unsurveyed.
+_FARTHEST = 500.0
 
 
 def coverage(shape: shapely.Geometry, window: Window) -> Floats:
@@ -126,5 +128,5 @@ def _count(
                     x, y = block_left + (first + column) / 2, block_top + row + 0.5
                     east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
                     north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
-                    pixels[shape, code] += total * np.exp(-np.sqrt(east**2 + north**2))
+                    pixels[shape, code] += total * np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST))
             scratch[row, left:right] = 0

@@ -1,0 +1,180 @@
+"""`estimate`: adjusted areas and accuracies from a filled sheet of check points."""
+
+import logging
+import os
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from forage.classes import GROUND
+from forage.display import Part, Result, Table
+from forage.ecology.allocation import FIRST_SPECIES
+from forage.ecology.answers import OTHER, UNSURE, read_answers
+from forage.ecology.design import Design
+from forage.ecology.estimator import Interval, StratifiedCounts
+from forage.ecology.tables import as_records, write_table
+from forage.ecology.zones import Source, describe
+from forage.errors import SheetError
+from forage.figures.areas import area_figure
+from forage.outputs import replacing_all
+from forage.sheets import SpeciesTable, read_species
+
+log = logging.getLogger(__name__)
+
+_MANY_UNSURE = 0.05
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate(Result):
+    """Areas adjusted for a map's errors, and its accuracy, with 95% intervals.
+
+    Attributes
+    ----------
+    unsure
+        How many points were left out because they couldn't be judged.
+    files
+        The table and the figure, where they were written.
+    """
+
+    design: Design
+    sample: StratifiedCounts
+    unsure: int
+    files: tuple[Path, ...] = ()
+
+    @property
+    def unit(self) -> str:
+        return "m2" if self.design.pixel_area_m2 else "px"
+
+    @property
+    def classes(self) -> list[str]:
+        """The map's, and other flowers if any were seen."""
+        return [*self.design.classes, *[f"{OTHER} flowers"] * bool(self.sample.counts[:, -1].any())]
+
+    def area(self, code: int) -> Interval:
+        return self.sample.cover(code).scaled(self.sample.sizes.sum())
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a class. Precision is the user's accuracy, and recall the producer's."""
+        rows = []
+        for code, name in enumerate(self.classes):
+            mapped = self.sample.sizes[self.sample.mapped_as == code].sum()
+            row = {
+                "species": name,
+                "points": self.sample.counts[:, code].sum(),
+                f"mapped_{self.unit}": mapped,
+            }
+            row |= {
+                f"{part}_{self.unit}".replace("value", "area"): x
+                for part, x in asdict(self.area(code)).items()
+            }
+            for score, interval in (
+                ("precision", self.sample.precision(code)),
+                ("recall", self.sample.recall(code)),
+            ):
+                parts = asdict(interval or Interval(*[np.nan] * 4))
+                row |= {f"{score}_{part}".removesuffix("_value"): x for part, x in parts.items()}
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "map": self.design.map_name,
+            "points": int(self.sample.counts.sum()),
+            "unsure": self.unsure,
+            "overall_accuracy": asdict(self.sample.overall_accuracy()),
+            "classes": {row.pop("species"): row for row in as_records(self.table)},
+            "files": list(map(str, self.files)),
+        }
+
+    def describe(self) -> list[Part]:
+        unit, sample = self.unit, self.sample
+        areas = self.table[
+            ["species", "points", *(f"{x}_{unit}" for x in ("mapped", "area", "margin", "low", "high"))]
+        ]
+        scores = [
+            (name, _score(sample.precision(code)), _score(sample.recall(code)))
+            for code, name in enumerate(self.classes)
+        ]
+        left_out = f", leaving out {self.unsure} {UNSURE}" if self.unsure else ""
+        notes = [
+            f"Overall accuracy: {_score(sample.overall_accuracy())}",
+            "± is 1.96 standard errors (Olofsson et al. 2014). Low to high is the 95% interval to publish: the "
+            "same, widened where few points were the species.",
+            *[f"Written: {', '.join(map(str, self.files))}"] * bool(self.files),
+        ]
+        return [
+            f"{self.design.map_name}, from {sample.counts.sum():,} check points{left_out}",
+            Table(
+                ("class", "points", f"mapped {unit}", f"adjusted {unit}", "±", "low", "high"),
+                areas.to_numpy().tolist(),
+            ),
+            Table(("class", "precision (user's accuracy)", "recall (producer's accuracy)"), scores),
+            "\n".join(notes),
+        ]
+
+    def illustration(self) -> bytes:
+        species = self.table[GROUND + 1 :].rename(columns=lambda column: column.removesuffix(f"_{self.unit}"))
+        colours = dict(zip(self.design.classes, self.design.colours, strict=True))
+        return area_figure(self.design.map_name, species, colours, self.unit)
+
+
+def estimate(
+    sheet: Source, *, sample: str | os.PathLike[str] | None = None, species: Source | None = None
+) -> Estimate:
+    """Adjust a map's areas for its errors, by the stratified estimator of Olofsson et al. (2014).
+
+    Parameters
+    ----------
+    sheet
+        The sheet of `forage.sample`, filled in. For a file, ``NAME.estimate.csv`` and ``NAME.estimate.png`` are
+        written beside it.
+    sample
+        The folder that `forage.sample` made, if the sheet isn't in it.
+    species
+        A sheet of the codes and aliases that the answers use.
+
+    Raises
+    ------
+    SheetError
+        If a point is missing or has no answer, or the sheet isn't of a random sample.
+    """
+    result = read_estimate(sheet, None if sample is None else Path(sample), read_species(species))
+    if isinstance(sheet, pd.DataFrame):
+        return result
+    files = tuple(Path(sheet).with_suffix(f".estimate.{suffix}") for suffix in ("png", "csv"))
+    with replacing_all(files) as (figure, table):
+        figure.write_bytes(result.illustration())
+        write_table(table, result.table)
+    return replace(result, files=files)
+
+
+def read_estimate(sheet: Source, folder: Path | None, aliases: SpeciesTable) -> Estimate:
+    design, answers = read_answers(sheet, folder, aliases)
+    counts = np.zeros((len(design.stratum_pixels), len(design.classes) + 1), np.int64)
+    for point, code in answers.items():
+        if code is not None:
+            counts[design.points[point], code] += 1
+    sizes = np.array(design.stratum_pixels) * float(design.pixel_area_m2 or 1)
+    mapped_as = np.maximum(np.arange(len(sizes)) - FIRST_SPECIES + 1, GROUND)
+    drawn = np.bincount(list(design.points.values()), minlength=len(sizes))
+    unsure = drawn - counts.sum(axis=1)
+    for stratum in np.flatnonzero(unsure > _MANY_UNSURE * drawn):
+        finding = f"{describe(sheet)}: {unsure[stratum]} of {drawn[stratum]} points in one stratum of {design.classes[mapped_as[stratum]]} are {UNSURE}"
+        if unsure[stratum] == drawn[stratum]:
+            raise SheetError(f"{finding}, so no area can be estimated. Judge them.")
+        log.warning("%s. The areas are biased if those differ from the rest.", finding)
+    return Estimate(
+        design, StratifiedCounts(counts[sizes > 0], sizes[sizes > 0], mapped_as[sizes > 0]), int(unsure.sum())
+    )
+
+
+def _score(interval: Interval | None) -> str | None:
+    return (
+        interval
+        and f"{interval.value:.3f} ± {interval.margin:.3f} ({interval.low:.3f} to {interval.high:.3f})"
+    )

@@ -1,0 +1,219 @@
+"""`patches`: each connected piece of one species, as a polygon with its measurements."""
+
+import math
+import os
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyogrio
+import shapely
+from numpy.typing import NDArray
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from forage.display import Part, Result
+from forage.ecology.cells import Cells
+from forage.ecology.outlines import trace
+from forage.ecology.placing import area_unit, require_ground_size, transformed
+from forage.ecology.runs import Indices, Runs
+from forage.ecology.tables import as_records, brief
+from forage.ecology.tally import BAND_ROWS
+from forage.errors import UsageError
+from forage.figures.areas import patch_figure
+from forage.mapping import MapLike, SpeciesMap, open_map
+from forage.outputs import refuse_existing, replacing_all, write_failure
+from forage.progress import progress
+
+_LAYER = "patches"
+_RUNS_PER_BATCH = 200_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patches(Result):
+    """The patches of one map.
+
+    Attributes
+    ----------
+    path
+        The GeoPackage.
+    table
+        A row a patch, without its outline.
+    too_small
+        How many patches were under the minimum area.
+    """
+
+    map: SpeciesMap
+    path: Path
+    table: pd.DataFrame
+    too_small: int
+
+    @cached_property
+    def polygons(self) -> gpd.GeoDataFrame:
+        """`table` with the outlines, read from the GeoPackage."""
+        return pyogrio.read_dataframe(self.path, layer=_LAYER)
+
+    @property
+    def by_species(self) -> pd.DataFrame:
+        area, nearest = _measured_columns(self.map)
+        groups = self.table.groupby("species", observed=False)
+        columns = {
+            "patches": groups.size(),
+            area: groups[area].sum(),
+            f"median_{area}": groups[area].median(),
+            f"largest_{area}": groups[area].max(),
+            f"median_{nearest}": groups[nearest].median(),
+        }
+        return pd.DataFrame(columns).reset_index()
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"patches": len(self.table), "too_small": self.too_small}
+        return {
+            "map": str(self.map.path),
+            "output": str(self.path),
+            **counts,
+            "species": as_records(self.by_species),
+        }
+
+    def describe(self) -> list[Part]:
+        left_out = f", leaving out {self.too_small:,} under the minimum area" if self.too_small else ""
+        title = f"{len(self.table):,} patches in {self.path}{left_out}. Areas are unadjusted."
+        return brief(title, self.by_species)
+
+    def illustration(self) -> bytes:
+        columns = (self.table[name].to_numpy() for name in ("species", *_measured_columns(self.map)))
+        colours = dict(zip(self.map.classes[1:], self.map.colours[1:], strict=True))
+        return patch_figure(*columns, colours, area_unit(self.map.grid))
+
+
+def patches(
+    species_map: MapLike,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    min_area_m2: float = 0,
+    simplify_m: float = 0,
+    overwrite: bool = False,
+) -> Patches:
+    """Outline and measure every patch: the pixels of one species that touch at a side or a corner.
+
+    Parameters
+    ----------
+    species_map
+        The map.
+    output
+        The GeoPackage. Default: ``NAME.patches.gpkg`` beside the map. A figure is written beside it.
+    min_area_m2
+        Smaller patches are left out, and are nobody's nearest.
+    simplify_m
+        How far an outline may stray from the pixels' edges. Measurements are always of the pixels.
+    overwrite
+        Replace an existing GeoPackage.
+    """
+    species_map = open_map(species_map)
+    grid = species_map.grid
+    path = Path(output or species_map.path.with_name(f"{species_map.name}.patches.gpkg"))
+    if path.suffix.lower() != ".gpkg":
+        raise UsageError(f"The output is {path}, but patches are a GeoPackage. End its name with .gpkg.")
+    for option, value in (("--min-area", min_area_m2), ("--simplify", simplify_m)):
+        if not 0 <= value < math.inf:
+            raise UsageError(f"{option} is {value:g}. Give 0 or more.")
+        if value:
+            require_ground_size(species_map, option)
+    files = [path.with_suffix(".png"), path]
+    for file in reversed(files):
+        refuse_existing(file, overwrite)
+
+    runs, probability = _scan(species_map)
+    patch = runs.pieces(across_corners=True)
+    large = np.bincount(patch, runs.length) * (grid.pixel_area_m2 or 1) >= min_area_m2 * (1 - 1e-9)
+    if not large.all():
+        kept = large[patch]
+        runs, probability, patch = (
+            runs[kept],
+            probability[kept],
+            (large.cumsum(dtype=np.int32) - 1)[patch[kept]],
+        )
+    result = Patches(species_map, path, _measure(species_map, runs, patch, probability), int((~large).sum()))
+    with replacing_all(files) as (figure, geopackage):
+        figure.write_bytes(result.illustration())
+        try:
+            _write(geopackage, result, runs, patch, simplify_m)
+        except (DataLayerError, DataSourceError) as error:
+            raise write_failure(path, str(error)) from error
+    return result
+
+
+def _measured_columns(species_map: SpeciesMap) -> tuple[str, str]:
+    unit = area_unit(species_map.grid)
+    return f"area_{unit}", f"nearest_{unit.rstrip('2')}"
+
+
+def _scan(species_map: SpeciesMap) -> tuple[Runs, NDArray[np.float32]]:
+    """Every run, and the sum over its pixels of its species' probability."""
+    grid, layer = species_map.grid, species_map.probability
+    bands, sums = [], []
+    with progress(f"Finding patches in {species_map.name}", grid.height) as advance:
+        for band in grid.windows((BAND_ROWS, grid.width)):
+            runs = Runs.find(species_map.read(band), band.row_off)
+            bands.append(runs)
+            sums.append(
+                Cells.under(layer, grid, band).sum_along(runs) if layer else np.full(len(runs), np.nan, "f4")
+            )
+            advance(band.height)
+    return Runs.concatenate(bands), np.concatenate(sums)
+
+
+def _measure(
+    species_map: SpeciesMap, runs: Runs, patch: Indices, probability: NDArray[np.float32]
+) -> pd.DataFrame:
+    grid, length = species_map.grid, runs.length
+    pixels = np.bincount(patch, length)
+    code = np.zeros(len(pixels), np.uint8)
+    code[patch] = runs.code
+    column = np.bincount(patch, length * (runs.start + length / 2)) / pixels
+    row = np.bincount(patch, length * (runs.row + 0.5)) / pixels
+    x, y = grid.transform @ (column, row)
+    area, nearest = _measured_columns(species_map)
+    columns = {
+        "patch": np.arange(1, len(pixels) + 1),
+        "species": pd.Categorical(
+            np.array(species_map.classes)[code], dict.fromkeys(species_map.classes[1:])
+        ),
+        area: pixels * (grid.pixel_area_m2 or 1),
+        "mean_probability": np.bincount(patch, probability) / pixels,
+        "x": x,
+        "y": y,
+        nearest: runs.gaps_to_nearest(patch, grid.pixel_size_m or (1.0, 1.0)),
+    }
+    return pd.DataFrame(columns)
+
+
+def _write(path: Path, result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> None:
+    """Trace and write a batch of patches at a time: outlines take far more memory than runs."""
+    grid, table = result.map.grid, result.table
+    batch_of_patch = (np.bincount(patch).cumsum() // _RUNS_PER_BATCH).astype(np.int32)
+    batch_of_run = batch_of_patch[patch]
+    with progress("Outlining patches", len(table)) as advance:
+        for number, batch in enumerate(np.unique(batch_of_patch) if len(table) else [0]):
+            chosen = np.flatnonzero(batch_of_run == batch)
+            outlines = trace(runs[chosen], patch[chosen])
+            if simplify_m:
+                outlines = shapely.simplify(outlines, simplify_m / max(grid.pixel_size_m or ()))
+            rows = table[batch_of_patch == batch].astype({"species": str})
+            features = gpd.GeoDataFrame(rows, geometry=transformed(outlines, grid.transform), crs=grid.crs)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "'crs' was not provided")
+                pyogrio.write_dataframe(
+                    features,
+                    path,
+                    _LAYER,
+                    "GPKG",
+                    geometry_type="MultiPolygon",
+                    promote_to_multi=True,
+                    append=number > 0,
+                )
+            advance(len(rows))

@@ -1,0 +1,190 @@
+"""`sample`: random check points, from which `estimate` gets areas that can be published."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+from rasterio.windows import Window
+
+from forage.classes import GROUND, GROUND_NAME
+from forage.display import Part, Result
+from forage.ecology.allocation import FIRST_SPECIES, MAX_POINTS, allocate, planned_margins, points_needed
+from forage.ecology.answers import OTHER, UNSURE
+from forage.ecology.design import DESIGN_FILE, Design, map_digest
+from forage.ecology.photos import on_dark, photo_of
+from forage.ecology.placing import area_unit
+from forage.ecology.strata import Strata
+from forage.ecology.tables import as_records, brief, write_table
+from forage.errors import ImageError, UsageError
+from forage.figures.check_points import SURROUNDINGS_PX, check_point_jpeg
+from forage.figures.pages import render_page
+from forage.imagery import Grid, Picture, PictureLike
+from forage.mapping import MapLike, SpeciesMap, open_map
+from forage.outputs import refuse_existing, replacing_all
+from forage.progress import progress
+
+SHEET_FILE, PAGE_FILE, PICTURES = "checks.csv", "points.html", "pictures"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample(Result):
+    """Check points, waiting for answers.
+
+    Attributes
+    ----------
+    points
+        The rows of the sheet, with their places. Like the sheet, they don't tell what the map says.
+    strata
+        Each stratum's area and points; for a species, also the "±" to expect, and how many points the whole
+        sample needs for `margin_percent`.
+    """
+
+    folder: Path
+    points: gpd.GeoDataFrame
+    strata: pd.DataFrame
+    margin_percent: float
+
+    @property
+    def sheet(self) -> Path:
+        """The sheet to fill in."""
+        return self.folder / SHEET_FILE
+
+    def to_dict(self) -> dict[str, Any]:
+        plan = {"points": len(self.points), "margin_percent": self.margin_percent}
+        return {"sheet": str(self.sheet), **plan, "strata": as_records(self.strata)}
+
+    def describe(self) -> list[Part]:
+        needed = int(self.strata["points_needed"].fillna(0).max())
+        advice = f"For every species' area to within ±{self.margin_percent:g}%, a middling map needs about {needed:,} points"
+        advice += f": draw more with --points (up to {MAX_POINTS:,})." if needed > len(self.points) else "."
+        guide = f"the pictures in {self.folder / PAGE_FILE}" if "picture" in self.points else "the photo"
+        steps = f"Fill in the species column of {self.sheet} from {guide}, then run `forage estimate` on it."
+        return [
+            *brief(f"{len(self.points):,} check points", self.strata),
+            "\n".join([advice] * (needed > 0) + [steps]),
+        ]
+
+
+def sample(
+    species_map: MapLike,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    points: int | None = None,
+    margin_percent: float = 25,
+    image: PictureLike | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Sample:
+    """Draw stratified random check points, with a picture of each and a sheet that hides the map's answer.
+
+    Parameters
+    ----------
+    species_map
+        The map.
+    output
+        A folder. Default: ``NAME.sample`` beside the map.
+    points
+        How many. Default: as many as `margin_percent` needs, from 50 a stratum up to 600.
+    margin_percent
+        The "±" wanted for each species, as a share of its area.
+    image
+        The photo, if it is no longer where it was mapped.
+    seed
+        The same seed draws the same points.
+    overwrite
+        Replace an earlier sample, and any answers in its sheet.
+    """
+    if not 1 <= margin_percent <= 100:
+        raise UsageError(f"--margin is {margin_percent:g}. Give a percentage from 1 to 100.")
+    species_map = open_map(species_map)
+    folder = Path(output or species_map.path.with_name(f"{species_map.name}.sample"))
+    for name in (SHEET_FILE, DESIGN_FILE, PAGE_FILE):
+        refuse_existing(folder / name, overwrite)
+    photo, strata, grid = photo_of(species_map, image), Strata(species_map), species_map.grid
+    if not strata.sizes.any():
+        raise ImageError(f"{species_map.path} has no mapped pixel to check. Give a map with imagery.")
+
+    allocation = allocate(strata.sizes, points, margin_percent / 100)
+    columns, rows, stratum = strata.draw(allocation, np.random.default_rng(seed)).T
+    names = [f"P{number:04}" for number in range(1, len(rows) + 1)]
+    design = Design(
+        map_name=species_map.name,
+        map_sha256=map_digest(species_map),
+        classes=species_map.classes,
+        colours=species_map.colours,
+        pixel_area_m2=grid.pixel_area_m2,
+        stratum_pixels=tuple(strata.sizes.tolist()),
+        seed=seed,
+        points=dict(zip(names, stratum.tolist(), strict=True)),
+    )
+    sheet = _placed(
+        pd.DataFrame({"point": names, "species": "", "notes": "", "column": columns, "row": rows}), grid
+    )
+    if photo:
+        sheet["picture"] = [f"{PICTURES}/{name}.jpg" for name in names]
+    sheet["sample"] = design.tag
+    _write(folder, sheet, design, species_map, photo)
+
+    plan = pd.DataFrame(
+        {"stratum": strata.names, f"area_{area_unit(grid)}": strata.sizes * (grid.pixel_area_m2 or 1)}
+    )
+    plan["points"] = allocation
+    plan.loc[FIRST_SPECIES:, "expected_margin_percent"] = 100 * planned_margins(strata.sizes, allocation)
+    needed = pd.Series(points_needed(strata.sizes, margin_percent / 100), plan.index[FIRST_SPECIES:], "Int64")
+    return Sample(folder, sheet, plan.assign(points_needed=needed[needed > 0]), margin_percent)
+
+
+def _placed(sheet: pd.DataFrame, grid: Grid) -> gpd.GeoDataFrame:
+    centres = gpd.points_from_xy(*grid.transform @ (sheet["column"] + 0.5, sheet["row"] + 0.5), crs=grid.crs)
+    if grid.crs and (grid.crs.is_projected or grid.crs.is_geographic):
+        degrees = centres.to_crs(4326)
+        sheet = sheet.assign(longitude=degrees.x, latitude=degrees.y)
+    return gpd.GeoDataFrame(sheet, geometry=centres)
+
+
+def _write(
+    folder: Path, sheet: pd.DataFrame, design: Design, species_map: SpeciesMap, photo: Picture | None
+) -> None:
+    pictures = dict(zip(sheet["point"], sheet["picture"], strict=True)) if photo else {}
+    names = [*pictures.values(), *[PAGE_FILE] * bool(photo), DESIGN_FILE, SHEET_FILE]
+    with replacing_all([folder / name for name in names]) as temporaries:
+        if photo:
+            for index, jpeg in _pictures(photo, sheet):
+                temporaries[index].write_bytes(jpeg)
+            answers = dict.fromkeys(species_map.classes[GROUND + 1 :], "in bloom") | {
+                GROUND_NAME: "no flower",
+                OTHER: "a flower of any other species",
+                UNSURE: "can't be told; such points are left out, so use it rarely",
+            }
+            title = f"Check points of {species_map.name}"
+            page = render_page(
+                "check_points.html", title=title, sheet=SHEET_FILE, answers=answers, pictures=pictures
+            )
+            temporaries[-3].write_text(page, "utf-8")
+        temporaries[-2].write_text(design.model_dump_json(), "utf-8")
+        write_table(temporaries[-1], sheet)
+    # Pictures of an earlier sample would show other places under these points' names.
+    for stale in {folder / PAGE_FILE, *folder.glob(f"{PICTURES}/P{'[0-9]' * 4}.jpg")} - {
+        folder / name for name in names
+    }:
+        stale.unlink(missing_ok=True)
+
+
+def _pictures(photo: Picture, sheet: pd.DataFrame) -> Iterator[tuple[int, bytes]]:
+    """Each row's picture, from the top of the photo down, so that a JPEG or strips are decoded once."""
+    corners = sheet[["column", "row"]].sort_values("row") - SURROUNDINGS_PX // 2
+    size = np.minimum(SURROUNDINGS_PX, [photo.grid.width, photo.grid.height])
+    inside = corners.to_numpy().clip(0, [photo.grid.width, photo.grid.height] - size)
+    excerpts = photo.excerpts([Window(*corner, *size.tolist()) for corner in inside.tolist()])
+    with progress("Cutting pictures", len(sheet)) as advance:
+        for (index, left, top), excerpt in zip(corners.itertuples(), excerpts, strict=True):
+            yield (
+                index,
+                check_point_jpeg(on_dark(excerpt.read(Window(left, top, SURROUNDINGS_PX, SURROUNDINGS_PX)))),
+            )
+            advance(1)

@@ -1,0 +1,122 @@
+"""Findings as tidy tables: one row for each survey, zone and species."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from forage.display import Part, Table
+from forage.ecology.cover_classes import CoverScale
+from forage.ecology.study import Findings, Study
+from forage.sheets import write_sheet
+
+UNADJUSTED, ADJUSTED = "unadjusted", "adjusted"
+_SURVEY_COLUMNS = ["site", "date", "map"]
+_ROWS_SHOWN = 24
+_BATCH_ROWS = 20_000
+
+
+def tidy(
+    study: Study, findings: Findings, scale: CoverScale, chosen: NDArray[np.bool_] | slice = np.s_[:]
+) -> pd.DataFrame:
+    """The table for the `chosen` zones, indexed by their positions."""
+    area, level, surveyed = findings.area[chosen], findings.false_alarms[chosen], findings.surveyed[chosen]
+    # Without a false-alarm rate, whatever is mapped has to be taken at its word.
+    credible = np.where(area <= level, 0, area)
+    detected = pd.array((credible > 0).ravel(), "boolean")
+    detected[(np.isnan(area) | (np.isnan(level) & (area > 0))).ravel()] = pd.NA
+    known = np.where(surveyed > 0, 1, np.nan)
+    percent = 100 / (surveyed * known)
+    bloom = np.nansum(credible, axis=1)
+    shares = credible / np.where(bloom > 0, bloom, np.nan)[:, None]
+
+    def by_zone(values: Any) -> NDArray[Any]:
+        return np.repeat(values, len(study.species))
+
+    zone = by_zone(np.arange(len(findings.surveyed))[chosen])
+    columns = {
+        "species": np.tile(study.species, len(area)),
+        "area_m2": area.ravel(),
+        "basis": UNADJUSTED,
+        "false_alarm_m2": level.ravel(),
+        "detected": detected,
+        "cover_percent": (area * percent[:, None]).ravel(),
+        "cover_class": scale.classify((credible * percent[:, None]).ravel()),
+        "surveyed_m2": by_zone(surveyed),
+        "surveyed_percent": by_zone(np.nan_to_num(100 * surveyed / findings.size[chosen]).clip(max=100)),
+        "all_cover_percent": by_zone(bloom * percent),
+        "all_cover_class": scale.classify(by_zone(bloom * percent)),
+        "richness": pd.array(by_zone((credible > 0).sum(axis=1) * known), "Int64"),
+        "shannon": by_zone(np.where(bloom > 0, np.nansum(entr(shares), axis=1), np.nan)),
+    }
+    return pd.concat([_origins(study, findings), findings.zones.labels], axis=1).iloc[zone].assign(**columns)
+
+
+def tidy_surveys(
+    study: Study, found: Sequence[Findings], scale: CoverScale, family: NDArray[np.int64] | None = None
+) -> pd.DataFrame:
+    """One table for several surveys of the same zones.
+
+    A zone is listed for each survey that saw some of its `family`, as a hive's rings are, or once if none did.
+    """
+    family = np.arange(len(found[0].surveyed)) if family is None else family
+    seen = np.array([np.isin(family, family[findings.surveyed > 0]) for findings in found])
+    tables = [tidy(study, findings, scale, chosen) for findings, chosen in zip(found, seen, strict=True)]
+    never = tidy(study, found[0], scale, ~seen.any(axis=0)).assign(**dict.fromkeys(_SURVEY_COLUMNS))
+    return pd.concat([*tables, never]).astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
+
+
+def _origins(study: Study, findings: Findings) -> pd.DataFrame:
+    """For each zone, the sites, date and maps that its figures come from."""
+    patterns, pattern = np.unique(findings.used, axis=0, return_inverse=True)
+    rows = []
+    for used in patterns:
+        maps = [
+            each for each, is_used in zip(findings.survey, used, strict=True) if is_used or not used.any()
+        ]
+        sites = " + ".join(dict.fromkeys(each.site for each in maps if each.site))
+        rows.append((sites or None, maps[0].date, " + ".join(study.names[each.path] for each in maps)))
+    return pd.DataFrame(rows, columns=_SURVEY_COLUMNS, dtype="string").iloc[pattern].reset_index(drop=True)
+
+
+def as_table(frame: pd.DataFrame) -> Table:
+    """Plain values, with None for whatever is missing and without geometry."""
+    frame = pd.DataFrame(frame.drop(columns="geometry", errors="ignore"))
+    return Table(list(frame.columns), frame.astype(object).where(frame.notna(), None).to_numpy().tolist())
+
+
+def as_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    table = as_table(frame)
+    return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+
+
+def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None) -> list[Part]:
+    """A title and the top of a table, for reading: those of `columns` that it has, less any empty label."""
+    if frame.empty:
+        return [f"{title}: none"]
+    if len(frame) > _ROWS_SHOWN:
+        title += f" (the first {_ROWS_SHOWN} of {len(frame):,} rows)"
+    empty = [column for column in _SURVEY_COLUMNS if column in frame and frame[column].isna().all()]
+    kept = [column for column in columns or frame if column in frame and column not in empty]
+    table = as_table(frame[kept].head(_ROWS_SHOWN))
+    return [
+        title,
+        Table([name.replace("_percent", " %").replace("_", " ") for name in table.columns], table.rows),
+    ]
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """As CSV, to ten significant digits. Rows are converted in batches, since a grid can have millions."""
+    batches = (
+        as_table(frame[start : start + _BATCH_ROWS]).rows for start in range(0, len(frame), _BATCH_ROWS)
+    )
+    rows = (
+        [float(f"{cell:.10g}") if type(cell) is float else cell for cell in row]
+        for batch in batches
+        for row in batch
+    )
+    write_sheet(path, as_table(frame[:0]).columns, rows)
