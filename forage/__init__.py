@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from forage.ecology import view as view
     from forage.errors import ForageError as ForageError
     from forage.features import window_features as window_features
+    from forage.labelling import chips as chips
     from forage.labels import read_labels as read_labels
     from forage.mapping import map as map
     from forage.mapping import open_map as open_map
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ForageError": "errors",
+    "chips": "labelling",
     "compare": "scoring",
     "estimate": "ecology",
     "load_model": "model",

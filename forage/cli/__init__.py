@@ -11,6 +11,7 @@ import forage
 from forage.errors import ForageError, UsageError
 
 COMMANDS = (
+    "chips",
     "train",
     "map",
     "compare",

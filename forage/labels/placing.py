@@ -33,7 +33,7 @@ def to_pixels(geometries: Geometries, crs: object, labels: Labels, file: str) ->
     # QGIS hangs a picture without georeferencing below the x axis.
     hangs = grid.transform.is_identity and (points[:, 1] < 0).mean() > 0.5 if len(points) else False
     inverse = Affine.scale(1, -1) if hangs else ~grid.transform
-    return shapely.set_coordinates(np.array(geometries), np.column_stack(inverse * tuple(points.T)))
+    return shapely.set_coordinates(np.array(geometries), np.column_stack(inverse @ tuple(points.T)))
 
 
 def _reprojected(points: NDArray[np.float64], crs: object, grid: Grid, file: str) -> NDArray[np.float64]:

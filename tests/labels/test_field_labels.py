@@ -74,7 +74,7 @@ def test_a_marked_box_labels_its_heart_whichever_corners_are_given(sheet, image,
 
 
 def test_a_marked_point_in_any_frame(sheet, image):
-    east, north = TRANSFORM * (120, 70)
+    east, north = TRANSFORM @ (120, 70)
     longitude, latitude = TO_DEGREES(east, north)
     minutes = f"{int(-longitude)}° {-longitude % 1 * 60:.7f}' W"
     for lines in (

@@ -67,7 +67,7 @@ def saved_as(form, folder, truth):
         if kind == "png":
             Image.fromarray(truth).save(file)
         else:
-            raster(file, truth.repeat(2, 0).repeat(2, 1), TRANSFORM * Affine.scale(0.5), nodata=255)
+            raster(file, truth.repeat(2, 0).repeat(2, 1), TRANSFORM @ Affine.scale(0.5), nodata=255)
     return file
 
 
@@ -194,7 +194,7 @@ def test_an_unnamed_zero_is_blank_not_ground(tmp_path, image, truth):
 
 
 def test_a_class_raster_of_part_of_the_mosaic_leaves_the_rest_unknown(tmp_path, image, truth):
-    part = raster(tmp_path / "part.tif", truth[50:150, 100:250], TRANSFORM * Affine.translation(100, 50))
+    part = raster(tmp_path / "part.tif", truth[50:150, 100:250], TRANSFORM @ Affine.translation(100, 50))
     expected = np.full_like(truth, 255)
     expected[50:150, 100:250] = truth[50:150, 100:250]
     np.testing.assert_array_equal(
