@@ -1,6 +1,5 @@
 """Files that appear whole or not at all, under names that are safe on any system."""
 
-import glob
 import os
 import re
 import secrets
@@ -57,11 +56,11 @@ def write_failure(path: Path, cause: str) -> OutputError:
     )
 
 
-def remove_partial(path: Path) -> None:
-    """Remove what killed runs left while replacing `path`. The caller must be its only writer."""
-    stem = glob.escape(path.stem)
-    for pattern in (f".{stem}.partial-*", f"..{stem}.partial-*"):
-        for leftover in path.parent.glob(pattern):
+def remove_partial(paths: Sequence[Path]) -> None:
+    """Remove what killed runs left of `paths`, which share a folder. The caller must be their only writer."""
+    beginnings = tuple(f"{path.stem.lstrip('.')}.partial-" for path in paths)
+    for leftover in paths[0].parent.glob(".*.partial-*"):
+        if leftover.name.lstrip(".").startswith(beginnings):
             leftover.unlink()
 
 

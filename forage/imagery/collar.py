@@ -19,6 +19,8 @@ from forage.imagery.grid import Grid, grown, overlap, paste, within
 from forage.imagery.pixels import HeldPixels, Pixels, Read, Source
 
 Mask = NDArray[np.bool_]
+Line = tuple[Window, Mask]
+"""Some of the pixels of a window that is one pixel thick."""
 
 _BLACK, _WHITE = 0, 255
 _FLAT_LEVELS = 2
@@ -137,10 +139,18 @@ class _Tracer:
         for window in self.grid.windows((_CHUNK_PX, self.grid.width)) if by_rows else on_rim:
             self._survey(window)
         self._keep_long_stretches()
-        pending = list(on_rim) if any(flat.any() for _, flat in self.rim) else []
-        while pending:
-            pending += self._flood(pending.pop())
-        return self.collar
+        pending: dict[Window, list[Line]] = {}
+        reached = self.rim
+        while True:
+            for line, flooded in reached:
+                for chunk in self.grid.tiles_under(line, _CHUNK_PX):
+                    part = chunk.intersection(line)
+                    if (seeds := flooded[within(part, line)]).any():
+                        pending.setdefault(chunk, []).append((part, seeds))
+            if not pending:
+                return self.collar
+            chunk = next(iter(pending))
+            reached = self._flood(chunk, pending.pop(chunk))
 
     def _survey(self, window: Window) -> None:
         rgb = self.read(window).rgb
@@ -165,35 +175,27 @@ class _Tracer:
         for side, part in zip(clockwise, np.split(kept, corners[1:4]), strict=True):
             side[:] = part
 
-    def _flood(self, chunk: Window) -> list[Window]:
-        """Spread the collar through one chunk, and return the neighbours that it newly touches."""
+    def _flood(self, chunk: Window, seeds: list[Line]) -> list[Line]:
+        """Spread the collar through one chunk, and return the pixels beside it that are newly touched."""
         import cv2
 
-        outer = grown(chunk, 1, self.grid)
-        seeds = self.collar.read(outer, 0)
-        inner = within(chunk, outer)
-        before = seeds[inner].copy()
-        seeds = (
-            cv2.dilate(seeds.view(np.uint8), cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3)))[inner] > 0
-        )
-        for side, flat in self.rim:
-            if shared := overlap(side, chunk):
-                seeds[within(shared, chunk)] |= flat[within(shared, side)]
-        if not (seeds > before).any():
-            return []
         if chunk not in self.flat.chunks:
             self._survey(chunk)
-        reached = self.flat[chunk]
-        if not reached.all():
-            count, pieces = cv2.connectedComponents(reached.view(np.uint8), connectivity=4)
-            touched = np.zeros(count, bool)
-            touched[pieces[seeds & reached]] = True
-            reached = touched[pieces]
-        if not (reached > before).any():
+        before = self.collar[chunk]
+        state = self.flat[chunk].view(np.uint8) + before  # 0 imagery, 1 flat, 2 collar
+        for line, flooded in seeds:
+            rows, cols = within(line, chunk)
+            while len(dry := np.argwhere(flooded & (state[rows, cols] == 1))):
+                cv2.floodFill(state, None, (cols.start + int(dry[0, 1]), rows.start + int(dry[0, 0])), (2,))
+        after = state == 2
+        if not (new := after > before).any():
             return []
-        self.collar[chunk] = reached
-        return [
-            other
-            for other in self.grid.tiles_under(outer, _CHUNK_PX)
-            if (other.col_off == chunk.col_off) != (other.row_off == chunk.row_off)
+        self.collar[chunk] = after
+        left, top, width, height = chunk.flatten()
+        beside = [
+            (Window(left, top - 1, width, 1), new[:1]),
+            (Window(left, top + height, width, 1), new[-1:]),
+            (Window(left - 1, top, 1, height), new[:, :1]),
+            (Window(left + width, top, 1, height), new[:, -1:]),
         ]
+        return [(line, flooded.copy()) for line, flooded in beside if overlap(line, self.grid.whole)]

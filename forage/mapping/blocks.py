@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # Each halo is decoded and measured twice, so blocks are as large as memory allows: about 9 bytes a pixel.
 BLOCK_PX = 4000
 """The side of a block with its halo, in the model's pixels."""
-_SOURCE_CORE_PX = 5600
+_SOURCE_CORE_PX = 4400
 """The side of a core in the picture's own pixels, where those are finer."""
 _BAND_PX = 60_000_000
 """The pixels that one row of blocks may hold, where the file must be decoded a whole row at a time."""

@@ -19,7 +19,7 @@ from forage.mapping.files import MapFiles
 from forage.mapping.job import Job
 from forage.mapping.species_map import class_areas
 from forage.mapping.workers import Runner
-from forage.outputs import remove_partial, replacing_all
+from forage.outputs import replacing_all
 from forage.progress import Advance
 
 
@@ -35,7 +35,7 @@ class _Totals:
 
 def make_map(job: Job, files: MapFiles, run: Runner, threads: int, advance: Advance) -> None:
     """Write all of a map's files, or leave those that were there. `advance` is given shares of the whole."""
-    started = time.perf_counter()
+    started, timings = time.perf_counter(), dict[str, float]()
     picture, model = job.picture, job.model
     grids = Grids.of(picture, model.gsd_m, model.predictor.stride_px)
     lanes = plan_blocks(grids, model.predictor, picture.source.by_rows)
@@ -46,26 +46,26 @@ def make_map(job: Job, files: MapFiles, run: Runner, threads: int, advance: Adva
     )
 
     def answers() -> Iterable[MappedBlock]:
+        wall, cpu = time.perf_counter(), time.thread_time()
         for answer in run(tasks):
             advance(1 / sum(map(len, lanes)))
             if answer:
                 yield answer
+        timings.update(blocks_s=time.perf_counter() - wall, writer_cpu_s=time.thread_time() - cpu)
 
-    for path in files.all:
-        remove_partial(path)
     with replacing_all(files.all) as (species, categories, probability, unfamiliarity, preview, summary):
         totals = _write_rasters(job, files, grids, answers(), (species, probability, unfamiliarity), threads)
         areas = class_areas(model.classes, totals.pixel_counts, picture.grid)
         _write_categories(categories, model.classes)
         preview.write_bytes(_preview(job, grids, totals.preview, areas))
-        seconds = time.perf_counter() - started
+        timings["total_s"] = time.perf_counter() - started
         pixels = picture.grid.width * picture.grid.height
         document = {
             "classes": areas,
             "no_data_pixels": pixels - int(totals.pixel_counts.sum()),
             "unfamiliar_share": totals.unfamiliar_cells / totals.cells,
             **job.record(files),
-            "timings": {"seconds": round(seconds, 3), "mpx_per_s": round(pixels / seconds / 1e6, 2)},
+            "timings": {name: round(seconds, 3) for name, seconds in timings.items()},
         }
         summary.write_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
         for stale in files.gis_sidecars:

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,7 +14,7 @@ from forage.errors import ImageError, OutputError
 from forage.mapping.files import MapFiles
 from forage.mapping.job import Job, absolute
 from forage.mapping.species_map import SpeciesMap, open_map
-from forage.outputs import refuse_existing, write_failure
+from forage.outputs import refuse_existing, remove_partial, write_failure
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +36,17 @@ def telling_apart(paths: Sequence[Path]) -> dict[Path, Path]:
     ['may', 'june']
     """
     parents = [path.parent.parts[1:] for path in paths]
-    start = len(os.path.commonprefix(parents))
-    end = len(os.path.commonprefix([parts[start:][::-1] for parts in parents]))
+    start = _shared_length(parents)
+    end = _shared_length([parts[start:][::-1] for parts in parents])
+    files_in = Counter(parents)
     return {
-        path: Path(*parts[start : len(parts) - end], path.suffix[1:] if parents.count(parts) > 1 else "")
+        path: Path(*parts[start : len(parts) - end], path.suffix[1:] if files_in[parts] > 1 else "")
         for path, parts in zip(paths, parents, strict=True)
     }
+
+
+def _shared_length(sequences: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda names: len(set(names)) == 1, zip(*sequences, strict=False))))
 
 
 @contextmanager
@@ -120,6 +126,7 @@ def _is_another_flight(job: Job, found: SpeciesMap) -> bool:
 def _locked(files: MapFiles, still_wanted: Callable[[], None]) -> Iterator[None]:
     """The system drops the lock when its process dies, so a killed job never blocks a rerun."""
     lock, patience_s = FileLock(files.lock), 0
+    inherited = os.path.lexists(files.lock)
     while not lock.is_locked:
         try:
             files.folder.mkdir(parents=True, exist_ok=True)
@@ -132,6 +139,8 @@ def _locked(files: MapFiles, still_wanted: Callable[[], None]) -> Iterator[None]
         except OSError as error:
             raise write_failure(files.species, error.strerror or str(error)) from error
     try:
+        if inherited:
+            remove_partial(files.all)
         yield
     finally:
         # Removing it while it is held is safe, as filelock drops a lock on a removed file. Windows refuses.

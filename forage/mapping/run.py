@@ -121,7 +121,7 @@ class _Run:
         places = list(zip(inputs, subfolders([each.path for each in inputs]), strict=True))
         with thread_pool(threads) as pool:
             try:
-                # A thread for each picture keeps more of them busy than a thread for each block, if it is small.
+                # Small pictures have too few blocks to share out, so they get a thread each.
                 early: list[Outcome | None] = [None] * len(places)
                 if len(places) > 1:
                     alone = partial(self._try, cluster or run_here, 1, None if cluster else _SMALL_PX)

@@ -16,7 +16,7 @@ PINK, WHITE, YELLOW, SHADOW = (230, 70, 190), (255, 255, 255), (255, 220, 0), (0
 
 
 def scene(height=420, width=560, seed=0):
-    """Mottled foliage with pink, yellow and blown-out white blooms, and pitch-black shadows, away from the rim."""
+    """Foliage with pink, yellow and blown-out white blooms, and pitch-black shadows, away from the rim."""
     rng = np.random.default_rng(seed)
     mottle = cv2.resize(rng.uniform(0.6, 1.3, (height // 6 + 2, width // 6 + 2)), (width, height))
     picture = (mottle[..., None] * (70, 120, 50) + rng.normal(0, 4, (height, width, 3))).clip(12, 243)
