@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rasterio.io import DatasetReaderBase
 
 from forage.errors import ImageError, UsageError
@@ -76,6 +77,8 @@ def read_inputs(first: Any, second: Any, species: Any, other_flight: bool, optio
         own = read_labels(first, **options)
         subjects, names = labelled_subjects(own), list(own.classes)
     _offer_image(subjects, options)
+    if isinstance(second, np.ndarray):
+        options["class_names"] = own.classes if own else maps[0].classes
     labels = read_labels(second, grids={subject.name: subject.grid for subject in subjects}, **options)
     paired, unpaired = pair_up(subjects, labels, other_flight)
     unpaired += [
@@ -113,6 +116,8 @@ def _holds_maps(source: Any) -> bool:
 
 
 def _is_forages_map(source: Any) -> bool:
+    if isinstance(source, list | tuple):
+        return any(map(_is_forages_map, source))
     if not isinstance(source, str | os.PathLike):
         return isinstance(source, SpeciesMap | MapBatch)
     return Path(source).name.endswith(SPECIES_SUFFIX) or any(Path(source).rglob(f"[!.]*{SPECIES_SUFFIX}"))

@@ -1,12 +1,13 @@
 """A second pass over a pair, which draws the verdict on every pixel."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
+from itertools import repeat
 from pathlib import Path
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
@@ -24,7 +25,7 @@ from forage.scoring.sides import Codes, Pair, look_up
 from forage.scoring.tally import Tally
 
 _PICTURE_PX = 1600
-_CLOSE_UP_PX, _CLOSE_UPS = 512, 6
+_CLOSE_UP_PX, _CLOSE_UPS = 512, 6  # a block is a whole number of close-ups
 _CLOSE_UPS_ABOVE_PX = 2 * _PICTURE_PX
 _BY_STATES = np.zeros(256, np.uint8)
 # By 3 * truth + judged, where a side is 0 without the species, 1 with it and 2 if it doesn't know.
@@ -72,73 +73,60 @@ class Overlays:
 
     def write(self, paths: Mapping[str, Path], run: Runner, threads: int, advance: Advance) -> None:
         """Write each of `files` to its path in `paths`."""
-        small = self.pair.grid.fitted(_PICTURE_PX)
-        sampled, errors = self._write_rasters(paths, small, run, threads, advance)
-        photo = _shown(self.photo.thumbnail(_PICTURE_PX)) if self.photo else None
+        overview = _Overview(self.pair.grid)
+        self._write_rasters(paths, overview, run, threads, advance)
         for code in self.names:
-            seen = verdicts(*sampled, code)
-            pictures = {"overlay": paint(seen, COLOURS)}
-            if photo is not None:
-                pictures["blended"] = overlay.blended(photo, seen)
-                blended = pictures["blended"].transpose(2, 0, 1)
-                write_raster(paths[self._file("blended", code, "tif")], blended, small, photo=True)
+            seen = verdicts(overview.truth, overview.judged, code)
             subject = "all species" if code is None else self.pair.classes[code]
-            for style, picture in pictures.items():
-                png = self._png(picture, subject, seen, small, blended=style == "blended")
-                paths[self._file(style, code, "png")].write_bytes(png)
+            flat = self._png(paint(seen, COLOURS), subject, seen, overview.grid, blended=False)
+            paths[self._file("overlay", code, "png")].write_bytes(flat)
+            if self.photo:
+                blended = overlay.blended(overview.photo, seen)
+                png = self._png(blended, subject, seen, overview.grid, blended=True)
+                paths[self._file("blended", code, "png")].write_bytes(png)
+                bands = blended.transpose(2, 0, 1)
+                write_raster(paths[self._file("blended", code, "tif")], bands, overview.grid, photo=True)
         if self.has_close_ups:
-            paths[self._close_ups_file].write_bytes(self._close_ups(errors))
+            paths[self._close_ups_file].write_bytes(self._close_ups(overview.worst_tiles()))
 
     def _write_rasters(
-        self, paths: Mapping[str, Path], small: Grid, run: Runner, threads: int, advance: Advance
-    ) -> tuple[Codes, Counter[Window]]:
-        """Also gives both sides sampled on `small`, and the number of errors in each close-up tile."""
+        self, paths: Mapping[str, Path], overview: "_Overview", run: Runner, threads: int, advance: Advance
+    ) -> None:
         pair = self.pair
-        sampled, errors = np.full((2, *small.shape), UNKNOWN, np.uint8), Counter[Window]()
-        rows, columns = (
-            ((np.arange(few) + 0.5) * many / few).astype(int)
-            for few, many in zip(small.shape, pair.grid.shape, strict=True)
-        )
+
+        def read(block: Window, excerpt: Picture | None) -> tuple[Window, Codes, Codes]:
+            truth, judged = pair.truth.read(block), pair.judged.read(block)
+            overview.add(block, truth, judged, excerpt)
+            return block, truth, judged
+
+        excerpts = self.photo.excerpts(pair.blocks) if self.photo else repeat(None)
         tags = {
             "CLASS_NAMES": json.dumps(self.wording.verdicts),
             "SCORED": str(Path(pair.judged.files[0]).resolve()),
         }
+        writing = partial(writing_raster, grid=pair.grid, tags=tags, colours=COLOURS, threads=threads)
         with ExitStack() as stack:
-            writing = partial(writing_raster, grid=pair.grid, tags=tags, colours=COLOURS, threads=threads)
             writers = {
                 code: stack.enter_context(writing(paths[self._file("overlay", code, "tif")]))
                 for code in self.names
             }
-            for block, truth, judged in run(partial(self._read, block) for block in pair.blocks):
+            for block, truth, judged in run(
+                partial(read, *each) for each in zip(pair.blocks, excerpts, strict=False)
+            ):
                 for code, write in writers.items():
                     write(verdicts(truth, judged, code), block)
-                (down, its_rows), (across, its_columns) = (
-                    _among(rows, block.row_off, block.height),
-                    _among(columns, block.col_off, block.width),
-                )
-                sampled[:, down, across] = [side[its_rows][:, its_columns] for side in (truth, judged)]
-                if self.has_close_ups:
-                    wrong = (truth != judged) & (np.maximum(truth, judged) != UNKNOWN)
-                    for tile in pair.grid.tiles_under(block, _CLOSE_UP_PX):
-                        errors[tile] += int(np.count_nonzero(wrong[within(tile, block)]))
                 advance(block.width * block.height)
-        return sampled, errors
 
-    def _read(self, window: Window) -> tuple[Window, Codes, Codes]:
-        return window, self.pair.truth.read(window), self.pair.judged.read(window)
-
-    def _close_ups(self, errors: Counter[Window]) -> bytes:
-        tiles, seen = [], []
-        for window, _ in (+errors).most_common(_CLOSE_UPS):
-            seen.append(verdicts(*self._read(window)[1:], None))
-            tiles.append(
-                (f"from column {window.col_off}, row {window.row_off}", _drawn(seen[-1], self.photo, window))
-            )
-        everything = np.concatenate(seen, axis=None)
-        sheet = overlay.contact_sheet(tiles)
-        return self._png(
-            sheet, "where they differ most", everything, self.pair.grid, blended=bool(self.photo)
-        )
+    def _close_ups(self, windows: list[Window]) -> bytes:
+        seen = [
+            verdicts(self.pair.truth.read(window), self.pair.judged.read(window), None) for window in windows
+        ]
+        tiles = [
+            (f"from column {window.col_off}, row {window.row_off}", _drawn(each, self.photo, window))
+            for window, each in zip(windows, seen, strict=True)
+        ]
+        sheet, everything = overlay.contact_sheet(tiles), np.concatenate(seen, axis=None)
+        return self._png(sheet, "where they differ most", everything, self.pair.grid, bool(self.photo))
 
     def _png(self, picture: Image, subject: str, seen: Codes, grid: Grid, blended: bool) -> bytes:
         return with_legend(
@@ -155,6 +143,44 @@ class Overlays:
     @property
     def _close_ups_file(self) -> str:
         return f"{self.pair.name}.close-ups.png"
+
+
+class _Overview:
+    """What the pictures need, gathered as the blocks go by. Threads may add different blocks at once."""
+
+    def __init__(self, full: Grid) -> None:
+        self.grid, self._full = full.fitted(_PICTURE_PX), full
+        self.truth, self.judged = np.full((2, *self.grid.shape), UNKNOWN, np.uint8)
+        self.photo = np.full((*self.grid.shape, 3), COLOURS[Verdict.UNLABELLED], np.uint8)
+        self._errors: dict[Window, int] = {}
+        self._rows, self._columns = (
+            ((np.arange(few) + 0.5) * many / few).astype(int)
+            for few, many in zip(self.grid.shape, full.shape, strict=True)
+        )
+
+    def add(self, block: Window, truth: Codes, judged: Codes, photo: Picture | None) -> None:
+        wrong = (truth != judged) & (np.maximum(truth, judged) != UNKNOWN)
+        for tile in self._full.tiles_under(block, _CLOSE_UP_PX):
+            self._errors[tile] = int(np.count_nonzero(wrong[within(tile, block)]))
+
+        down, rows = _among(self._rows, block.row_off, block.height)
+        across, columns = _among(self._columns, block.col_off, block.width)
+        self.truth[down, across], self.judged[down, across] = (
+            truth[rows][:, columns],
+            judged[rows][:, columns],
+        )
+        if photo and rows.size and columns.size:
+            # Averaging a few pixels each way looks the same as averaging them all.
+            step = max(1, self._full.width // self.grid.width // 3)
+            rgb, valid = photo.read(block)
+            thinned = _shown(Pixels(rgb[:, ::step, ::step], valid[::step, ::step]))
+            self.photo[down, across] = cv2.resize(
+                thinned, (columns.size, rows.size), interpolation=cv2.INTER_AREA
+            )
+
+    def worst_tiles(self) -> list[Window]:
+        tiles = (tile for tile, errors in self._errors.items() if errors)
+        return sorted(tiles, key=lambda tile: (-self._errors[tile], tile.row_off, tile.col_off))[:_CLOSE_UPS]
 
 
 def distinct_names(texts: list[str]) -> list[str]:
@@ -175,7 +201,7 @@ def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, N
 
 
 def _shown(pixels: Pixels) -> Image:
-    photo = np.ascontiguousarray(pixels.rgb.transpose(1, 2, 0))
+    photo = np.dstack(list(pixels.rgb))
     photo[~pixels.valid] = PAPER
     return photo
 

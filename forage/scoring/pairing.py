@@ -18,10 +18,11 @@ from forage.labels import Labels
 from forage.mapping import SpeciesMap
 from forage.scoring.sides import Piece, centre_of
 
-_REMEDY = "Map the picture that was labelled"
+_REMEDY = "Give both sides for one picture"
 _SAMPLE_PX, _SAMPLED_PLANTS = 192, 4
 # Saving as JPEG moves a 5 px average by a few levels. A bloom that has opened or gone moves it by far more.
 _AVERAGE_PX, _CHANGED_LEVELS, _MOST_CHANGED_SHARE = 5, 24, 0.003
+_MOST_LOST_DETAIL = 0.25
 
 
 @dataclass(eq=False)
@@ -74,7 +75,7 @@ def labelled_subjects(pictures: Iterable[Labels]) -> list[Subject]:
             fingerprint, path = (picture.fingerprint, picture.path) if picture else (None, None)
             new = Subject(labels.name, labels.file, labels.grid, fingerprint, *flight, path, stand_in=picture)
         subject = subjects.setdefault(new.fingerprint or labels, new)
-        subject.pieces.append(Piece(labels, chip.window if chip else labels.grid.whole))
+        subject.pieces.append(_in_place(labels))
     return list(subjects.values())
 
 
@@ -90,47 +91,47 @@ def pair_up(
     """
     by_fingerprint, by_name = defaultdict(list), defaultdict(list)
     for subject in subjects:
-        by_fingerprint[subject.fingerprint or ""].append(subject)
+        by_fingerprint[subject.fingerprint].append(subject)
         by_name[name_key(subject.name)].append(subject)
 
     paired, strays = defaultdict(list), []
     for labels in pictures:
-        chip, picture = labels.chip, labels.picture
-        in_mosaic = Piece(labels, chip.window if chip else labels.grid.whole)
-        fits = [
-            (each, Piece(labels, labels.grid.whole))
-            for each in by_fingerprint[picture and picture.fingerprint]
-        ]
-        fits = fits or [(each, in_mosaic) for each in by_fingerprint[chip and chip.fingerprint]]
-        if not fits:
+        chip, piece = labels.chip, _in_place(labels)
+        if labels.picture and (fits := by_fingerprint[labels.picture.fingerprint]):
+            piece = Piece(labels, labels.grid.whole)  # even for a chip, which was mapped by itself
+        elif not (chip and (fits := by_fingerprint[chip.fingerprint])):
             # With one of each, or chips and one mosaic, the user has said which goes with which.
             is_sole = len(subjects) == 1 and (len(pictures) == 1 or chip is not None)
             named = subjects if is_sole else by_name[name_key(chip.mosaic.stem if chip else labels.name)]
-            objections = [_objection(each, in_mosaic, other_flight) for each in named]
-            fits = [(each, in_mosaic) for each, cause in zip(named, objections, strict=True) if not cause]
-            if not fits:
+            objections = {each: _objection(each, piece, other_flight) for each in named}
+            if not (fits := [each for each in named if not objections[each]]):
                 strays.append(
-                    objections[0]
-                    if named
-                    else f"{labels.file} was drawn on {_drawn_on(labels)}, which the other side lacks."
+                    next(
+                        iter(objections.values()),
+                        f"{_origin(labels)}, which the other side lacks. {_REMEDY}.",
+                    )
                 )
                 continue
-        subject, piece = _only(fits, labels)
+        subject = _only(fits, labels)
         if not other_flight:
             _check_flight(subject, labels)
         if not subject.stand_in and piece.window == subject.grid.whole:
-            subject.stand_in = picture
+            subject.stand_in = labels.picture
         paired[subject].append(piece)
     if not paired:
         raise LabelError(strays[0])
     return {subject: paired[subject] for subject in subjects if subject in paired}, strays
 
 
+def _in_place(labels: Labels) -> Piece:
+    return Piece(labels, labels.chip.window if labels.chip else labels.grid.whole)
+
+
 def _objection(subject: Subject, piece: Piece, other_flight: bool) -> str:
     """Why labels that weren't drawn on the subject's very file can't be used. Empty if they can."""
     labels, picture = piece.labels, piece.labels.picture
     grid = labels.chip.grid if labels.chip else labels.grid
-    drawn = f"{labels.file} was drawn on {_drawn_on(labels)}"
+    drawn = _origin(labels)
     if grid.shape != subject.grid.shape:
         return (
             f"{drawn} ({grid.width} x {grid.height} pixels), but {subject.file} is of a picture of "
@@ -150,13 +151,13 @@ def _objection(subject: Subject, piece: Piece, other_flight: bool) -> str:
     return ""
 
 
-def _only(fits: list[tuple[Subject, Piece]], labels: Labels) -> tuple[Subject, Piece]:
+def _only(fits: list[Subject], labels: Labels) -> Subject:
     """Copies of one picture are told apart by their paths, and then by their names."""
     path = labels.picture and labels.picture.path and labels.picture.path.resolve()
-    fits = [fit for fit in fits if fit[0].path and fit[0].path.resolve() == path] or fits
-    fits = [fit for fit in fits if name_key(fit[0].name) == name_key(labels.name)] or fits
+    fits = [each for each in fits if each.path and each.path.resolve() == path] or fits
+    fits = [each for each in fits if name_key(each.name) == name_key(labels.name)] or fits
     if len(fits) > 1:
-        raise LabelError(f"{labels.file} fits both {fits[0][0].file} and {fits[1][0].file}. Give only one.")
+        raise LabelError(f"{labels.file} fits both {fits[0].file} and {fits[1].file}. Give only one.")
     return fits[0]
 
 
@@ -169,28 +170,35 @@ def _check_flight(subject: Subject, labels: Labels) -> None:
             )
 
 
-def _drawn_on(labels: Labels) -> str:
-    return str(labels.chip.mosaic if labels.chip else labels.picture or labels.name)
+def _origin(labels: Labels) -> str:
+    return (
+        f"{labels.file} was drawn on {labels.chip.mosaic if labels.chip else labels.picture or labels.name}"
+    )
 
 
 def _lie_together(first: Grid, second: Grid) -> bool:
     """Whether two grids of one shape have their corners within half a pixel of each other."""
-    onto_first = ~first.transform * second.transform
+    onto_first = ~first.transform @ second.transform
     corners = np.array([[0, first.width, 0], [0, 0, first.height]])
-    return first.crs == second.crs and np.allclose(onto_first * tuple(corners), corners, rtol=0, atol=0.5)
+    return first.crs == second.crs and np.allclose(onto_first @ tuple(corners), corners, rtol=0, atol=0.5)
 
 
 def _shows_the_same(piece: Piece, labelled: Picture, original: Picture) -> bool:
-    """Whether one is a copy of the other in another format, judged where flights differ most: on plants."""
+    """Whether one is a copy of the other in another format, judged where flights differ most: on plants.
+
+    In a copy the fine detail lines up, as it never does between flights, and no spot has changed colour.
+    """
     plants = piece.labels.plants
     places = [plant.window for plant in plants[:: max(1, len(plants) // _SAMPLED_PLANTS)]]
-    changed = seen = 0
+    samples = []
     for column, row in map(centre_of, [*places, labelled.grid.whole]):
         window = Window(column - _SAMPLE_PX // 2, row - _SAMPLE_PX // 2, _SAMPLE_PX, _SAMPLE_PX)
         one, other = labelled.read(window), original.read(piece.outward(window))
-        valid = one.valid & other.valid
-        difference = (one.rgb.astype(np.float32) - other.rgb) * valid
-        averaged = [cv2.blur(band, (_AVERAGE_PX, _AVERAGE_PX)) for band in difference]
-        changed += int(np.count_nonzero(np.abs(averaged).max(axis=0) > _CHANGED_LEVELS))
-        seen += int(np.count_nonzero(valid))
-    return changed < _MOST_CHANGED_SHARE * seen
+        inside = cv2.erode((one.valid & other.valid).view(np.uint8), np.ones((_AVERAGE_PX, _AVERAGE_PX))) > 0
+        both = np.array([one.rgb, other.rgb], np.float32)
+        averaged = np.array([[cv2.blur(band, (_AVERAGE_PX, _AVERAGE_PX)) for band in rgb] for rgb in both])
+        change = np.abs(averaged[0] - averaged[1]).max(axis=0)
+        samples.append(np.array([*(both - averaged).mean(axis=1), change])[:, inside])
+    detail, other_detail, change = np.concatenate(samples, axis=1)
+    lines_up = np.sum((detail - other_detail) ** 2) < _MOST_LOST_DETAIL * np.sum(detail**2 + other_detail**2)
+    return bool(lines_up and np.mean(change > _CHANGED_LEVELS) < _MOST_CHANGED_SHARE)

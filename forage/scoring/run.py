@@ -59,7 +59,7 @@ def compare(
         labeller's labels. Or, alone, a sheet of flights whose maps are in ``./maps``.
     labels
         Anything that `read_labels` takes. Each labelled picture is paired with the map of that picture, and
-        chips with the map of their mosaic.
+        chips with the map of their mosaic. An array holds the map's own codes.
     output
         The folder for tables and overlays, or None to write nothing.
     image

@@ -1,7 +1,7 @@
 """One pass over a pair, a block at a time: its pixels, its plants and its transect boxes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -52,18 +52,24 @@ class Tally:
 
 @dataclass(frozen=True)
 class _Zone:
-    """A plant or a box: its window in the pair's grid, and its mask in any part of that."""
+    """A plant or a transect box, in the pair's grid."""
 
-    window: Window
-    mask: Callable[[Window], NDArray[np.bool_]]
+    piece: Piece
+    own: Plant | PresenceBox
+
+    @property
+    def window(self) -> Window:
+        return self.piece.outward(self.own.window)
+
+    def mask(self, part: Window) -> NDArray[np.bool_]:
+        part = self.piece.inward(part)
+        return self.own.mask(part) if isinstance(self.own, Plant) else self.own.region.mask(Box.of(part))
 
 
 def count(pair: Pair, vocabulary: Vocabulary, run: Runner, advance: Advance) -> Tally:
     plants = list(pair.truth.plants())
     boxes = [(piece, box) for piece in pair.truth.pieces for box in piece.labels.presence]
-    zones = [
-        _Zone(piece.outward(each.window), partial(_mask, piece, each)) for piece, each in [*plants, *boxes]
-    ]
+    zones = [_Zone(*each) for each in plants] + [_Zone(*each) for each in boxes]
     zones_in = defaultdict(list)
     for index, zone in enumerate(zones):
         for block in pair.blocks_under(zone.window):
@@ -130,16 +136,11 @@ def _count_zones(
     return counts
 
 
-def _mask(piece: Piece, zone: Plant | PresenceBox, window: Window) -> NDArray[np.bool_]:
-    own = piece.inward(window)
-    return zone.mask(own) if isinstance(zone, Plant) else zone.region.mask(Box.of(own))
-
-
 def _plant_score(pair: Pair, piece: Piece, plant: Plant, counts: Counts) -> PlantScore:
     code, judged = int(pair.truth.recoding[plant.code]), counts[:-1]
     column, row = centre_of(piece.outward(plant.window))
     is_placed, pixel_area_m2 = not pair.grid.transform.is_identity, pair.grid.pixel_area_m2
-    x, y = pair.grid.transform * (column + 0.5, row + 0.5) if is_placed else (None, None)
+    x, y = pair.grid.transform @ (column + 0.5, row + 0.5) if is_placed else (None, None)
     return PlantScore(
         picture=pair.name,
         file=plant.file,

@@ -56,7 +56,7 @@ def _rings(footprint: "Footprint", place: Window | None, grid: Grid) -> NDArray[
     crs = CRS.from_wkt(footprint.crs) if footprint.crs else None
     if transform.is_identity or grid.transform.is_identity:
         return corners[:0]
-    x, y = transform * (corners[..., 0], corners[..., 1])
+    x, y = transform @ (corners[..., 0], corners[..., 1])
     if crs and grid.crs and crs != grid.crs:
         if not all(each.is_projected or each.is_geographic for each in (crs, grid.crs)):
             return corners[:0]
@@ -64,4 +64,4 @@ def _rings(footprint: "Footprint", place: Window | None, grid: Grid) -> NDArray[
 
         x, y = Transformer.from_crs(crs, grid.crs, always_xy=True).transform(x, y)
     with np.errstate(invalid="ignore"):  # a place beyond the reach of the grid's CRS comes back infinite
-        return np.stack(~grid.transform * (x, y), axis=-1)
+        return np.stack(~grid.transform @ (x, y), axis=-1)

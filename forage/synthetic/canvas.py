@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from forage.compiled import kernel
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating]
 
 # Per pixel of travel towards the sun: one column west, one row north, and this much up.
 _SUN_RISE_PX = 1.7
-_SUNLIGHT = np.float32([0.62, 0.58, 0.48])
-_SKYLIGHT = np.float32([0.42, 0.46, 0.54])
+_SUNLIGHT = np.array([0.62, 0.58, 0.48], np.float32)
+_SKYLIGHT = np.array([0.42, 0.46, 0.54], np.float32)
 
 
 class Scene(NamedTuple):
@@ -78,8 +78,8 @@ class Canvas:
         haze = 1 + 0.04 * self.noise(700)
         light = (sun * haze)[..., None] * _SUNLIGHT + sky[..., None] * _SKYLIGHT
         picture = cv2.GaussianBlur(self.colour * light, (0, 0), 0.6)
-        picture += 2 * self.rng.standard_normal(picture.shape, np.float32)
-        return np.ascontiguousarray(picture.clip(0, 255).astype(np.uint8).transpose(2, 0, 1))
+        noisy = picture + 2 * self.rng.standard_normal(picture.shape, np.float32)
+        return np.ascontiguousarray(noisy.clip(0, 255).astype(np.uint8).transpose(2, 0, 1))
 
     def _sunlit(self) -> Floats:
         shadow_top = self.relief.copy()

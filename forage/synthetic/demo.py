@@ -16,7 +16,7 @@ from forage.synthetic.meadow import write_meadow
 
 log = logging.getLogger(__name__)
 
-CAVEAT = "These meadows are synthetic. The scores show that forage runs, and say nothing of its accuracy on real flowers."
+CAVEAT = "These meadows are synthetic. The scores show that forage runs, not how well it maps real flowers."
 _MARKER = "SYNTHETIC.txt"
 _LABELLED_PX, _SURVEY_PX = (2200, 1600), (2200, 1400)
 

@@ -64,7 +64,7 @@ def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: i
     east, north = _FIRST_CORNER
     corner = east + _PLOTS_APART_M * (seed % 100), north - _PLOTS_APART_M * (seed // 100 % 100)
     grid = Grid(
-        width, height, Affine.translation(*corner) * Affine.scale(_GSD_M, -_GSD_M), CRS.from_string(_CRS)
+        width, height, Affine.translation(*corner) @ Affine.scale(_GSD_M, -_GSD_M), CRS.from_string(_CRS)
     )
     rgba = np.concatenate([scene.rgb, np.full((1, height, width), 255, np.uint8)]) * surveyed
     meadow = Meadow(Path(mosaic), Path(mosaic).with_suffix(".json"), scene)

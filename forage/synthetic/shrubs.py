@@ -62,7 +62,7 @@ def place_shrubs(
 ) -> list[Shrub]:
     """Put a shrub on each (x, y) place that still has room. Neighbours may touch.
 
-    The kinds take turns, so that even a small scene has them all, and neither size nor place tells them apart.
+    The kinds take turns, so that a small scene has them all, and neither size nor place tells them apart.
     """
     shrubs: list[Shrub] = []
     taken = np.reshape([(shrub.x, shrub.y, shrub.radii_px.max()) for shrub in among], (-1, 3))

@@ -4,8 +4,8 @@ import numpy as np
 
 from forage.synthetic.canvas import Canvas, Floats
 
-_DAMP_SOIL, _DRY_SOIL = np.float32([118, 98, 76]), np.float32([182, 162, 132])
-_LUSH_GRASS, _THIN_GRASS = np.float32([84, 116, 54]), np.float32([138, 148, 80])
+_DAMP_SOIL, _DRY_SOIL = np.array([118, 98, 76], np.float32), np.array([182, 162, 132], np.float32)
+_LUSH_GRASS, _THIN_GRASS = np.array([84, 116, 54], np.float32), np.array([138, 148, 80], np.float32)
 _STRAW = (186, 172, 118)
 _STONE = (214, 208, 194)
 

@@ -1,0 +1,55 @@
+"""Species maps painted by code, so that every count in a test can be worked out on paper."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from PIL import Image, PngImagePlugin
+from rasterio.windows import Window
+
+from forage.imagery import open_picture
+from forage.labels.chip import PNG_KEY, Chip
+from tests.labels.scenes import HEIGHT, WIDTH, labelme, raster
+
+CLASSES = ("ground", "Poppy", "Salvia apiana")
+
+
+def painted(*squares, width=WIDTH, height=HEIGHT):
+    """Codes from (code, left, top, side) squares on ground."""
+    codes = np.zeros((height, width), np.uint8)
+    for code, left, top, side in squares:
+        codes[top : top + side, left : left + side] = code
+    return codes
+
+
+def species_map(path, codes, of=None, classes=CLASSES, **tags):
+    """A map of the picture `of`, or one from another program, which names no picture."""
+    place = {}
+    if of:
+        picture = open_picture(of)
+        tags |= {"SOURCE": str(Path(of).resolve()), "SOURCE_FINGERPRINT": picture.fingerprint}
+        place = {"transform": picture.grid.transform, "crs": picture.grid.crs}
+    with rasterio.open(raster(Path(path), codes, **place), "r+") as dataset:
+        dataset.update_tags(CLASS_NAMES=json.dumps(classes), **tags)
+    return Path(path)
+
+
+def labelled(path, shapes, on, **more):
+    """A LabelMe file drawn on an existing picture."""
+    return labelme(Path(path), shapes, picture=False, imagePath=str(Path(on).resolve()), **more)
+
+
+def chip(path, mosaic, left, top, shapes, side=100, date=None):
+    """Cut a chip and label it."""
+    path, picture, window = Path(path), open_picture(mosaic), Window(left, top, side, side)
+    path.parent.mkdir(exist_ok=True)
+    record = PngImagePlugin.PngInfo()
+    place = Chip(Path(mosaic), picture.fingerprint, picture.grid, window, date=date)
+    record.add_text(PNG_KEY, place.to_text(path.parent))
+    Image.fromarray(np.dstack(picture.read(window).rgb)).save(path, pnginfo=record)
+    return labelme(path.with_suffix(".json"), shapes, picture=False, imageWidth=side, imageHeight=side)
+
+
+def counts(score):
+    return score.tp, score.fp, score.fn
