@@ -110,15 +110,7 @@ def chips(
         for picture, flight in mosaics.values()
         for place in _places(picture, flight, size_px, earlier, model)
     ]
-    if len(places) > MAX_PLACES:
-        first = np.lexsort(
-            (np.random.default_rng(seed).random(len(places)), [not place.taken for place in places])
-        )
-        places = [
-            places[index] for index in sorted(first[: MAX_PLACES + sum(place.taken for place in places)])
-        ]
-
-    seen = _survey(places, model, threads)
+    seen = _survey(_sampled(places, seed), model, threads)
     if all(place.taken for place, _ in seen):
         left = "has all been cut or trained on already" if seen else "has no place that is mostly imagery"
         raise ImageError(
@@ -152,6 +144,14 @@ def _places(
                 mosaic, picture.fingerprint, grid, window, picture.full_scale, flight.site, flight.date
             )
             yield _Place(picture, chip, window in taken)
+
+
+def _sampled(places: list[_Place], seed: int) -> list[_Place]:
+    """At most `MAX_PLACES` free places, and as many taken ones, in their order."""
+    taken = np.array([place.taken for place in places])
+    rng = np.random.default_rng(seed)
+    kept = [rng.permutation(np.flatnonzero(kind))[:MAX_PLACES] for kind in (~taken, taken)]
+    return [places[index] for index in np.sort(np.concatenate(kept))]
 
 
 def _survey(places: list[_Place], model: Model | None, threads: int) -> list[tuple[_Place, Look]]:

@@ -94,7 +94,7 @@ class Labels:
         if self.picture is None:
             raise LabelError(
                 f"{self.file}: its picture {self.name!r} was not found. "
-                "Put the picture beside the labels, or name it with --image."
+                "Put the picture beside the labels, or give it or its folder with --image."
             )
         return self.picture
 

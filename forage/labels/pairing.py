@@ -50,9 +50,11 @@ class Pairing:
 
     def by_name(self, name: str, guesses: Iterable[Path]) -> Labels | None:
         """Empty labels on the picture that a file names, looked for at `guesses` and where the user said."""
-        if self.image and self.sole:
-            return self.on(self.image)
         guesses = [*([self.folder / name] if self.folder else []), *guesses]
+        if self.image and self.sole:
+            # The picture that a user names beside a chip's labels is its mosaic.
+            chips = (guess for guess in guesses if Chip.of(guess))
+            return self.on(self.open(next(chips, self.image)))
         if path := next(filter(None, map(self._existing, guesses)), None):
             is_image = self.image and self.image.path and self.image.path.samefile(path)
             return self.on(self.image if self.image and is_image else self.open(path))

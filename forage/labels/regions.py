@@ -114,13 +114,14 @@ class Area:
 
     @classmethod
     def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
-        """One area for each polygon or multipolygon."""
-        parts, polygon_of_part = shapely.get_parts(polygons, return_index=True)
+        """One area for each polygon, multipolygon or collection of them."""
+        members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
+        parts, member_of_part = shapely.get_parts(members, return_index=True)
         rings, part_of_ring = shapely.get_rings(parts, return_index=True)
         corners, ring = shapely.get_coordinates(rings, return_index=True)
         is_edge = ring[1:] == ring[:-1]
         edges = np.hstack([corners[:-1], corners[1:]])[is_edge]
-        owner = polygon_of_part[part_of_ring[ring[1:][is_edge]]]
+        owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
         starts = np.searchsorted(owner, np.arange(len(polygons) + 1)).tolist()
         bounds = np.nan_to_num(shapely.bounds(polygons)).clip(-_FAR_PX, _FAR_PX)
         boxes = np.ceil(bounds - 0.5).astype(np.int64).tolist()

@@ -10,6 +10,8 @@ from forage.errors import ForageError, SheetError
 
 MAX_FILE_MB = 256
 MAX_NESTING = 32
+MAX_SHAPES = 1_000_000
+MAX_VERTICES = 10_000_000
 
 
 def check_size(path: Path, error: type[ForageError] = SheetError) -> None:
@@ -32,9 +34,20 @@ def read_text(path: Path, error: type[ForageError] = SheetError) -> str:
     return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
+def _markup(path: Path, bracket: str, error: type[ForageError]) -> str:
+    """Counting brackets refuses in a moment what would take minutes and gigabytes to parse."""
+    text = read_text(path, error)
+    if text.count(bracket) > MAX_VERTICES:
+        raise error(
+            f"{path} has over {MAX_VERTICES:,} vertices or tags, which is the limit. Simplify or split it."
+        )
+    return text
+
+
 def read_json(path: Path, error: type[ForageError] = SheetError) -> Any:
+    text = _markup(path, "[", error)
     try:
-        return json.loads(read_text(path, error))
+        return json.loads(text)
     except RecursionError:
         raise error(f"{path} is nested far deeper than any real file. Save it again.") from None
     except ValueError as cause:
@@ -47,7 +60,7 @@ def read_xml(path: Path, error: type[ForageError] = SheetError) -> Element:
     """The root element, with tags in lower case and without namespaces. Entities are never expanded."""
     from defusedxml import DefusedXmlException, ElementTree
 
-    text = read_text(path, error).lstrip()
+    text = _markup(path, "<", error).lstrip()
     root, depth = None, 0
     try:
         for event, element in ElementTree.iterparse(StringIO(text), events=("start", "end")):

@@ -22,7 +22,7 @@ Columns = Mapping[str, Sequence[str]]
 Value = TypeVar("Value")
 
 _ROWS_ABOVE_HEADER = 50
-_NOT_DATA = re.compile(r"#\s.*|(grand |sub)?totals?:?", re.IGNORECASE)
+_NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -172,7 +172,8 @@ def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
 
 def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
     width = len(table.header)
-    numbers, rows = [], []
+    numbers: list[int] = []
+    rows: list[list[Any]] = []
     for number, row in chain(table.first_rows, table.cells.rows):
         texts = [values.as_text(cell) for cell in row]
         first = next((text for text in texts if not values.is_missing(text)), None)

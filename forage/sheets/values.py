@@ -25,7 +25,8 @@ _MONTHS = [
     "december",
 ]
 _TIME_OF_DAY = re.compile(r"[T ,]+\d{1,2}:\d\d.*")
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})[./ -]+(\d{1,2})[./ -]+(\d{4}|\d\d)")
+# 24-06-03 may start with its year, so a short year needs dots or slashes.
+_DAY_AND_MONTH = re.compile(r"(\d{1,2})[./ -]+(\d{1,2})[./ -]+(\d{4}|(?<=[./])\d\d)")
 _SPREADSHEET_EPOCH = dt.date(1899, 12, 30)
 
 

@@ -8,15 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from forage.errors import SheetError
-from forage.sheets.files import check_size, read_json, read_xml
+from forage.sheets.files import MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
 
 log = logging.getLogger(__name__)
-
-MAX_SHAPES = 1_000_000
-MAX_VERTICES = 20_000_000
 
 # GDAL goes by content, and some of its formats fetch URLs. So each file must be what its name says.
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a", ".fgb": b"fgb\x03fgb"}

@@ -73,6 +73,11 @@ def test_a_marked_box_labels_its_heart_whichever_corners_are_given(sheet, image,
     assert "1 of 3 rows have no box or point" in caplog.text
 
 
+def test_numbered_boxes_are_no_transect_and_none_is_ground(sheet, image):
+    (labels,) = read_labels(sheet("box,species,x1,y1,x2,y2", "# 1,none,0,0,50,40"), image=image)
+    assert labels.pixel_counts.tolist() == [2000]
+
+
 def test_a_marked_point_in_any_frame(sheet, image):
     east, north = TRANSFORM @ (120, 70)
     longitude, latitude = TO_DEGREES(east, north)

@@ -97,6 +97,7 @@ def test_the_same_labels_in_each_format_agree_edge_pixels_aside(tmp_path, image,
 
 def test_holes_and_crossed_rings(image):
     ring = shapely.box(0, 0, 40, 40) - shapely.box(10, 10, 30, 30)
+    ring = shapely.GeometryCollection([shapely.MultiPolygon([ring])])
     bow_tie = shapely.Polygon([(100, 0), (140, 40), (140, 0), (100, 40)])
     (labels,) = read_labels(layer([ring, bow_tie], species=["a", "b"]), image=image, unlabelled="ground")
     assert labels.pixel_counts[1] == 1200 and labels.pixel_counts[2] == pytest.approx(800, abs=40)

@@ -1,8 +1,10 @@
+import base64
+import io
 import json
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 from forage import read_labels
 from forage.errors import ImageError, LabelError
@@ -74,6 +76,17 @@ def test_an_embedded_picture_wins_over_a_namesake_but_not_over_its_own_georefere
         assert (labels.name, labels.grid.crs is not None) == ("plot", has_crs)
 
 
+def test_an_embedded_picture_is_not_turned_by_its_exif(tmp_path):
+    pixels, exif, jpeg = texture(), Image.Exif(), io.BytesIO()
+    pixels[10:30, 10:30], exif[ExifTags.Base.Orientation] = 220, 3
+    Image.fromarray(pixels).save(jpeg, "JPEG", exif=exif)
+    data = base64.b64encode(jpeg.getvalue()).decode()
+    (labels,) = read_labels(
+        labelme(tmp_path / "plot.json", [square("a", 10, 10)], picture=False, imageData=data)
+    )
+    assert labels.picture.read().rgb[:, labels.rasterise() == 1].mean() > 200
+
+
 def test_old_and_foreign_spellings_of_a_box_agree(tmp_path):
     corners = [[10, 20], [49, 20], [49, 39], [10, 39]]
     kinds = [shape("a", corners, kind) for kind in ("rectangle", "rotation", "oriented_rectangle", None)]
@@ -125,6 +138,7 @@ def test_bad_json_is_refused_with_its_cause(tmp_path, shapes, more, message):
         ("cut.json", '{"shapes": [{"lab', "not valid JSON"),
         ("empty.json", "", "is empty"),
         ("deep.json", "[" * 200_000, "nested"),
+        ("long.json", "[]" * 10_000_001, "over 10,000,000 vertices"),
         ("coco.json", '{"annotations": []}', "holds no labels"),
         ("cut.xml", "<annotation><object>", "not valid XML"),
         ("deep.xml", "<annotation>" + "<a>" * 200_000, "nested more than"),

@@ -98,6 +98,7 @@ def test_workbooks_and_dataframes(tmp_path):
         ("species,area m2\na,inf", "not a number"),
         ("species,date\na,03/04/2024", "could be day/month or month/day"),
         ("species,date\na,2024-02-30", "not a date"),
+        ("species,date\na,24-06-03", "not a date"),
         ("species,date\na,June 2024", "not a date"),
         ("species,Species\na,b", "two columns"),
         ('species,date\n"a,2024-01-01\nb,2024-01-02', "row 2: a quotation mark is never closed"),

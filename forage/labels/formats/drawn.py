@@ -15,7 +15,7 @@ from forage.imagery import Grid
 from forage.labels.labels import Labels
 from forage.labels.regions import Mask
 from forage.labels.shapes import Shape
-from forage.sheets.vectors import MAX_SHAPES, MAX_VERTICES
+from forage.sheets.files import MAX_SHAPES
 
 MAX_COORDINATE_PX = 1_000_000
 MAX_MASK_PX = 150_000_000
@@ -29,7 +29,6 @@ def check_amount(path: Path, vertices: Sequence[int]) -> None:
     """Refuse a file whose shapes, each with so many `vertices`, are past the limits."""
     for found, limit, what in (
         (len(vertices), MAX_SHAPES, "shapes"),
-        (sum(vertices), MAX_VERTICES, "vertices"),
         (max(vertices, default=0), MAX_SHAPE_VERTICES, "vertices in one shape"),
     ):
         if found > limit:
@@ -60,8 +59,8 @@ def decode_mask(png: bytes) -> Mask:
             if image.mode in ("RGBA", "LA") and (alpha := np.asarray(image.getchannel("A"))).min() < 255:
                 # The web tool's masks are translucent, with soft edges: the outline is at half strength.
                 return alpha > alpha.max() // 2
-            values = np.asarray(image)
-            return values != 0 if values.ndim == 2 else np.asarray(image.convert("RGB")).any(axis=2)
+            values = np.asarray(image if len(image.getbands()) == 1 else image.convert("RGB"))
+            return (values if values.ndim == 2 else values.max(axis=2)) != 0
     except Image.DecompressionBombError:
         raise ValueError(f"its mask is over the limit of {MAX_MASK_PX:,} pixels") from None
     except (OSError, SyntaxError):

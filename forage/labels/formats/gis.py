@@ -78,7 +78,7 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
             raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
         geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
         is_point = shapely.get_dimensions(geometries) == 0
-        areas = Area.each(np.where(is_point, None, geometries))
+        areas = Area.each(geometries)
         shapes = []
         for row, geometry, area, point in zip(rows, geometries, areas, is_point, strict=True):
             group = groups[row] or None

@@ -1,14 +1,17 @@
 """The JSON of the LabelMe app, in every version, and of X-AnyLabeling."""
 
 import base64
+import io
 import logging
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from forage.errors import ImageError, LabelError
 from forage.imagery import Picture
@@ -116,9 +119,20 @@ def _from_base64(text: object, what: str) -> bytes:
 
 def _embedded(path: Path, text: object, name: str, pairing: Pairing) -> Picture:
     try:
-        return replace(pairing.open(_from_base64(text, "its embedded picture")), name=name)
+        return replace(pairing.open(_as_stored(_from_base64(text, "its embedded picture"))), name=name)
     except (ImageError, ValueError) as cause:
         raise LabelError(f"{path}: {cause}") from None
+
+
+def _as_stored(encoded: bytes) -> bytes | np.ndarray:
+    """LabelMe shows an embedded picture unturned, whatever its EXIF says."""
+    with (
+        suppress(OSError, Image.DecompressionBombError),
+        Image.open(io.BytesIO(encoded), formats=["JPEG"]) as image,
+    ):
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            return np.asarray(image)
+    return encoded
 
 
 def _look_alike(first: Picture, second: Picture) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from forage.classes import means_ground
+from forage.classes import GROUND_NAME
 from forage.errors import LabelError
 from forage.imagery import Grid
 from forage.labels.formats import field_sheets
@@ -17,6 +17,7 @@ from forage.labels.shapes import IGNORE_NAME, Depth, Shape
 from forage.labels.sources import Options
 from forage.sheets import PLACE_COLUMNS, Places, Sheet, read_places
 from forage.sheets.places import has_places
+from forage.sheets.species import means_no_flowers
 from forage.sheets.values import is_missing, parse_pair
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,10 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         if has_places(sheet) or not any(boxes)
         else Places([None] * len(sheet), "pixels", None)
     )
-    species = sheet.texts("species")
+    species = [
+        GROUND_NAME if means_no_flowers(options.species.resolve(text)) else text
+        for text in sheet.texts("species")
+    ]
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
         raise LabelError(f"{sheet.name}: no row has a box or a point. Fill in where the plants are.")
@@ -60,8 +64,7 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         shapes = []
         for index in rows:
             if box := boxes[index]:
-                is_ground = means_ground(options.species.resolve(species[index]))
-                shapes += _box_shapes(species[index], is_ground, box, sheet.name, sheet.row_numbers[index])
+                shapes += _box_shapes(species[index], box, sheet.name, sheet.row_numbers[index])
         if pointed := [index for index in rows if not boxes[index]]:
             on = labels or Labels(name, Grid(1, 1))
             for index, centre in zip(pointed, places_to_pixels(places, pointed, on, sheet.name), strict=True):
@@ -95,9 +98,9 @@ def read_boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
     return boxes
 
 
-def _box_shapes(name: str, is_ground: bool, box: tuple[float, ...], file: str, number: int) -> list[Shape]:
+def _box_shapes(name: str, box: tuple[float, ...], file: str, number: int) -> list[Shape]:
     corners = np.array(box)[[(0, 1), (2, 1), (2, 3), (0, 3)],]
-    if is_ground:
+    if name == GROUND_NAME:
         return [Shape(name, Area.inside(corners), file, number, depth=Depth.SURVEYED)]
     return [
         Shape(IGNORE_NAME, Area.inside(corners), file, number, depth=Depth.DOUBTFUL),

@@ -50,8 +50,10 @@ COLUMNS = {
 
 
 def is_transect_sheet(sheet: Sheet) -> bool:
-    has_ends = any(column.startswith("end") for column in sheet.positions)
-    return (sheet.has("step") or sheet.has("metre")) and has_ends
+    """x2 and y2 may be a line's end or a box's corner, so they need the word "transect" beside them."""
+    ends = [sheet.heading(column).lower() for column in sheet.positions if column.startswith("end")]
+    has_line = any("end" in heading or sheet.has("transect") for heading in ends)
+    return has_line and (sheet.has("step") or sheet.has("metre"))
 
 
 @dataclass(frozen=True)
