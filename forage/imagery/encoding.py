@@ -84,6 +84,8 @@ def choose_encoding(
         raise ImageError(f"its values are of type {dtype}, not colours. Give an RGB picture.")
     if full_scale is not None and not 0 < full_scale < math.inf:
         raise UsageError(f"--full-scale must be a positive number, not {full_scale}.")
+    if nodata is not None and nodata.is_integer() and dtype.kind != "f":
+        nodata = int(nodata)  # or every comparison would widen the values to floats
     chosen = _colour_bands(roles, bands)
     last = len(roles)
     if "alpha" in roles and roles.index("alpha") + 1 not in chosen:
@@ -139,7 +141,7 @@ def _full_scale(colours: np.ndarray, declared_bits: int | None, expected: float 
         own = 1.0 if colours.dtype.kind == "f" else 65535.0
 
     def fits(scale: float, darkest: float) -> bool:
-        return brightest > darkest * scale and np.mean(colours > scale) < _MOST_CLIPPED
+        return brightest > darkest * scale and bool(np.mean(colours > scale) < _MOST_CLIPPED)
 
     unusual = expected is not None and expected not in _USUAL_SCALES
     scale = expected if expected and unusual else own

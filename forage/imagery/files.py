@@ -19,7 +19,7 @@ from rasterio.windows import Window
 from forage.errors import ImageError
 from forage.imagery.encoding import Encoding
 from forage.imagery.grid import Grid
-from forage.imagery.pixels import Pixels, Read
+from forage.imagery.pixels import TILE_MULTIPLE_PX, Pixels, Read
 
 PICTURE_SUFFIXES = frozenset({".tif", ".tiff", ".jpg", ".jpeg", ".png", ".vrt", ".jp2", ".webp", ".bmp"})
 """In lower case: what counts as a picture in a folder."""
@@ -71,13 +71,17 @@ def vrt_sources(path: Path, depth: int = 0) -> list[Path]:
         raise ImageError(f"{path} is not a readable VRT: {error}. Rebuild it.") from error
     sources: dict[Path, None] = {}
     for element in root.iter():
-        if element.tag.lower() in ("sourcefilename", "sourcedataset"):
-            text = element.text or ""
-            relative = {key.lower(): value for key, value in element.items()}.get("relativetovrt") == "1"
-            source = path.resolve().parent / text if relative else Path(text)
-            if "://" in text or not source.is_file():
-                raise ImageError(f"{path} draws on {text}, which is not a file on this computer. Rebuild it.")
-            sources[source] = None
+        attributes = {key.lower(): value for key, value in element.items()}
+        for key, text in [(element.tag.lower(), element.text or ""), *attributes.items()]:
+            if key.endswith(("sourcefilename", "sourcedataset")):
+                source = (
+                    path.resolve().parent / text if attributes.get("relativetovrt") == "1" else Path(text)
+                )
+                if "://" in text or not source.is_file():
+                    raise ImageError(
+                        f"{path} draws on {text}, which is not a file on this computer. Rebuild it."
+                    )
+                sources[source] = None
     for source in list(sources):
         sources |= dict.fromkeys(vrt_sources(source, depth + 1))
         with _open(source):
@@ -95,7 +99,6 @@ class RasterFile:
     masked: bool
     by_rows: bool
     turned: bool
-    tile_rows: int
 
     @contextmanager
     def opened(self) -> Iterator[Read]:
@@ -107,7 +110,7 @@ class RasterFile:
             return self._read_piece(dataset, window)
         # In pieces, so that wide values and the temporaries of decoding stay small.
         pixels = Pixels.blank(window)
-        rows = self.tile_rows * max(1, _PIECE_PX // (window.width * self.tile_rows))
+        rows = 16 * max(1, _PIECE_PX // (16 * window.width)) if self.by_rows else TILE_MULTIPLE_PX
         for band in self.grid.tiles_under(window, (rows, self.grid.width)):
             piece = band.intersection(window)
             self._read_piece(dataset, piece).paste_into(piece, pixels, window)

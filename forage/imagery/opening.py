@@ -6,20 +6,24 @@ import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import rasterio.shutil
+from rasterio.crs import CRS
 from rasterio.enums import MaskFlags
+from rasterio.errors import CRSError
 from rasterio.io import DatasetReader, DatasetReaderBase, MemoryFile
 from rasterio.windows import Window
 
 from forage.errors import ImageError, UsageError
 from forage.imagery.collar import WithoutCollar
-from forage.imagery.encoding import choose_encoding
+from forage.imagery.encoding import Encoding, choose_encoding
 from forage.imagery.files import RasterFile, describe, gdal_opening, open_raster, vrt_sources
 from forage.imagery.grid import Grid
 from forage.imagery.picture import SAME_SIZE, Picture
@@ -27,10 +31,10 @@ from forage.imagery.pixels import HeldPixels
 
 log = logging.getLogger(__name__)
 
-PictureLike = str | os.PathLike[str] | bytes | np.ndarray | DatasetReaderBase | Picture
+PictureLike: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | DatasetReaderBase | Picture
 Bands = str | Sequence[int] | None
 
-_SAMPLES_A_SIDE, _SAMPLE_PX = 7, 256
+_SAMPLES_A_SIDE, _SAMPLE_PX = (7, 35), 256
 _HASHED_PIECES, _HASHED_PIECE_BYTES = 64, 2**16
 
 
@@ -73,36 +77,21 @@ def open_picture(
 def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale: float | None) -> Picture:
     path = file if isinstance(file, Path) else None
     parts = vrt_sources(path) if path else []
-    with open_raster(file) as dataset, _naming(describe(file)):
-        grid = Grid.of(dataset)
-        # A world file describes the pixels as they are stored.
-        orientation = dataset.tags().get("EXIF_Orientation", "1") if grid.transform.is_identity else "1"
-        turned = dataset.driver == "JPEG" and orientation in tuple("2345678")
-        if turned and orientation >= "5":
-            grid = Grid(grid.height, grid.width)
-        if grid.crs is None:
-            grid = replace(grid, stated_gsd_m=gsd_m or grid.stated_gsd_m)
-        if grid.gsd_m and gsd_m and abs(grid.gsd_m / gsd_m - 1) > SAME_SIZE:
-            log.warning("%s: its CRS gives %.3g cm pixels, so --gsd-cm is not used.", path, 100 * grid.gsd_m)
-        bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS") if dataset.count else None
-        encoding = choose_encoding(
-            _roles(dataset),
-            np.dtype(dataset.dtypes[0] if dataset.count else np.uint8),
-            cache(partial(_sample, dataset)),
-            bands=bands,
-            full_scale=full_scale,
-            nodata=dataset.nodata,
-            declared_bits=bits and int(bits),
-            lossy=_is_lossy(dataset),
+    # A VRT decodes as its sources do.
+    with open_raster(file) as dataset, open_raster(parts[0]) if parts else nullcontext(dataset) as stored:
+        with _naming(describe(file)):
+            grid = _grid(dataset, path, gsd_m)
+            encoding = _encoding(dataset, bands, full_scale, _is_lossy(stored))
+        raster = RasterFile(
+            path.absolute() if path else file,
+            grid,
+            encoding,
+            masked=dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset],
+            by_rows=stored.block_shapes[0][1] == stored.width,
+            turned=_orientation(dataset) > 1,
         )
-        masked = dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset]
-        by_rows, tile_rows = _is_by_rows(dataset), min(dataset.block_shapes[0][0], 1024)
+        # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
         sidecars = [Path(name) for name in dataset.files[1:] if not name.endswith((".aux.xml", ".ovr"))]
-    if parts:
-        with open_raster(parts[0]) as part:
-            by_rows, encoding = _is_by_rows(part), replace(encoding, lossy=_is_lossy(part))
-    raster = RasterFile(path.absolute() if path else file, grid, encoding, masked, by_rows, turned, tile_rows)
-    # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
     times = [each.stat().st_mtime_ns for each in [path, *parts, *sidecars] if each and each.is_file()]
     revision = hashlib.sha256(repr((grid.transform[:6], str(grid.crs), encoding, times)).encode())
     return Picture(
@@ -112,6 +101,42 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
         _fingerprint(file, *parts),
         revision.hexdigest()[:16],
         WithoutCollar(raster, encoding.lossy, encoding.lossy and encoding.nodata is not None),
+    )
+
+
+def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Grid:
+    grid = Grid(dataset.height, dataset.width) if _orientation(dataset) >= 5 else Grid.of(dataset)
+    # GDAL reads a world file, but not the .prj that is exported with it.
+    if not (grid.crs or grid.transform.is_identity) and path and (prj := path.with_suffix(".prj")).is_file():
+        try:
+            grid = replace(grid, crs=CRS.from_wkt(prj.read_text("utf-8-sig", errors="replace")))
+        except CRSError as error:
+            raise ImageError(f"{prj.name} beside it is not a CRS. Mend or remove it.") from error
+    if grid.crs is None:
+        return replace(grid, stated_gsd_m=gsd_m or grid.stated_gsd_m)
+    if grid.gsd_m and gsd_m and abs(grid.gsd_m / gsd_m - 1) > SAME_SIZE:
+        log.warning("%s: its CRS gives %.3g cm pixels, so --gsd-cm is not used.", path, 100 * grid.gsd_m)
+    return grid
+
+
+def _orientation(dataset: DatasetReader) -> int:
+    """EXIF's code: 1 is upright, and from 5 rows are columns. A world file places the pixels as stored."""
+    code = dataset.tags().get("EXIF_Orientation")
+    applies = dataset.driver == "JPEG" and dataset.transform.is_identity and code in tuple("2345678")
+    return int(code) if applies else 1
+
+
+def _encoding(dataset: DatasetReader, bands: Bands, full_scale: float | None, lossy: bool) -> Encoding:
+    bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
+    return choose_encoding(
+        _roles(dataset),
+        np.dtype(dataset.dtypes[0]),
+        cache(partial(_sample, dataset)),
+        bands=bands,
+        full_scale=full_scale,
+        nodata=dataset.nodata,
+        declared_bits=bits and int(bits),
+        lossy=lossy,
     )
 
 
@@ -168,25 +193,22 @@ def _roles(dataset: DatasetReader) -> list[str]:
     return [name or flag for name, flag in zip(names, flags, strict=True)]
 
 
-def _is_by_rows(dataset: DatasetReader) -> bool:
-    return dataset.block_shapes[0][1] == dataset.width
-
-
 def _is_lossy(dataset: DatasetReader) -> bool:
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
     return "JPEG" in structure.get("COMPRESSION", "") or structure.get("COMPRESSION_REVERSIBILITY") == "LOSSY"
 
 
 def _sample(dataset: DatasetReader) -> np.ndarray:
-    """Short lines of pixels from all over the picture, from the top down."""
+    """Short lines of pixels from all over the picture, and more of them if the first find only its fill."""
     width = min(_SAMPLE_PX, dataset.width)
-    spread = (np.arange(_SAMPLES_A_SIDE) + 0.5) / _SAMPLES_A_SIDE
-    lines = [
-        dataset.read(window=Window(int(col), int(row), width, 1))[:, 0]
-        for row in spread * dataset.height
-        for col in spread * (dataset.width - width)
-    ]
-    return np.concatenate(lines, axis=1)
+    for count in _SAMPLES_A_SIDE:
+        spread = (np.arange(count) + 0.5) / count
+        corners = product(spread * dataset.height, spread * (dataset.width - width))
+        lines = [dataset.read(window=Window(int(col), int(row), width, 1))[:, 0] for row, col in corners]
+        values = np.concatenate(lines, axis=1)
+        if (values[0] < values[1]).any() or (values[0] > values[1]).any():
+            break
+    return values
 
 
 def _fingerprint(*files: Path | bytes) -> str:

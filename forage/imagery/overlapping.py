@@ -11,10 +11,8 @@ from typing import Any
 from rasterio.windows import Window
 
 from forage.imagery.grid import overlap
-from forage.imagery.pixels import Pixels, Read, Source
+from forage.imagery.pixels import TILE_MULTIPLE_PX, Pixels, Read, Source
 
-# A multiple of any usual tile's side.
-_CUT_PX = 512
 _BAND_PX = 2**21
 
 
@@ -28,11 +26,10 @@ class SharedSeams:
 
     def __init__(self, source: Source, windows: Sequence[Window]) -> None:
         self.source, self.grid = source, source.grid
+        # Cutting on both sides of each window's edge keeps the shared pieces narrow.
         edges = {edge for window in windows for edge in (window.col_off, window.col_off + window.width)}
-        cuts = {
-            min(self.grid.width, (edge + up) // _CUT_PX * _CUT_PX) for edge in edges for up in (0, _CUT_PX)
-        }
-        self._cuts = sorted({0, self.grid.width, *cuts})
+        cuts = {(edge // TILE_MULTIPLE_PX + side) * TILE_MULTIPLE_PX for edge in edges for side in (0, 1)}
+        self._cuts = sorted({min(cut, self.grid.width) for cut in cuts})
         self._wanted_px: Counter[Window] = Counter()
         for window in windows:
             for piece, part in self._pieces(window):
@@ -61,7 +58,7 @@ class SharedSeams:
 
     def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
         """The pieces that a window needs, each with the part that it needs."""
-        for band in self.grid.tiles_under(window, (_CUT_PX, self.grid.width)):
+        for band in self.grid.tiles_under(window, (TILE_MULTIPLE_PX, self.grid.width)):
             for left, right in pairwise(self._cuts):
                 piece = Window(left, band.row_off, right - left, band.height)
                 if part := overlap(piece, window):

@@ -11,6 +11,9 @@ from rasterio.windows import Window
 
 from forage.imagery.grid import Grid, paste, within
 
+TILE_MULTIPLE_PX = 512
+"""A multiple of any usual tile's side: reads that are cut here decode no tile twice."""
+
 
 class Pixels(NamedTuple):
     """A C-contiguous (3, height, width) picture, and where it holds imagery. Other colours mean nothing."""

@@ -15,9 +15,7 @@ from rasterio.windows import Window
 
 from forage.compiled import kernel
 from forage.imagery.grid import Grid
-from forage.imagery.pixels import Pixels, Read, Source
-
-_PIECE_PX = 2**21
+from forage.imagery.pixels import TILE_MULTIPLE_PX, Pixels, Read, Source
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,7 @@ def resample(read: Read, old: Grid, new: Grid, window: Window) -> Pixels:
     needed, taps = source_window(old, new, window), row_weights.shape[1]
     result, done = Pixels.blank(window), 0
     held = Pixels.blank(Window(0, 0, needed.width, 0))
-    # A multiple of any usual tile height, so that no tile is decoded twice.
-    for band in old.tiles_under(needed, (512 * max(1, _PIECE_PX // (512 * needed.width)), old.width)):
+    for band in old.tiles_under(needed, (TILE_MULTIPLE_PX, old.width)):
         piece = band.intersection(needed)
         held = Pixels(*(np.concatenate(pair, axis=-2) for pair in zip(held, read(piece), strict=True)))
         bottom = piece.row_off + piece.height

@@ -94,7 +94,7 @@ class Job:
     def _source_from(self, files: MapFiles) -> str | None:
         folder = files.folder.resolve()
         if self.source is None or self.source.drive != folder.drive:
-            return self.source and str(self.source)
+            return None
         return Path(os.path.relpath(self.source, folder)).as_posix()
 
 

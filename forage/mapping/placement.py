@@ -113,7 +113,7 @@ def _owner(files: MapFiles, overwrite: bool) -> SpeciesMap | None:
 def _is_of(job: Job, found: SpeciesMap) -> bool:
     """Whether a map is of the job's picture: the same file, or the same content since moved."""
     if found.source and found.source.exists():
-        return absolute(found.source) == job.source
+        return job.source is not None and found.source.samefile(job.source)
     return found.source_fingerprint == job.picture.fingerprint
 
 

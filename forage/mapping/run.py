@@ -52,7 +52,7 @@ def map(
     gsd_cm: float | None = None,
     full_scale: float | None = None,
     scheduler: "str | Client | None" = None,
-) -> Any:
+) -> SpeciesMap | MapBatch:
     """Map the species in pictures.
 
     Parameters
@@ -102,9 +102,13 @@ def map(
         batch = run.map_all(inputs, threads, cluster)
 
     _warn(batch, models)
+    if is_one_picture(images):
+        if error := batch.outcomes[0].error:
+            raise error
+        return batch[0]
     if batch.failures:
-        raise batch.failures[0].error if is_one_picture(images) else IncompleteBatch(batch)  # type: ignore[misc]
-    return batch[0] if is_one_picture(images) else batch
+        raise IncompleteBatch(batch)
+    return batch
 
 
 @dataclass

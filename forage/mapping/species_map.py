@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +88,7 @@ class SpeciesMap(Result):
         if "SOURCE" not in self.tags:
             return None
         moved = self.path.resolve().parent / self.tags.get("SOURCE_FROM_MAP", self.tags["SOURCE"])
-        return moved.resolve() if moved.is_file() else Path(self.tags["SOURCE"])
+        return Path(os.path.normpath(moved)) if moved.is_file() else Path(self.tags["SOURCE"])
 
     @property
     def source_fingerprint(self) -> str | None:
@@ -128,12 +128,18 @@ class SpeciesMap(Result):
         return _layer(self.files.unfamiliarity)
 
     @cached_property
-    def pixel_counts(self) -> NDArray[np.int64]:
-        """The number of pixels of each class."""
+    def areas(self) -> dict[str, dict[str, Any]]:
+        """Each class's ``pixels``, ``area_m2`` and ``share``: from the summary, or else counted."""
         if "classes" in self.summary:
-            return np.array([entry["pixels"] for entry in self.summary["classes"].values()])
+            return self.summary["classes"]
         blocks = map(self.read, self.grid.windows(_COUNTING_PX))
-        return np.sum([count_classes(codes, len(self.classes)) for codes in blocks], axis=0)
+        counts = np.sum([count_classes(codes, len(self.classes)) for codes in blocks], axis=0)
+        return class_areas(self.classes, counts, self.grid)
+
+    @property
+    def pixel_counts(self) -> NDArray[np.int64]:
+        """By class code."""
+        return np.array([area["pixels"] for area in self.areas.values()])
 
     def read(self, window: Window | None = None) -> NDArray[np.uint8]:
         """Class codes for a window, or for everything: 255 where there is no data, and outside the map."""
@@ -178,12 +184,11 @@ class SpeciesMap(Result):
             return dataset.read(1, out_shape=self.grid.fitted(max_side).shape)
 
     def to_dict(self) -> dict[str, Any]:
-        classes = class_areas(self.classes, self.pixel_counts, self.grid)
         return {
             "map": str(self.path),
             "site": self.site,
             "date": self.date,
-            "classes": classes,
+            "classes": self.areas,
         } | self.summary
 
     def describe(self) -> list[Part]:
@@ -195,8 +200,9 @@ class SpeciesMap(Result):
         if (share := self.summary.get("unfamiliar_share")) is not None:
             lines.append(f"Unlike the training data: {share:.0%} of the picture")
         unit = "area_m2" if self.grid.gsd_m else "pixels"
-        areas = class_areas(self.classes, self.pixel_counts, self.grid)
-        rows = [(name, area[unit], area["share"] and 100 * area["share"]) for name, area in areas.items()]
+        rows = [
+            (name, area[unit], area["share"] and 100 * area["share"]) for name, area in self.areas.items()
+        ]
         return ["\n".join(lines), Table(("class", unit.replace("_", " "), "cover %"), rows)]
 
     def illustration(self) -> bytes:
@@ -209,7 +215,7 @@ class SpeciesMap(Result):
         return preview_png(None, codes, self.classes, self.colours, self.name, small.gsd_m, shrunk)
 
 
-MapLike = str | os.PathLike[str] | DatasetReaderBase | SpeciesMap
+MapLike: TypeAlias = str | os.PathLike[str] | DatasetReaderBase | SpeciesMap
 
 
 def open_map(source: MapLike) -> SpeciesMap:

@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from forage.errors import ImageError
 from forage.imagery import Grid, open_picture, overlap
-from tests.imagery.scenes import TILED, filled, ragged, save, scene, with_alpha
+from tests.imagery.scenes import filled, ragged, save, scene, with_alpha
 
 RGB, VALID = scene(), ragged()
 
@@ -108,8 +108,15 @@ def test_a_resampled_window_is_a_crop_of_the_whole(gsd_m, col, row, width, heigh
         np.testing.assert_array_equal(part, whole[..., *window.toslices()])
 
 
-def test_resampling_in_bands_equals_resampling_at_once(tmp_path, monkeypatch):
-    picture = open_picture(save(tmp_path / "tall.tif", scene(1300, 90), **TILED))
-    at_once = picture.thumbnail(700).rgb
-    monkeypatch.setattr("forage.imagery.resampling._PIECE_PX", 1)
-    np.testing.assert_array_equal(picture.thumbnail(700).rgb, at_once)
+def test_resampling_in_bands_equals_resampling_at_once(monkeypatch):
+    in_bands = TALL.thumbnail(700).rgb
+    monkeypatch.setattr("forage.imagery.resampling.TILE_MULTIPLE_PX", 2048)
+    np.testing.assert_array_equal(TALL.thumbnail(700).rgb, in_bands)
+
+
+def test_a_world_file_takes_its_crs_from_the_prj_beside_it(tmp_path):
+    path = save(tmp_path / "ortho.jpg", RGB, driver="JPEG", worldfile="yes")
+    (tmp_path / "ortho.jpg.aux.xml").unlink()
+    assert open_picture(path).grid.gsd_m is None
+    (tmp_path / "ortho.prj").write_text(CRS.from_epsg(32611).to_wkt(version="WKT1_ESRI"))
+    assert open_picture(path).grid.gsd_m == pytest.approx(0.01)

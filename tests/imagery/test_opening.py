@@ -177,3 +177,10 @@ def test_outside_the_picture_is_not_valid():
     pixels = open_picture(RGB).read(Window(-5, 410, 20, 20))
     assert pixels.valid.sum() == 15 * 10 and pixels.valid[:10, 5:].all()
     np.testing.assert_array_equal(pixels.rgb[:, :10, 5:], RGB[:, 410:, :15])
+
+
+def test_the_scale_is_checked_in_a_mosaic_that_is_mostly_empty(tmp_path):
+    values = np.zeros_like(RGB, np.uint16)
+    values[:, 100:130] = RGB[:, 100:130] * np.uint16(16)
+    with pytest.raises(ImageError, match="--full-scale"):
+        open_picture(save(tmp_path / "verge.tif", values, nodata=0))

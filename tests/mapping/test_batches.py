@@ -119,6 +119,11 @@ def test_namesakes_in_one_folder(mosaic, model):
     assert sources_by_folder() == {"tif": "a.tif", "tiff": "a.tiff"}
 
 
+def test_a_linked_picture_is_recognised(mosaic, model):
+    Path("link.tif").symlink_to(mosaic("store/1234.tif", size=SMALL))
+    assert [statuses(forage.map(["link.tif"], model)) for _ in range(2)] == [["mapped"], ["up to date"]]
+
+
 def test_a_map_outlives_its_picture(mosaic, model):
     first = forage.map(mosaic(f"may/{ODM}", size=SMALL), model)
     first.source.unlink()

@@ -39,7 +39,7 @@ def start():
     def start(*arguments, **environment):
         with Path(f"stderr-{len(processes)}").open("w") as log:
             command = [sys.executable, "-c", GATED_COMMAND, *map(str, arguments)]
-            environment = {**os.environ, "PYTHONPATH": str(ROOT), **environment}
+            environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), **environment}
             processes.append(
                 subprocess.Popen(command, stderr=log, stdout=subprocess.DEVNULL, env=environment)
             )
