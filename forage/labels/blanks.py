@@ -106,17 +106,14 @@ def _decide(
         return False, "it marks only some plants"
     if source.kind is Kind.GIS:
         raise LabelError(
-            f"{source.name} has neither ground nor an extent, so it isn't clear what the rest of the mosaic "
-            "is. "
-            "Draw some polygons of 'ground', or give --extent the area in which every flower was drawn, or "
-            "pass "
-            "--unlabelled ground (every flower is drawn) or --unlabelled ignore."
+            f"{source.name} has neither ground nor an extent, so its blank pixels could be anything. "
+            "Draw some polygons of 'ground', or give --extent the area in which every flower was drawn, "
+            "or pass --unlabelled ground (every flower in the mosaic is drawn) or --unlabelled ignore."
         )
     if lacks:
         raise LabelError(
-            f"{source.name} draws no ground, so it looks complete, but it lacks {', '.join(lacks)}, which "
-            "another "
-            "source has. Pass --unlabelled ground if every flower in its pictures is drawn, and "
-            "--unlabelled ignore if not."
+            f"{source.name} draws no ground, so it looks complete, but it lacks {', '.join(lacks)}, "
+            "which another source has. Pass --unlabelled ground if every flower in its pictures is drawn, "
+            "and --unlabelled ignore if not."
         )
     return True, "it never draws ground, so it is taken as complete"

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from forage.errors import LabelError
 from forage.imagery import Picture
@@ -15,9 +16,10 @@ from forage.sheets import Flight, read_flights
 log = logging.getLogger(__name__)
 
 
-def read_flight_labels(sheet: Path, options: Options) -> Iterator[Source]:
+def read_flight_labels(table: Any, options: Options) -> Iterator[Source]:
     """One source for each file or folder in the labels column. A flight with none gives nothing."""
-    flights = [flight for flight in read_flights(sheet) if flight.labels]
+    sheet = "The DataFrame" if hasattr(table, "columns") else table
+    flights = [flight for flight in read_flights(table) if flight.labels]
     if not flights:
         raise LabelError(
             f"{sheet} lists no labels. Add a column 'labels' with each labelled flight's file or folder."
@@ -40,23 +42,14 @@ def read_flight_labels(sheet: Path, options: Options) -> Iterator[Source]:
                 )
             earlier = first_use.setdefault(path.resolve(), flight)
             if source.kind in (Kind.GIS, Kind.CROPS) and earlier.date != flight.date:
-                log.warning(
-                    "%s uses %s on both %s and %s. Check that the same plants were in bloom.",
-                    sheet,
-                    path,
-                    earlier.date,
-                    flight.date,
-                )
-            source.pictures = [
-                replace(
-                    labels,
-                    site=flight.site or labels.site,
-                    date=flight.date or labels.date,
-                    group=flight.group,
-                )
-                for labels in own
-            ]
-            yield source
+                dates = f"{earlier.date} and {flight.date}"
+                log.warning("%s uses %s on both %s. Check that the same plants bloomed.", sheet, path, dates)
+            yield replace(source, pictures=[_of_flight(labels, flight) for labels in own])
+
+
+def _of_flight(labels: Labels, flight: Flight) -> Labels:
+    site, date = flight.site or labels.site, flight.date or labels.date
+    return replace(labels, site=site, date=date, group=flight.group)
 
 
 def _is_on(labels: Labels, mosaic: Picture) -> bool:

@@ -119,8 +119,8 @@ def _listed(sources: Any) -> list[Any]:
 
 def _read_all(listed: list[Any], options: Options) -> Iterator[Source]:
     for item in listed:
-        if isinstance(item, str | os.PathLike) and is_flight_sheet(Path(item)):
-            yield from read_flight_labels(Path(item), options)
+        if is_flight_sheet(item):
+            yield from read_flight_labels(item, options)
         else:
             yield read_source(item, options)
 
@@ -164,14 +164,8 @@ def _on_picture(labels: Labels) -> Labels:
             "Check that this is the picture that was labelled, and the coordinates' order and CRS."
         )
     if missed := numbers - landed:
-        log.warning(
-            "%s: %d of %d shapes cover no pixel of %s, first number %d.",
-            labels.file,
-            len(missed),
-            len(numbers),
-            where,
-            min(missed),
-        )
+        share = f"{len(missed)} of {len(numbers)} shapes"
+        log.warning("%s: %s cover no pixel of %s, first number %d.", labels.file, share, where, min(missed))
     return replace(labels, shapes=shapes)
 
 

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from forage.sheets.vectors import split_layer
 log = logging.getLogger(__name__)
 
 _FOLDER_DEPTH = 4
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "images"}
 _WHAT_TO_GIVE = (
     "Give LabelMe JSON or XML, a GIS layer, a class raster, a sheet, or a folder of crops for each species."
 )
@@ -96,45 +98,40 @@ def _read_drawn(name: str, files: list[Path], options: Options) -> Source | None
 
 def _read_folder(folder: Path, options: Options) -> Source:
     """The labels in a folder itself, or else in the shallowest folders under it that have any."""
-    name = str(folder)
-    levels = list(_levels(folder))
+    name, levels = str(folder), list(_levels(folder))
     for depth, files in enumerate(levels):
-        layers = [
-            path
-            for path in files
-            if path.suffix.lower() in VECTOR_SUFFIXES and path.suffix.lower() != ".json"
-        ]
+        layers = _with_suffix(files, set(VECTOR_SUFFIXES) - {".json"})
         if found := _read_drawn(name, files, options):
-            deeper = [
-                path for level in levels[depth + 1 :] for path in level if path.suffix.lower() == ".json"
-            ]
-            if others := [*layers, *(path for path in deeper if path.with_suffix("").name.count(".") == 0)]:
-                log.warning(
-                    "%s is not read as part of %s. If it holds labels, name it as well.", others[0], name
-                )
+            deeper = _with_suffix(chain(*levels[depth + 1 :]), {".json"})
+            if others := [*layers, *(path for path in deeper if not path.stem.endswith(".summary"))]:
+                log.warning("%s is not read as part of %s. If it holds labels, name it too.", others[0], name)
             return found
+        if len(layers) > 1:
+            raise LabelError(f"{folder} has several GIS files, such as {layers[0]}. Name those with labels.")
         if layers:
-            if len(layers) > 1:
-                raise LabelError(
-                    f"{folder} has several GIS files ({', '.join(path.name for path in layers)}). "
-                    "Name those that hold labels."
-                )
             return Source(name, Kind.GIS, read_gis(str(layers[0]), read_vectors(layers[0]), options))
+    return _read_pictures(folder, _with_suffix(chain(*levels), PICTURE_SUFFIXES), options)
 
-    pictures = [path for files in levels for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
-    if any(map(Chip.of, pictures[:1])):
-        raise LabelError(
-            f"{folder} has chips, but none is labelled yet. "
-            "Open the folder in LabelMe and outline the flowers."
-        )
+
+def _read_pictures(folder: Path, pictures: list[Path], options: Options) -> Source:
+    """A folder without label files may hold class rasters, or crops in a folder for each class."""
+    if pictures and Chip.of(pictures[0]):
+        raise LabelError(f"{folder} has chips, but none is labelled yet. Outline their flowers in LabelMe.")
     rasters = [path for path in pictures if not path.stem.endswith(".species") and is_class_raster(path)]
+    # One grey picture among many crops is a bad crop, not a mask.
     if rasters and (pictures_in(folder) or 2 * len(rasters) >= len(pictures)):
-        return Source(name, Kind.GIS, [read_class_raster(path, options, alone=False) for path in rasters])
-    if crops := [path for path in pictures if path.parent != folder]:
-        return Source(
-            name, Kind.CROPS, [read_crop(path, path.relative_to(folder).parts[0], options) for path in crops]
-        )
-    raise LabelError(f"{folder} holds no labels. {_WHAT_TO_GIVE}")
+        masks = [read_class_raster(path, options, alone=False) for path in rasters]
+        return Source(str(folder), Kind.GIS, masks)
+    classes = {path: path.relative_to(folder).parts[0] for path in pictures if path.parent != folder}
+    if not classes:
+        raise LabelError(f"{folder} holds no labels. {_WHAT_TO_GIVE}")
+    if split := next((name for name in classes.values() if name.lower() in _SPLITS), None):
+        raise LabelError(f"{folder / split} is not a species. Give the folder that has one folder a species.")
+    return Source(str(folder), Kind.CROPS, [read_crop(path, name, options) for path, name in classes.items()])
+
+
+def _with_suffix(paths: Iterable[Path], suffixes: Container[str]) -> list[Path]:
+    return [path for path in paths if path.suffix.lower() in suffixes]
 
 
 def _levels(folder: Path) -> Iterator[list[Path]]:

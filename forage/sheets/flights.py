@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from forage.classes import name_key
 from forage.errors import SheetError
@@ -51,11 +51,14 @@ class Flight:
     group: str | None = None
 
 
-def is_flight_sheet(path: Path) -> bool:
-    """Whether a file is a table of mosaics, rather than of plants or of anything else."""
-    if path.suffix.lower() not in SHEET_SUFFIXES or not path.is_file():
+def is_flight_sheet(source: Any) -> bool:
+    """Whether a path or DataFrame is a table of mosaics, rather than of plants or anything else."""
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() not in SHEET_SUFFIXES or not Path(source).is_file():
+            return False
+    elif not hasattr(source, "columns") or hasattr(source, "active_geometry_name"):
         return False
-    sheet = read_sheet(path, {**_COLUMNS, "species": SPECIES_HEADINGS})
+    sheet = read_sheet(source, {**_COLUMNS, "species": SPECIES_HEADINGS})
     return sheet.has("mosaic") and not sheet.has("species")
 
 

@@ -28,11 +28,6 @@ TO_DEGREES = Transformer.from_crs(UTM, 4326, always_xy=True).transform
 
 
 @pytest.fixture
-def image(tmp_path):
-    return mosaic(tmp_path / "ortho.tif")
-
-
-@pytest.fixture
 def sheet(tmp_path):
     return lambda *lines: text_file(tmp_path / "sheet.csv", *lines)
 
@@ -47,6 +42,12 @@ def test_crops_label_their_heart_and_ground_crops_everything(tmp_path):
     assert plant.cutout and not plant.complete and len(plant.plants) == 1
     assert plant.pixel_counts.tolist() == [0, pytest.approx(80 * 50 / 2, rel=0.02)]
     assert (ground.rasterise() == 0).all()
+
+
+def test_a_split_is_not_taken_for_a_species(tmp_path):
+    photo(tmp_path / "train/sage/1.png")
+    with pytest.raises(LabelError, match="train is not a species"):
+        read_labels(tmp_path)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg"])
@@ -216,6 +217,8 @@ def test_a_flight_sheet_gives_each_mosaic_its_own_labels_site_and_date(tmp_path,
         ("june", "Hill", "2024-06-01", "g"),
         ("july", "Hill", "2024-07-01", None),
     ]
+    table = pd.DataFrame({"mosaic": [tmp_path / "june/odm_orthophoto.tif"], "labels": tmp_path / "june.gpkg"})
+    assert read_labels(table)[0].pixel_counts.tolist() == [400, 400]
     with pytest.raises(LabelError, match=r"drawn on .*july.*one flight only"):
         read_labels(sheet(header, "august/odm_orthophoto.tif,Hill,2024-08-01,july/l.json,"))
 

@@ -10,15 +10,15 @@ from PIL import Image
 from rasterio import Affine
 from scipy import ndimage
 
-from forage import read_labels
+from forage import compare, read_labels
 from forage.errors import LabelError
+from forage.imagery import write_raster
 from tests.labels.scenes import (
     HEIGHT,
     TRANSFORM,
     WIDTH,
     labelme,
     layer,
-    mosaic,
     names,
     photo,
     raster,
@@ -31,11 +31,6 @@ PLANTS = {
     "poppy": shapely.Point(200, 60).buffer(35),
     "sage": shapely.Polygon([(20.5, 15.2), (110.3, 30.8), (90.1, 100.4), (30.7, 80.9)]),
 }
-
-
-@pytest.fixture
-def image(tmp_path):
-    return mosaic(tmp_path / "ortho.tif")
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +88,15 @@ def test_the_same_labels_in_each_format_agree_edge_pixels_aside(tmp_path, image,
     np.testing.assert_array_equal(labels.rasterise()[inner], truth[inner])
     assert (labels.rasterise() != truth).sum() <= (400 if form in ("json", "xml") else 2)
     assert len(labels.plants) == 2
+
+    mapped = np.roll(truth % 255, 15, axis=1)
+    write_raster(
+        tmp_path / "ortho.species.tif", mapped, labels.grid, tags={"CLASS_NAMES": json.dumps(list(PLANTS))}
+    )
+    image.unlink()
+    scores = compare(tmp_path / "ortho.species.tif", labels.file, None).classes
+    for code, name in enumerate(["poppy", "sage"], 1):
+        assert scores[name].recall == pytest.approx((mapped[truth == code] == code).mean(), abs=0.02)
 
 
 def test_holes_and_crossed_rings(image):

@@ -35,10 +35,7 @@ def is_class_raster(path: Path) -> bool:
 def read_class_raster(path: Path, options: Options, alone: bool) -> Labels:
     """`alone` says that the file was named by itself, rather than found in a folder."""
     if not is_class_raster(path):
-        raise LabelError(
-            f"{path} is a picture, not labels. Give its label file instead, and the picture with --image if "
-            "need be."
-        )
+        raise LabelError(f"{path} is a picture, not labels. Give its labels, and the picture with --image.")
     with open_raster(path) as dataset:
         own = Grid.of(dataset)
         name = _NAME_ENDING.sub("", path.stem)
@@ -46,19 +43,9 @@ def read_class_raster(path: Path, options: Options, alone: bool) -> Labels:
         guesses = [path.parent.parent / "images" / name, *([path.parent / name] if name != path.stem else [])]
         labels = found or options.pairing.by_name(name, guesses) or Labels(name, own)
         names = _names(options) or _names_in(path, dataset) or _names_beside(path)
-        if (
-            own.crs
-            and labels.grid.crs
-            and (own.crs, own.transform, own.shape)
-            != (labels.grid.crs, labels.grid.transform, labels.grid.shape)
-        ):
-            grid = labels.grid
-            layout = {
-                "crs": grid.crs,
-                "transform": grid.transform,
-                "width": grid.width,
-                "height": grid.height,
-            }
+        grid = labels.grid
+        if own.crs and grid.crs and own != grid:
+            layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
             with WarpedVRT(dataset, dtype="float32", nodata=np.nan, tolerance=1e-3, **layout) as warped:
                 shapes = _shapes(str(path), _tiles(warped, grid), names, options)
         else:

@@ -1,6 +1,7 @@
 """Polygons and points from a GIS."""
 
 import logging
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -29,18 +30,7 @@ _CLASS_KEYS = {
     for name in ("species", *SPECIES_HEADINGS, "label", "class name", "classname", "category", "type", "name")
     for length in (10, None)
 }
-_BOOKKEEPING_KEYS = {
-    "id",
-    "fid",
-    "objectid",
-    "groupid",
-    "notes",
-    "note",
-    "comment",
-    "comments",
-    "date",
-    "mosaic",
-}
+_BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic")
 _MOSAIC_KEYS = {heading_key(name) for name in ("mosaic", *MOSAIC_HEADINGS)} - {"image", "picture", "photo"}
 
 
@@ -57,9 +47,8 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
     names, numbers = columns[class_field], features.index.tolist()
     if not all(names):
         raise LabelError(
-            f"{file}: {class_field!r} is empty in {names.count('')} of {len(names)} features, first in "
-            "feature "
-            f"{numbers[names.index('')]}. Fill it in, or write __ignore__."
+            f"{file}: {class_field!r} is empty in {names.count('')} of {len(names)} features, "
+            f"first in feature {numbers[names.index('')]}. Fill it in, or write __ignore__."
         )
     if (is_line := shapely.get_dimensions(features.geometry.array) == 1).any():
         raise LabelError(
@@ -105,7 +94,9 @@ def _class_field(file: str, columns: dict[str, list[str]], chosen: str | None) -
             )
         return matches[0]
     filled = [
-        name for name, texts in columns.items() if any(texts) and heading_key(name) not in _BOOKKEEPING_KEYS
+        name
+        for name, texts in columns.items()
+        if any(texts) and not _BOOKKEEPING.fullmatch(heading_key(name))
     ]
     worded = [name for name in filled if any(any(map(str.isalpha, text)) for text in columns[name])]
     likely = [name for name in filled if heading_key(name) in _CLASS_KEYS]

@@ -207,8 +207,7 @@ class _Survey:
             return 1
         raise LabelError(
             f"{self.sheet.name}: it isn't clear whether {self.sheet.heading('metre')!r} gives each box's "
-            "near edge or "
-            "its far edge. Head the column 'step', and count the boxes from 1."
+            "near edge or its far edge. Head the column 'step', and count the boxes from 1."
         )
 
 
