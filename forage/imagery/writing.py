@@ -150,7 +150,8 @@ def _read_back(path: Path, threads: int, **options: int) -> None:
     """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
 
     def check(share: int) -> None:
-        with open_raster(path, **options) as dataset:
+        # Setting up PROJ in a new thread would cost more than checking a small file.
+        with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:
             for (row, col), tile in list(dataset.block_windows(1))[share::threads]:
                 for band in dataset.indexes:
                     dataset.block_size(band, row, col)

@@ -121,9 +121,13 @@ def _preview(job: Job, grids: Grids, bands: np.ndarray, areas: dict[str, dict]) 
     return preview_png(
         np.dstack(list(bands[:3])),
         bands[3],
-        [f"{name} ({100 * area['share']:.3g}%)" for name, area in areas.items()],
+        [f"{name} ({_percent(area['share'])})" for name, area in areas.items()],
         job.model.colours,
         ", ".join(filter(None, [job.picture.name, job.site, job.date])),
         grids.preview.gsd_m,
         grids.picture.width / grids.preview.width,
     )
+
+
+def _percent(share: float) -> str:
+    return "under 0.01%" if 0 < share < 0.0001 else f"{100 * share:.3g}%"
