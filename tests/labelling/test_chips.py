@@ -1,0 +1,223 @@
+import json
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image, PngImagePlugin
+from rasterio.windows import Window
+
+import forage
+from forage.errors import ImageError, LabelError, OutputError, UsageError
+from forage.imagery import open_picture
+from forage.labelling import cutting
+from forage.labelling.choosing import choose
+from forage.labelling.drafts import outlines
+from forage.labelling.survey import Look
+from forage.model import Footprint
+from tests.faults import disk_full_at
+from tests.imagery.scenes import PINK, WHITE
+from tests.labels.scenes import TRANSFORM, labelme, raster, square, text_file, texture
+from tests.mapping.rules import CLASSES, colour_model
+
+SIZE = 100
+
+
+def field():
+    """Six chips by four of one kind of ground, but for some pink in one and some blue in another."""
+    pixels = texture(600, 400)
+    pixels[125:165, 225:265] = PINK
+    pixels[300:400, 400:480] = (40, 90, 240)
+    return pixels
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def ortho(tmp_path):
+    return raster(tmp_path / "ortho.tif", field())
+
+
+def cut(images, model=None, count=3, **options):
+    return forage.chips(images, model, count=count, size_px=SIZE, **options)
+
+
+def corners(result):
+    return [chip.place.window.flatten()[:2] for chip in result.chips]
+
+
+def label(chip, shapes, **more):
+    return labelme(
+        chip.path.with_suffix(".json"), shapes, picture=False, imageWidth=SIZE, imageHeight=SIZE, **more
+    )
+
+
+def tick(draft, **flags):
+    document = json.loads(draft.read_text())
+    draft.write_text(json.dumps(document | {"flags": document["flags"] | flags}))
+
+
+def test_a_few_chips_show_every_kind_of_place_with_the_mosaics_own_pixels(ortho):
+    result = cut(ortho)
+    assert {(200, 100), (400, 300)} < set(corners(result))
+    for chip in result.chips:
+        np.testing.assert_array_equal(
+            np.asarray(Image.open(chip.path)), field()[chip.place.window.toslices()]
+        )
+    assert result.illustration().startswith(b"\x89PNG")
+
+
+def test_a_chip_remembers_its_place_when_it_is_renamed_and_its_mosaic_is_gone(ortho, tmp_path):
+    (chip,) = cut(ortho, count=1, site="Hill", date="2024-06-03").chips
+    fingerprint = open_picture(ortho).fingerprint
+    ortho.unlink()
+    chip.path.rename(tmp_path / "renamed.png")
+    file = labelme(
+        tmp_path / "renamed.json", [square("a", 0, 0)], picture=False, imageWidth=SIZE, imageHeight=SIZE
+    )
+    (labels,) = forage.read_labels(file, image=field())
+    assert (labels.chip.window, labels.chip.fingerprint) == (chip.place.window, fingerprint)
+    assert (labels.site, labels.date, labels.picture.grid.gsd_m) == (
+        "Hill",
+        "2024-06-03",
+        pytest.approx(0.02),
+    )
+    assert labels.grid.transform @ (0, 0) == TRANSFORM @ chip.place.window.flatten()[:2]
+
+
+def test_labels_on_chips_score_the_whole_mosaics_map(ortho):
+    result = cut(ortho)
+    for chip, corner in zip(result.chips, corners(result), strict=True):
+        label(chip, [square("pink", 25, 25, side=40)] if corner == (200, 100) else [])
+    scores = forage.compare(forage.map(ortho, colour_model()), "chips", None).to_dict()
+    assert scores["pixels_scored"] == 3 * SIZE**2
+    assert (scores["classes"]["pink"]["tp"], scores["classes"]["pink"]["iou"]) == (1600, 1)
+
+
+def test_running_again_adds_other_places_and_changes_nothing(ortho, tmp_path):
+    first = cut(ortho, colour_model())
+    label(first.chips[0], [square("mine", 0, 0)])
+    first.chips[0].path.unlink()
+    before = {path: path.read_bytes() for path in first.folder.iterdir()}
+    second = cut(ortho, colour_model(), count=100)
+    assert len({*corners(first), *corners(second)}) == len(first.chips) + len(second.chips) == 24
+    assert {path: path.read_bytes() for path in before} == before
+    with pytest.raises(ImageError, match="all been cut"):
+        cut(ortho)
+
+
+def test_mosaics_of_one_name_keep_their_own_chips_and_dates(tmp_path):
+    for seed, month in enumerate(("june", "july")):
+        raster(tmp_path / month / "ortho.tif", texture(SIZE, SIZE, seed))
+    rows = ["june/ortho.tif,2024-06-01,chips", "july/ortho.tif,2024-07-01,chips"]
+    flights = text_file(tmp_path / "flights.csv", "mosaic,date,labels", *rows)
+    for chip in cut(flights).chips:
+        label(chip, [square("a", 0, 0)])
+    for source in ("chips", flights):
+        found = {(labels.chip.mosaic.parent.name, labels.date) for labels in forage.read_labels(source)}
+        assert found == {("june", "2024-06-01"), ("july", "2024-07-01")}
+
+
+def test_no_data_is_avoided_and_stays_no_data(tmp_path):
+    alpha = np.zeros((400, 600, 1), np.uint8)
+    alpha[:170, :130] = 255
+    result = cut(raster(tmp_path / "o.tif", np.dstack([field(), alpha]), alpha="YES"), count=9)
+    valid = {
+        corner: open_picture(chip.path).read().valid.sum()
+        for corner, chip in zip(corners(result), result.chips, strict=True)
+    }
+    assert valid == {(0, 0): 10_000, (0, 100): 7000}
+
+
+def test_the_choice_depends_on_the_seed_but_not_on_threads(ortho, monkeypatch):
+    monkeypatch.setattr(cutting, "MAX_PLACES", 8)
+    runs = [
+        corners(cut(ortho, output=f"{seed}-{threads}", seed=seed, threads=threads))
+        for seed, threads in ((0, 1), (0, 3), (1, 1))
+    ]
+    assert runs[0] == runs[1] != runs[2]
+
+
+def test_a_model_steers_the_choice_and_its_training_ground_is_skipped(ortho):
+    result = cut(ortho, colour_model(), count=2)
+    looks = dict(zip(corners(result), result.chips, strict=True))
+    assert set(looks) == {(200, 100), (400, 300)}
+    assert looks[400, 300].unfamiliar_share == 0.8 and looks[200, 100].uncertainty > 0
+    trained = Footprint(
+        "ortho", open_picture(ortho).fingerprint, 600, 400, None, TRANSFORM[:6], [(210, 110, 20, 20)]
+    )
+    assert (200, 100) not in corners(cut(ortho, colour_model(footprints=(trained,)), count=24, output="more"))
+
+
+def test_choosing_weighs_need_and_does_not_repeat_a_kind():
+    def look(colour, uncertainty=0.0, unfamiliar=0.0):
+        return Look(np.array([colour]), np.zeros(1), uncertainty, unfamiliar)
+
+    looks = [look(0), look(5, 0.01), look(10, 0.4), look(10.1, 0.4), look(-9, 0.01, 0.6), look(0.1, 0.4)]
+    chosen = choose(looks, [True] + [False] * 5, 2)
+    assert chosen[0] in (2, 3) and chosen[1] == 4
+
+
+def test_drafts_are_never_labels_until_they_are_checked(ortho):
+    result = cut(ortho, colour_model(), count=2)
+    mapped = forage.map(ortho, colour_model())
+    for use in (forage.read_labels, forage.train, lambda labels: forage.compare(mapped, labels, None)):
+        with pytest.raises(LabelError, match="nobody has checked"):
+            use("chips")
+    tick(result.chips[corners(result).index((200, 100))].path.with_suffix(".json"), checked=True)
+    labels = forage.read_labels("chips")
+    assert (len(labels), len(labels.drafts)) == (1, 1)
+    np.testing.assert_array_equal(labels[0].rasterise(), mapped.read(Window(200, 100, SIZE, SIZE)))
+
+
+def test_a_draft_sees_beyond_its_chip_and_is_in_its_pixels_at_any_resolution(tmp_path):
+    pixels = texture(200, SIZE)
+    pixels[20:60, 50:90], pixels[20:60, 110:140] = PINK, WHITE
+    for chip in cut(raster(tmp_path / "o.tif", pixels), colour_model(gsd_m=0.04)).chips:
+        tick(chip.path.with_suffix(".json"), checked=True)
+    plants = [
+        (plant.code, plant.window.flatten())
+        for labels in forage.read_labels("chips")
+        for plant in labels.plants
+    ]
+    assert sorted(plants) == [(1, (50, 20, 40, 40)), (2, (10, 20, 30, 40))]
+
+
+def test_outlines_keep_holes_and_what_grows_in_them_and_drop_specks(tmp_path):
+    species = np.zeros((200, 300), np.uint8)
+    for radius, code in ((90, 2), (60, 0), (30, 1), (15, 2)):
+        cv2.circle(species, (100, 100), radius, code, -1)
+    species[5:8, 250:253] = 1
+    shapes = outlines(species, CLASSES)
+    assert [shape["label"] for shape in shapes] == ["white", "_background_", "pink", "_background_", "white"]
+    (labels,) = forage.read_labels(labelme(tmp_path / "draft.json", shapes))
+    assert (labels.rasterise() == species).mean() > 0.98
+
+
+def test_unlabelled_or_resized_chips_are_explained(ortho):
+    (chip,) = cut(ortho, count=1).chips
+    with pytest.raises(LabelError, match="none is labelled yet"):
+        forage.read_labels("chips")
+    with Image.open(chip.path) as picture:
+        record = PngImagePlugin.PngInfo()
+        record.add_text(*next(iter(picture.text.items())))
+        picture.resize((50, 50)).save(chip.path, pnginfo=record)
+    with pytest.raises(LabelError, match="resized"):
+        forage.read_labels(label(chip, []))
+
+
+def test_a_failure_leaves_no_chips(ortho, tmp_path):
+    with pytest.raises(UsageError):
+        cut(ortho, count=0)
+    with pytest.raises(OutputError), disk_full_at(2000):
+        cut(ortho)
+    assert not list(tmp_path.glob("chips/*"))
+
+
+def test_the_command(ortho, cli):
+    run = cli("chips", ortho, "--size", SIZE, "-n", 2, "-o", "to label", "--json")
+    assert run.code == 0
+    assert [Image.open(chip["path"]).size for chip in json.loads(run.out)["chips"]] == [(SIZE, SIZE)] * 2
+    assert "labelme 'to label'" in cli("chips", ortho, "--size", SIZE, "-n", 1, "-o", "to label").out
