@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from forage.ecology import summarize as summarize
     from forage.ecology import view as view
     from forage.errors import ForageError as ForageError
-    from forage.features import window_features as window_features
+    from forage.features.table import window_features as window_features
     from forage.labelling import chips as chips
     from forage.labels import read_labels as read_labels
     from forage.mapping import map as map
@@ -38,7 +38,7 @@ _HOMES = {
     "summarize": "ecology",
     "train": "training",
     "view": "ecology",
-    "window_features": "features",
+    "window_features": "features.table",
 }
 __all__ = list(_HOMES)
 

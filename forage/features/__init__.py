@@ -1,0 +1,1 @@
+"""The window grid and its kernels: arrays in, arrays out."""

@@ -1,0 +1,130 @@
+"""Learned textures: how strongly each spot answers to each of a few patterns of shape and colour."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.compiled import kernel
+from forage.features.shape import MEASURES, SPOT_PX, Pyramid
+
+_ZERO, _HALF, _FOUR = np.float32(0), np.float32(0.5), np.float32(4)
+_SPOTS_AT_ONCE = 4096
+
+
+class TextonSums(NamedTuple):
+    """Each of the first two is (1 + textons, rows, columns): a count of spots, then their responses."""
+
+    everywhere: NDArray[np.float32]
+    on_plants: NDArray[np.float32]
+    """Each spot is weighted by how much it looks like a plant."""
+    spot_logit: NDArray[np.float32]
+    """(spot rows, spot columns) the log odds of a plant, from the spot alone. 0 without data."""
+
+
+@dataclass(frozen=True)
+class Textons:
+    """One rectified layer over a spot's shape measures, and the sum of its units that tells plant from ground."""
+
+    weights: NDArray[np.float32]
+    biases: NDArray[np.float32]
+    plant_weights: NDArray[np.float32]
+    plant_bias: float
+
+    def __post_init__(self) -> None:
+        count = len(self.biases)
+        if (self.weights.shape, self.biases.shape, self.plant_weights.shape) != (
+            (count, MEASURES),
+            (count,),
+            (count,),
+        ):
+            raise ValueError("the textons have the wrong shape")
+
+    def sums(self, pyramid: Pyramid, cell_shape: tuple[int, int], stride_px: int) -> TextonSums:
+        has_data = pyramid.has_data
+        rows, columns = map(first_spots, cell_shape, (stride_px, stride_px), has_data.shape)
+        everywhere, on_plants = np.zeros((2, 1 + len(self.biases), *cell_shape), np.float32)
+        spot_logit = np.zeros(has_data.shape, np.float32)
+        # A few rows of cells at a time: their measures stay in the cache, and Python does little.
+        step = max(1, _SPOTS_AT_ONCE * SPOT_PX // (stride_px * has_data.shape[1]))
+        for row in range(0, cell_shape[0], step):
+            tops = rows[row : row + step + 1]
+            if not has_data[tops[0] : tops[-1]].any():
+                continue
+            measures = pyramid.measures(tops[0], tops[-1])
+            responses = (self.weights @ measures.reshape(MEASURES, -1)).reshape(-1, *measures.shape[1:])
+            plant = self.plant_weights, np.float32(self.plant_bias)
+            _pool(
+                responses,
+                self.biases,
+                *plant,
+                has_data,
+                row,
+                tops,
+                columns,
+                everywhere,
+                on_plants,
+                spot_logit,
+            )
+        return TextonSums(everywhere, on_plants, spot_logit)
+
+
+def first_spots(cells: int, stride_px: int, spots: int) -> NDArray[np.int64]:
+    """Along one axis, the first spot of each cell, and the end of the last. A spot goes with its last pixel."""
+    starts = np.arange(cells + 1) * stride_px // SPOT_PX
+    starts[-1] = spots
+    return starts
+
+
+@kernel
+def _pool(
+    responses: NDArray,
+    biases: NDArray,
+    plant_weights: NDArray,
+    plant_bias: float,
+    has_data: NDArray,
+    first_row: int,
+    tops: NDArray,
+    lefts: NDArray,
+    everywhere: NDArray,
+    on_plants: NDArray,
+    spot_logit: NDArray,
+) -> None:
+    count, rows, width = responses.shape
+    seen, plant = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
+    for y in range(rows):
+        logit, data, seen_row, plant_row = spot_logit[tops[0] + y], has_data[tops[0] + y], seen[y], plant[y]
+        logit[:] = plant_bias
+        for texton in range(count):
+            response, bias, weight = responses[texton, y], biases[texton], plant_weights[texton]
+            for x in range(width):
+                logit[x] += weight * max(response[x] + bias, _ZERO)
+        for x in range(width):
+            seen_row[x] = data[x]
+            logit[x] *= seen_row[x]
+            # Shaped like the logistic function, but vectorised; squared, so that plain ground weighs little.
+            squashed = _HALF + _HALF * logit[x] / np.sqrt(_FOUR + logit[x] * logit[x])
+            plant_row[x] = seen_row[x] * squashed * squashed
+
+    all_column, plant_column = np.empty(width, np.float32), np.empty(width, np.float32)
+    for row in range(len(tops) - 1):
+        for channel in range(1 + count):
+            all_column[:], plant_column[:] = 0, 0
+            # Channel 0 is the count of spots: a response of 1.
+            gain, bias = (np.float32(1), biases[channel - 1]) if channel else (_ZERO, np.float32(1))
+            for y in range(tops[row] - tops[0], tops[row + 1] - tops[0]):
+                response, seen_row, plant_row = responses[max(channel - 1, 0), y], seen[y], plant[y]
+                for x in range(width):
+                    rectified = max(gain * response[x] + bias, _ZERO)
+                    all_column[x] += rectified * seen_row[x]
+                    plant_column[x] += rectified * plant_row[x]
+            all_cells, plant_cells = everywhere[channel, first_row + row], on_plants[channel, first_row + row]
+            for cell in range(len(lefts) - 1):
+                all_total, plant_total = _ZERO, _ZERO
+                spot, end = np.uint64(lefts[cell]), np.uint64(lefts[cell + 1])
+                while spot < end:
+                    all_total += all_column[spot]
+                    plant_total += plant_column[spot]
+                    spot += np.uint64(1)
+                all_cells[cell], plant_cells[cell] = all_total, plant_total

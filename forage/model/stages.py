@@ -1,0 +1,63 @@
+"""The first look at a block: is there a flower in each cell, and of which species?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.features.palette import Palette
+from forage.features.survey import Cells, Survey, survey_block
+from forage.features.textons import Textons
+from forage.features.windows import WindowGrid
+from forage.model.familiarity import Familiarity
+from forage.model.network import Stage
+
+MAX_LOGIT = 10
+"""Beyond this a classifier is only extrapolating, and would outvote its neighbours."""
+_CELLS_AT_ONCE = 2048
+
+
+@dataclass(frozen=True)
+class Stages:
+    """Everything that is fitted to the training labels themselves. `species` is None if there is only one."""
+
+    grid: WindowGrid
+    palette: Palette
+    textons: Textons
+    flower: Stage
+    species: Stage | None
+    familiarity: Familiarity
+
+    @property
+    def species_count(self) -> int:
+        return len(self.species.network.biases[-1]) if self.species else 1
+
+    def survey(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> Survey:
+        return survey_block(rgb, valid, self.grid, self.palette, self.textons)
+
+    def find_flowers(self, survey: Survey, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """(2, rows, columns) the flower logit and the unfamiliarity, at least of the `wanted` cells."""
+        found = np.zeros((2, wanted.size), np.float32)
+        for cells in _batches(wanted):
+            inputs = survey.inputs(self.flower.groups, cells)
+            found[0, cells] = self.flower.network(inputs)[0].clip(-MAX_LOGIT, MAX_LOGIT)
+            found[1, cells] = self.familiarity.unfamiliarity(inputs)
+        return found.reshape(2, *wanted.shape)
+
+    def name_species(self, survey: Survey, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """(species, rows, columns) logits, the best at 0, at least of the `wanted` cells."""
+        found = np.zeros((self.species_count, wanted.size), np.float32)
+        if self.species:
+            for cells in _batches(wanted):
+                logits = self.species.network(survey.inputs(self.species.groups, cells))
+                found[:, cells] = np.maximum(logits - logits.max(axis=0), -MAX_LOGIT)
+        return found.reshape(-1, *wanted.shape)
+
+
+def _batches(wanted: NDArray[np.bool_]) -> Iterator[Cells]:
+    """Where most cells of a stretch are wanted, it is quicker to take all than to pick them out."""
+    cells = np.flatnonzero(wanted)
+    for start in range(0, len(cells), _CELLS_AT_ONCE):
+        batch = cells[start : start + _CELLS_AT_ONCE]
+        yield slice(batch[0], batch[-1] + 1) if batch[-1] - batch[0] < 1.25 * len(batch) else batch
