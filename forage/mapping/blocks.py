@@ -5,7 +5,7 @@ The layout depends on the picture and the model, never on the number of threads,
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -16,9 +16,7 @@ from forage.classes import NO_DATA
 from forage.imagery import Grid, Picture, Pixels, grown, paste, within
 from forage.imagery.resampling import resample, source_window
 from forage.mapping.species_map import PREVIEW_PX, count_classes
-
-if TYPE_CHECKING:
-    from forage.model.predictor import Predictor
+from forage.model.predictor import Predictor
 
 # Each halo is decoded and measured twice, so blocks are as large as memory allows: about 9 bytes a pixel.
 BLOCK_PX = 4000
@@ -89,7 +87,7 @@ class MappedBlock:
     pixel_counts: NDArray[np.int64]
 
 
-def plan_blocks(grids: Grids, predictor: "Predictor", by_rows: bool) -> list[list[Block]]:
+def plan_blocks(grids: Grids, predictor: Predictor, by_rows: bool) -> list[list[Block]]:
     """Blocks of nearly equal size, in lanes that each run from the top down, row by row."""
     grid, halo, alignment = grids.model, predictor.halo_px, predictor.alignment_px
     fineness = grids.picture.height / grid.height
@@ -111,7 +109,7 @@ def plan_blocks(grids: Grids, predictor: "Predictor", by_rows: bool) -> list[lis
     ]
 
 
-def map_block(predictor: "Predictor", picture: Picture, block: Block) -> MappedBlock | None:
+def map_block(predictor: Predictor, picture: Picture, block: Block) -> MappedBlock | None:
     """Classify one block. None if its core holds no imagery."""
     grids, core = block.grids, within(block.core, block.outer)
     window = block.on(grids.picture)

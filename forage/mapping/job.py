@@ -4,14 +4,12 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from forage import __version__
 from forage.imagery import Picture
 from forage.mapping.files import MapFiles
-
-if TYPE_CHECKING:
-    from forage.model import Model
+from forage.model import Model
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Job:
 
     picture: Picture
     options: dict[str, Any]
-    model: "Model"
+    model: Model
     site: str | None
     date: str | None
 

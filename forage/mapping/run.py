@@ -22,17 +22,16 @@ from forage.mapping.pipeline import make_map
 from forage.mapping.placement import claim, subfolders
 from forage.mapping.species_map import SpeciesMap, open_map
 from forage.mapping.workers import Runner, dask_runner, run_here, run_on, thread_pool
+from forage.model import Model, load_model
 from forage.progress import Advance, progress
 from forage.sheets import parse_date
 
 if TYPE_CHECKING:
     from distributed import Client
 
-    from forage.model import Model
-
 log = logging.getLogger(__name__)
 
-Models = dict[Path | None, "Model"]
+Models = dict[Path | None, Model]
 """By the path that a flight names, or None for the default."""
 
 UNFAMILIAR_WARNING_SHARE = 0.25
@@ -41,7 +40,7 @@ _SMALL_PX = 25_000_000
 
 def map(
     images: Images,
-    model: "str | os.PathLike[str] | Model | None" = None,
+    model: str | os.PathLike[str] | Model | None = None,
     output: str | os.PathLike[str] = "maps",
     *,
     threads: int | None = None,
@@ -182,13 +181,10 @@ class _Run:
             return "mapped", open_map(files.species)
 
 
-def _load_models(inputs: list[Input], default: "str | os.PathLike[str] | Model | None") -> Models:
-    from forage.model import Model, load_model
-
+def _load_models(inputs: list[Input], default: str | os.PathLike[str] | Model | None) -> Models:
     models = {}
     for key in dict.fromkeys(each.model for each in inputs):
-        chosen = key or default
-        models[key] = model = chosen if isinstance(chosen, Model) else load_model(chosen)
+        models[key] = model = load_model(key or default)
         log.info("Model: %s (%s)", model.path or "in memory", ", ".join(model.classes[1:]))
     return models
 

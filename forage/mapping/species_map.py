@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +19,7 @@ from forage.display import Part, Result, Table
 from forage.errors import ImageError
 from forage.imagery import Grid, Picture, PictureLike, open_picture, open_raster, overlap, paste
 from forage.mapping.files import SPECIES_SUFFIX, MapFiles
-
-if TYPE_CHECKING:
-    from forage.model import Footprint
+from forage.model import Footprint
 
 PREVIEW_PX = 1200
 _COUNTING_PX = 2048
@@ -109,13 +107,9 @@ class SpeciesMap(Result):
         return json.loads(self.tags.get("FALSE_ALARM_RATE", "{}"))
 
     @cached_property
-    def footprints(self) -> tuple["Footprint", ...]:
+    def footprints(self) -> tuple[Footprint, ...]:
         """The ground that the model was trained on."""
-        if not (records := json.loads(self.tags.get("FOOTPRINTS", "[]"))):
-            return ()
-        from forage.model import Footprint
-
-        return tuple(Footprint(**record) for record in records)
+        return tuple(Footprint(**record) for record in json.loads(self.tags.get("FOOTPRINTS", "[]")))
 
     @property
     def probability(self) -> Layer | None:

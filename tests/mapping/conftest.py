@@ -1,5 +1,6 @@
 import pytest
 
+from forage.model import Model
 from tests.imagery.scenes import TILED, ragged, save, scene, with_alpha
 from tests.mapping.rules import colour_model
 
@@ -33,5 +34,7 @@ def mosaic(tmp_path):
 @pytest.fixture
 def forage_map(cli, model, monkeypatch):
     """Run ``forage map`` with the colour rule as its model."""
-    monkeypatch.setattr("forage.model.load_model", lambda path: model)
+    monkeypatch.setattr(
+        "forage.mapping.run.load_model", lambda given: given if isinstance(given, Model) else model
+    )
     return lambda *arguments: cli("map", *arguments)

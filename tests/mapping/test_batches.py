@@ -147,7 +147,9 @@ def test_a_file_that_forage_didnt_write_is_kept(mosaic, model):
 
 def test_a_sheet_of_flights(mosaic, model, forage_map, monkeypatch):
     other = colour_model(ColourRule(halo_px=20))
-    monkeypatch.setattr("forage.model.load_model", lambda path: other if path else model)
+    monkeypatch.setattr(
+        "forage.mapping.run.load_model", lambda given: other if isinstance(given, Path) else model
+    )
     for seed, name in enumerate(("study/a.tif", "study/b.tif")):
         mosaic(name, seed, SMALL)
     Path("study/flights.csv").write_text(

@@ -21,12 +21,12 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"
 ROOT = Path(__file__).parents[2]
 EXPECTED = ColourRule().predict(scene(), ragged()).species
 GATED_COMMAND = """
-import signal, sys, forage.cli, forage.mapping.blocks, forage.model
+import signal, sys, forage.cli, forage.mapping
 from tests.mapping.rules import GatedRule, colour_model
 signal.signal(signal.SIGINT, signal.default_int_handler)
 forage.mapping.blocks.BLOCK_PX = 240
-forage.model.load_model = lambda path: colour_model(GatedRule(gate="gate"), gsd_m=float(str(path or 0.01)))
-forage.cli.main(["map", "--threads", "1", *sys.argv[1:]])
+forage.mapping.run.load_model = lambda path: colour_model(GatedRule(gate="gate"), gsd_m=float(sys.argv[1]))
+forage.cli.main(["map", "--threads", "1", *sys.argv[2:]])
 """
 
 
@@ -36,9 +36,9 @@ def start():
     Path("gate").mkdir()
     processes = []
 
-    def start(*arguments, **environment):
+    def start(*arguments, gsd_m=0.01, **environment):
         with Path(f"stderr-{len(processes)}").open("w") as log:
-            command = [sys.executable, "-c", GATED_COMMAND, *map(str, arguments)]
+            command = [sys.executable, "-c", GATED_COMMAND, str(gsd_m), *map(str, arguments)]
             environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), **environment}
             processes.append(
                 subprocess.Popen(command, stderr=log, stdout=subprocess.DEVNULL, env=environment)
@@ -103,6 +103,7 @@ def test_jobs_aimed_at_one_output_take_turns(mosaic, start):
     assert forage.open_map("maps/june/ortho.species.tif").source == Path("june/ortho.tif").resolve()
 
 
+@pytest.mark.usefixtures("capsys")  # which keeps stderr off the disk
 def test_a_full_disk_leaves_earlier_results_whole(mosaic, model):
     forage.map(mosaic(), model, site="earlier")
     before = contents()
@@ -120,7 +121,7 @@ def test_a_read_only_install_with_no_home(mosaic, start):
         package.with_name("__pycache__").touch()
     Path("gate/open").touch()
     nowhere = str(Path("gate/open/home").absolute())
-    job = start(mosaic(), "--model", 0.02, HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR=nowhere)
+    job = start(mosaic(), gsd_m=0.02, HOME=nowhere, XDG_CACHE_HOME=nowhere, NUMBA_CACHE_DIR=nowhere)
     assert job.wait() == 0, Path("stderr-0").read_text()
     assert forage.open_map("maps/ortho.species.tif").summary["settings"]["mapped_at_gsd_m"] == pytest.approx(
         0.02
