@@ -12,7 +12,7 @@ from forage.errors import UsageError
 CLEAR, LIKELY_MISSED, FIRST_SPECIES = 0, 1, 2
 
 USUAL_MOST_POINTS = 600
-"""About two hours of checking. More are drawn only on request, or where there are many species."""
+"""More are drawn only on request, or where there are many species."""
 MAX_POINTS = 5_000
 _ADVISED_PER_STRATUM = 50
 _FEWEST_PER_STRATUM = 10
@@ -64,5 +64,5 @@ def planned_margins(sizes: NDArray[np.int64], points: NDArray[np.number]) -> NDA
 def _shares(sizes: NDArray[np.int64]) -> NDArray[np.float64]:
     """Species get equal shares, however rare. Ground gets at least half: every species' misses lie there."""
     weights = (sizes > 0).astype(float)
-    weights[:FIRST_SPECIES] *= max(1, weights[FIRST_SPECIES:].sum() / 2)
+    weights[[CLEAR, LIKELY_MISSED]] *= np.array([2, 1]) * max(1, weights[FIRST_SPECIES:].sum() / 3)
     return weights / weights.sum()

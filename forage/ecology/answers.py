@@ -6,7 +6,7 @@ from pathlib import Path
 
 from forage.classes import GROUND, name_key
 from forage.ecology.design import DESIGN_FILE, Design
-from forage.ecology.zones import Source
+from forage.ecology.sources import Source
 from forage.errors import SheetError
 from forage.sheets import SHEET_SUFFIXES, Sheet, SpeciesTable, read_sheet
 from forage.sheets.species import SPECIES_HEADINGS, means_no_flowers
@@ -64,13 +64,13 @@ def _points(sheet: Sheet, design: Design, path: Path) -> list[str]:
         if sample.lower() != tag:
             raise sheet.error(
                 index,
-                f"this is from the sample {sample!r}, but {path} is of {tag!r}. Give its folder with --sample.",
+                f"this is from the sample {sample!r}, but {path} is of {tag!r}. Give its own --sample.",
             )
         if rows_of[point] > 1:
             raise sheet.error(index, f"{point} is on {rows_of[point]} rows. Keep one.")
     if missing := [point for point in design.points if point not in rows_of]:
         raise SheetError(
-            f"{sheet.name} lacks {len(missing)} of the sample's points, such as {missing[0]}. Put them back, and "
-            f"write {UNSURE} for any that can't be judged."
+            f"{sheet.name} lacks {len(missing)} of the sample's points, such as {missing[0]}. "
+            f"Put them back, and write {UNSURE} for any that can't be judged."
         )
     return points

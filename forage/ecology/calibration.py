@@ -1,6 +1,7 @@
 """Flowers per square metre of mapped patch, from flowers counted in plots or on marked plants."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +11,16 @@ import shapely
 from forage.classes import name_key
 from forage.ecology.estimator import Z_95
 from forage.ecology.placing import transformed
+from forage.ecology.sources import Source
 from forage.ecology.study import Findings, Study
 from forage.ecology.traits import DENSITY, FROM_COUNTS, amounts
-from forage.ecology.zones import ZONE_HEADINGS, Rings, Source, Zones, one_grid, read_points
+from forage.ecology.zones import ZONE_HEADINGS, Rings, Zones, one_grid, read_points
 from forage.errors import SheetError
 from forage.labels.formats import marked_plants
+from forage.labels.names import _are_alike
 from forage.sheets import Sheet, SpeciesTable, read_sheet
 from forage.sheets.places import has_places
+from forage.sheets.values import parse_number
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +41,33 @@ def calibrate(
     sheet = read_sheet(counts, _COLUMNS, required=["species", "flowers"])
     if not len(sheet):
         raise SheetError(f"{sheet.name} has no rows under its header. Fill it in.")
-    places = _places(sheet, study, plots)
-    found = [study.measure(survey, places) for survey in study.surveys(by_site=False)]
-    columns = {name_key(aliases.resolve(name)): column for column, name in enumerate(study.species)}
-    flowers, dates, names = amounts(sheet, "flowers"), sheet.dates("date"), sheet.texts("species")
-
-    pairs, seen, unmapped, unusable = [], set(), {}, []
-    for index in np.flatnonzero(~np.isnan(flowers)).tolist():
-        column = columns.get(name_key(aliases.resolve(names[index])))
-        if column is None:
-            unmapped[repr(names[index])] = None
+    pairs = _counts_and_areas(sheet, study, _places(sheet, study, plots), aliases)
+    traits = traits.assign(margin_per_m2=np.nan, counts=0)
+    for name, counted in pairs.groupby("species"):
+        flowers, area = counted["flowers"], counted["area"]
+        if not area.any():
+            log.warning("%s: no %s is mapped where it was counted, so it isn't calibrated.", sheet.name, name)
             continue
-        if (key := (places.shapes[index].wkb, column, dates[index])) in seen:
-            raise sheet.error(
-                index, "this species was already counted here. Keep one row, or add a date column."
-            )
+        density = flowers.sum() / area.sum()
+        margin = Z_95 * (flowers - density * area).sem() / area.mean()
+        values = {DENSITY: density, "source": FROM_COUNTS, "margin_per_m2": margin, "counts": len(area)}
+        traits.loc[name, list(values)] = list(values.values())
+    return traits
+
+
+def _counts_and_areas(sheet: Sheet, study: Study, places: Zones, aliases: SpeciesTable) -> pd.DataFrame:
+    """Each usable count, beside the area of its species that was mapped at its place."""
+    columns, flowers = _species_columns(sheet, study, aliases), sheet.parsed("flowers", _parse_count)
+    found = [study.measure(survey, places) for survey in study.surveys(by_site=False)]
+    pairs, seen, unusable = [], set(), []
+    for index, (column, date) in enumerate(zip(columns, sheet.dates("date"), strict=True)):
+        if column is None:
+            continue
+        if (key := (places.shapes[index].wkb, column, date)) in seen:
+            raise sheet.error(index, "this species was already counted here. Keep one row, or add dates.")
         seen.add(key)
-        findings = _flight_for(sheet, index, dates[index] and str(dates[index]), found)
-        if findings is None or np.isnan(findings.area[index, column]):
+        findings = _flight_for(sheet, index, date.isoformat() if date else None, found)
+        if flowers[index] is None or findings is None or np.isnan(findings.area[index, column]):
             unusable.append(str(sheet.row_numbers[index]))
         else:
             pairs.append((study.species[column], flowers[index], findings.area[index, column]))
@@ -63,25 +76,37 @@ def calibrate(
             f"{sheet.name} has no count of a mapped species ({', '.join(study.species)}) on wholly surveyed "
             "ground. Check its names and places."
         )
-    if unmapped:
-        log.warning("%s: no map has %s, so those counts aren't used.", sheet.name, ", ".join(unmapped))
     if unusable:
-        log.warning("%s: rows %s aren't wholly mapped, so aren't used.", sheet.name, ", ".join(unusable))
-
-    traits = traits.assign(margin_per_m2=np.nan, counts=0)
-    for name, counted in pd.DataFrame(pairs, columns=["species", "flowers", "area"]).groupby("species"):
-        if not counted["area"].any():
-            log.warning("%s: no %s is mapped where it was counted, so it isn't calibrated.", sheet.name, name)
-            continue
-        density = counted["flowers"].sum() / counted["area"].sum()
-        margin = Z_95 * (counted["flowers"] - density * counted["area"]).sem() / counted["area"].mean()
-        traits.loc[name, [DENSITY, "source", "margin_per_m2", "counts"]] = (
-            density,
-            FROM_COUNTS,
-            margin,
-            len(counted),
+        log.warning(
+            "%s: left out, as uncounted or not wholly mapped: row %s.", sheet.name, ", ".join(unusable)
         )
-    return traits
+    return pd.DataFrame(pairs, columns=["species", "flowers", "area"])
+
+
+def _species_columns(sheet: Sheet, study: Study, aliases: SpeciesTable) -> list[int | None]:
+    """Which of the study's species each row is of. Field sheets also have species that no map has."""
+    known = {name_key(aliases.resolve(name)): column for column, name in enumerate(study.species)}
+    names = sheet.texts("species")
+    columns = [known.get(name_key(aliases.resolve(name))) for name in names]
+    unmapped = {name: index for index, name in enumerate(names) if columns[index] is None}
+    for name, index in unmapped.items():
+        if not name:
+            raise sheet.error(index, "the species is empty. Name it on every row.")
+        if alike := [each for each in study.species if _are_alike(name, each)]:
+            raise sheet.error(index, f"is {name!r} the map's {alike[0]!r}? Correct it, or delete the row.")
+    if unmapped:
+        log.warning(
+            "%s: no map has %s, so those counts aren't used.", sheet.name, ", ".join(map(repr, unmapped))
+        )
+    return columns
+
+
+def _parse_count(text: str) -> float:
+    """Flowers come whole, so 1,210 and 1.210 are both thousands."""
+    count = parse_number(re.sub(r"(?<=\d)[.,](?=\d{3}(?!\d))", "", text))
+    if count < 0 or not count.is_integer():
+        raise ValueError("is not a number of flowers. Write a whole number, or leave it empty")
+    return count
 
 
 def _flight_for(sheet: Sheet, index: int, date: str | None, found: Sequence[Findings]) -> Findings | None:
@@ -111,7 +136,7 @@ def _places(sheet: Sheet, study: Study, plots: Zones | None) -> Zones:
         if None in boxes:
             raise sheet.error(boxes.index(None), "there is no box. Fill it in, or delete the row.")
         grid = one_grid(sheet, study.maps)
-        return Zones(unnamed, transformed(shapely.box(*np.transpose(boxes)), grid.transform), grid.crs)
+        return Zones(unnamed, transformed(shapely.box(*np.array(boxes).T), grid.transform), grid.crs)
     if has_places(sheet) and sheet.has("radius_m"):
         radii_m = amounts(sheet, "radius_m")
         if not (radii_m > 0).all():

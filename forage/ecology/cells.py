@@ -16,7 +16,7 @@ from forage.mapping import Layer
 
 @dataclass(frozen=True)
 class Cells:
-    """The (classes, rows, columns) probabilities under a window, and the cell of each of its rows and columns."""
+    """The (classes, rows, columns) probabilities under a window, and each pixel row's and column's cell."""
 
     window: Window
     probability: NDArray[np.float32]

@@ -45,7 +45,7 @@ def count_inside(
     shapes
         Valid polygons in the whole map's pixel coordinates. They may overlap.
     decays
-        (shapes, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``: zeros weigh all alike.
+        (shapes, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``.
     """
     size = np.array([window.width, window.height] * 2)
     bounds = shapely.bounds(shapes) - [window.col_off, window.row_off] * 2
@@ -68,7 +68,7 @@ def _edges(shapes: NDArray[np.object_]) -> tuple[Floats, NDArray[np.int64]]:
 
 @kernel
 def _area_beyond(low: float, high: float, x: float) -> float:
-    """In a strip of height 1, the area between an edge that slants from `low` to `high` and an upright at `x`."""
+    """In a strip of height 1, the area between an edge slanting from `low` to `high` and an upright."""
     if x <= low:
         return 0.0
     return x - (low + high) / 2 if x >= high else (x - low) ** 2 / (2 * (high - low))

@@ -1,4 +1,4 @@
-"""The key to a sample: which stratum each point came from. It is kept apart from the sheet that is filled in."""
+"""The key to a sample: which stratum each point came from. It is kept apart from the sheet."""
 
 import hashlib
 from pathlib import Path
@@ -36,15 +36,15 @@ class Design(BaseModel, frozen=True):
 
     @property
     def tag(self) -> str:
-        """Ties a sheet to this design. It starts with a letter, so that no spreadsheet takes it for a number."""
+        """Ties a sheet to this design. The letter keeps spreadsheets from taking it for a number."""
         return "s" + hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:7]
 
     @classmethod
     def read(cls, path: Path) -> Self:
         if not path.is_file():
             raise SheetError(
-                f"{path} is missing. Keep the sheet in the folder that `forage sample` made, or give that folder "
-                "with --sample. Places picked by hand are no random sample, and can't give an interval."
+                f"{path} is missing. Keep the sheet in the folder that `forage sample` made, or give "
+                "that folder with --sample."
             )
         try:
             return cls.model_validate_json(path.read_bytes())

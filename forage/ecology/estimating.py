@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,8 @@ from forage.ecology.allocation import FIRST_SPECIES
 from forage.ecology.answers import OTHER, UNSURE, read_answers
 from forage.ecology.design import Design
 from forage.ecology.estimator import Interval, StratifiedCounts
+from forage.ecology.sources import Source, name_of
 from forage.ecology.tables import as_records, write_table
-from forage.ecology.zones import Source, describe
 from forage.errors import SheetError
 from forage.figures.areas import area_figure
 from forage.outputs import replacing_all
@@ -60,24 +60,13 @@ class Estimate(Result):
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row a class. Precision is the user's accuracy, and recall the producer's."""
-        rows = []
+        rows, unit = [], self.unit
         for code, name in enumerate(self.classes):
-            mapped = self.sample.sizes[self.sample.mapped_as == code].sum()
-            row = {
-                "species": name,
-                "points": self.sample.counts[:, code].sum(),
-                f"mapped_{self.unit}": mapped,
-            }
-            row |= {
-                f"{part}_{self.unit}".replace("value", "area"): x
-                for part, x in asdict(self.area(code)).items()
-            }
-            for score, interval in (
-                ("precision", self.sample.precision(code)),
-                ("recall", self.sample.recall(code)),
-            ):
-                parts = asdict(interval or Interval(*[np.nan] * 4))
-                row |= {f"{score}_{part}".removesuffix("_value"): x for part, x in parts.items()}
+            row = {"species": name, "points": self.sample.counts[:, code].sum()}
+            row[f"mapped_{unit}"] = self.sample.sizes[self.sample.mapped_as == code].sum()
+            row |= _cells(self.area(code), f"area_{unit}", f"{{}}_{unit}")
+            row |= _cells(self.sample.precision(code), "precision", "precision_{}")
+            row |= _cells(self.sample.recall(code), "recall", "recall_{}")
             rows.append(row)
         return pd.DataFrame(rows)
 
@@ -103,8 +92,8 @@ class Estimate(Result):
         left_out = f", leaving out {self.unsure} {UNSURE}" if self.unsure else ""
         notes = [
             f"Overall accuracy: {_score(sample.overall_accuracy())}",
-            "± is 1.96 standard errors (Olofsson et al. 2014). Low to high is the 95% interval to publish: the "
-            "same, widened where few points were the species.",
+            "± is 1.96 standard errors (Olofsson et al. 2014). Low to high is the 95% interval to publish: "
+            "the same, widened where few points were the species.",
             *[f"Written: {', '.join(map(str, self.files))}"] * bool(self.files),
         ]
         return [
@@ -131,7 +120,7 @@ def estimate(
     Parameters
     ----------
     sheet
-        The sheet of `forage.sample`, filled in. For a file, ``NAME.estimate.csv`` and ``NAME.estimate.png`` are
+        The sheet of `forage.sample`, filled in. For a file, ``NAME.estimate.csv`` and ``.png`` are
         written beside it.
     sample
         The folder that `forage.sample` made, if the sheet isn't in it.
@@ -164,7 +153,8 @@ def read_estimate(sheet: Source, folder: Path | None, aliases: SpeciesTable) -> 
     drawn = np.bincount(list(design.points.values()), minlength=len(sizes))
     unsure = drawn - counts.sum(axis=1)
     for stratum in np.flatnonzero(unsure > _MANY_UNSURE * drawn):
-        finding = f"{describe(sheet)}: {unsure[stratum]} of {drawn[stratum]} points in one stratum of {design.classes[mapped_as[stratum]]} are {UNSURE}"
+        share = f"{unsure[stratum]} of {drawn[stratum]} points"
+        finding = f"{name_of(sheet)}: {share} in a stratum of {design.classes[mapped_as[stratum]]} are unsure"
         if unsure[stratum] == drawn[stratum]:
             raise SheetError(f"{finding}, so no area can be estimated. Judge them.")
         log.warning("%s. The areas are biased if those differ from the rest.", finding)
@@ -173,8 +163,10 @@ def read_estimate(sheet: Source, folder: Path | None, aliases: SpeciesTable) -> 
     )
 
 
+def _cells(interval: Interval | None, name: str, pattern: str) -> dict[str, float]:
+    columns = name, *map(pattern.format, ("margin", "low", "high"))
+    return dict(zip(columns, astuple(interval) if interval else [np.nan] * 4, strict=True))
+
+
 def _score(interval: Interval | None) -> str | None:
-    return (
-        interval
-        and f"{interval.value:.3f} ± {interval.margin:.3f} ({interval.low:.3f} to {interval.high:.3f})"
-    )
+    return "{:.3f} ± {:.3f} ({:.3f} to {:.3f})".format(*astuple(interval)) if interval else None

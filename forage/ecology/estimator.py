@@ -1,4 +1,4 @@
-"""Areas and accuracies from a stratified random sample (Olofsson et al. 2014; Stehman 2014).
+"""Areas and accuracies from a stratified random sample (Olofsson et al. 2014).
 
 Strata may split a mapped class, as likely-missed and clear ground do. Everything here is a share of the map.
 """

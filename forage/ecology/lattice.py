@@ -16,7 +16,7 @@ from forage.errors import UsageError
 from forage.imagery import Grid
 from forage.mapping import SpeciesMap
 
-MAX_CELLS = 500_000
+MAX_CELLS = 250_000
 _NEAR_ENOUGH_TO_METRES = 0.005
 
 
@@ -44,10 +44,10 @@ def lattice_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[Speci
         width, height = math.ceil(right) - math.floor(left), math.ceil(bottom) - math.floor(top)
         lattice = Grid(width, height, cells.transform @ corner, cells.crs)
     if width * height > MAX_CELLS:
+        least_m = size_m * math.sqrt(width * height / MAX_CELLS)
         raise UsageError(
-            f"--grid {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is {MAX_CELLS:,}. "
-            f"Use cells of {math.ceil(10.5 * size_m * math.sqrt(width * height / MAX_CELLS)) / 10:g} m or more, "
-            "and give maps of different places different sites."
+            f"--grid {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is "
+            f"{MAX_CELLS:,}. Use cells over {least_m:.2g} m, and map each place with its own --site."
         )
     return lattice
 

@@ -85,9 +85,11 @@ class Patches(Result):
         return brief(title, self.by_species)
 
     def illustration(self) -> bytes:
-        columns = (self.table[name].to_numpy() for name in ("species", *_measured_columns(self.map)))
+        species, area, nearest = (
+            self.table[name].to_numpy() for name in ("species", *_measured_columns(self.map))
+        )
         colours = dict(zip(self.map.classes[1:], self.map.colours[1:], strict=True))
-        return patch_figure(*columns, colours, area_unit(self.map.grid))
+        return patch_figure(species, area, nearest, colours, area_unit(self.map.grid))
 
 
 def patches(

@@ -41,7 +41,7 @@ def in_pixels(shapes: Any, crs: Any, grid: Grid) -> Any:
 
 
 def transferred(shape: shapely.Geometry, source: Grid, target: Grid) -> shapely.Geometry:
-    """A polygon in one grid's pixels, in another's. Rounding can cross rings that touched, so it is mended."""
+    """A polygon in one grid's pixels, in another's. It is mended, as rounding can cross rings that touch."""
     moved = in_pixels(transformed(shape, source.transform), source.crs, target)
     return shapely.make_valid(moved, method="structure", keep_collapsed=False)
 

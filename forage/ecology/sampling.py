@@ -60,7 +60,7 @@ class Sample(Result):
 
     def describe(self) -> list[Part]:
         needed = int(self.strata["points_needed"].fillna(0).max())
-        advice = f"For every species' area to within ±{self.margin_percent:g}%, a middling map needs about {needed:,} points"
+        advice = f"±{self.margin_percent:g}% on every species' area needs about {needed:,} points"
         advice += f": draw more with --points (up to {MAX_POINTS:,})." if needed > len(self.points) else "."
         guide = f"the pictures in {self.folder / PAGE_FILE}" if "picture" in self.points else "the photo"
         steps = f"Fill in the species column of {self.sheet} from {guide}, then run `forage estimate` on it."
@@ -156,8 +156,8 @@ def _write(
         if photo:
             for index, jpeg in _pictures(photo, sheet):
                 temporaries[index].write_bytes(jpeg)
-            answers = dict.fromkeys(species_map.classes[GROUND + 1 :], "in bloom") | {
-                GROUND_NAME: "no flower",
+            answers = dict.fromkeys(species_map.classes[GROUND + 1 :], "a plant of it in bloom") | {
+                GROUND_NAME: "anything that is not in bloom",
                 OTHER: "a flower of any other species",
                 UNSURE: "can't be told; such points are left out, so use it rarely",
             }

@@ -90,7 +90,7 @@ def _supply(curves: pd.DataFrame, traits: pd.DataFrame | None, gap_percent: floa
 
 
 def _peaks(curves: pd.DataFrame, supply: pd.DataFrame) -> pd.DataFrame:
-    """The flight with the most of each species, and of all. `at_end` warns that the true peak may lie outside."""
+    """The flight with the most of each species, and of all. `at_end`: the true peak may lie outside."""
     columns = ["site", "species", "date", "area_m2"]
     detected = curves.assign(area_m2=curves["area_m2"].mask(~curves["detected"].fillna(True), 0))
     together = supply[supply["measure"] == "area_m2"].assign(species=ALL_SPECIES, area_m2=supply["supply"])

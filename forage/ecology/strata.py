@@ -1,5 +1,7 @@
 """Stratified random pixels of a map."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +64,7 @@ class Strata:
                 )
         return rng.permutation(np.concatenate(drawn))
 
-    def _read(self, block: Window) -> NDArray[np.uint16]:
+    def _read(self, block: Window) -> NDArray[Any]:
         """The stratum of each pixel. No data is in none."""
         around = grown(block, NEAR_BLOOM_PX, self.map.grid)
         codes, core = self.map.read(around), within(block, around)

@@ -110,7 +110,7 @@ class Study:
         columns = np.array([self.columns[name_key(name)] for name in species_map.classes[GROUND + 1 :]], int)
         values = np.full((len(by_code), len(self.species)), np.nan)
         values[:, columns] = 0
-        np.add.at(values, (slice(None), columns), by_code)
+        np.add.at(values.T, columns, by_code.T)
         return values
 
 

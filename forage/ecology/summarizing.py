@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import joblib
 import numpy as np
 import pandas as pd
 
@@ -15,11 +14,12 @@ from forage.ecology.calibration import calibrate
 from forage.ecology.cover_classes import CoverScale
 from forage.ecology.estimating import Estimate, read_estimate
 from forage.ecology.placing import require_ground_size
+from forage.ecology.sources import Source, identity_of, name_of
 from forage.ecology.study import Study
 from forage.ecology.summary import CoverRaster, Summary
 from forage.ecology.summary_files import files_to_replace, write_summary
 from forage.ecology.traits import no_traits, read_traits, with_rewards
-from forage.ecology.zones import Source, describe, read_hives, read_zones
+from forage.ecology.zones import read_hives, read_zones
 from forage.errors import UsageError
 from forage.mapping import MapLike, find_maps
 from forage.sheets import read_species
@@ -87,13 +87,12 @@ def summarize(
     _check_settings(grid_m, radii_m, alpha_m, gap_percent)
     scale = CoverScale.choose(breaks_percent, class_names)
     study = Study(find_maps(maps))
-    inputs = [_identity(each.path) for each in study.maps]
-    sources = {"zones": zones, "grid": grid_m, "hives": hives, "traits": traits, "counts": counts}
-    for role, source in sources.items():
-        if source is not None:
-            inputs.append(f"{role} {_identity(source)}")
-            if role != "zones":
-                require_ground_size(study.maps[0], f"--{role}")
+    for option, value in {"--grid": grid_m, "--hives": hives, "--traits": traits, "--counts": counts}.items():
+        if value is not None:
+            require_ground_size(study.maps[0], option)
+    sources = [*(each.path for each in study.maps), zones, hives, traits, counts]
+    inputs = [identity_of(source) for source in sources if source is not None]
+    inputs += [f"a grid of {grid_m:g} m"] if grid_m else []
     folder = None if output is None else Path(output)
     replaced = files_to_replace(folder, inputs, overwrite) if folder else []
 
@@ -112,9 +111,9 @@ def summarize(
     if grid_m is not None:
         tables["grid"], rasters = breakdowns.by_cell(study, grid_m, scale)
     if plots:
-        tables["zones"] = breakdowns.by_plot(study, plots, describe(zones), scale)
+        tables["zones"] = breakdowns.by_plot(study, plots, name_of(zones), scale)
     if centres:
-        tables |= breakdowns.by_hive(study, centres, describe(hives), radii_m, alpha_m, scale)
+        tables |= breakdowns.by_hive(study, centres, name_of(hives), radii_m, alpha_m, scale)
     tables["maps"] = breakdowns.by_map(study, adjustments, scale)
     if (curves := seasons.bloom_curves(study, scale)) is not None:
         tables["season"] = curves
@@ -144,12 +143,6 @@ def _check_settings(
         )
     if not 0 <= gap_percent < 100:
         raise UsageError(f"--gap-percent is {gap_percent:g}. Give a percentage from 0 to under 100.")
-
-
-def _identity(source: Source | float) -> str:
-    if isinstance(source, pd.DataFrame):
-        return joblib.hash(source.to_csv())
-    return str(Path(source).resolve()) if isinstance(source, str | os.PathLike) else f"{source:g}"
 
 
 def _in_pixels(column: str) -> str:

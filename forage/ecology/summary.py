@@ -102,9 +102,9 @@ class Summary(Result):
                 "Whole maps",
                 ["map", "date", *area[:2], *interval, "basis", *area[2:], *cover, *rewards],
             ),
-            "zones": ("Zones", [*when, "zone", "surveyed_percent", *area, *cover, *rewards]),
-            "hives": ("Hives", [*when, "hive", "outer_m", "surveyed_percent", *area, "alpha_m", *weighted]),
-            "rings": ("Rings", [*when, "hive", "inner_m", "outer_m", "surveyed_percent", *area, *rewards]),
+            "zones": ("Zones", ["zone", *when, "surveyed_percent", *area, *cover, *rewards]),
+            "hives": ("Hives", ["hive", "outer_m", *when, "surveyed_percent", *area, "alpha_m", *weighted]),
+            "rings": ("Rings", ["hive", "inner_m", "outer_m", *when, "surveyed_percent", *area, *rewards]),
             "season": ("On the ground that a site's flights share", ["site", "date", *area, *rewards]),
             "peaks": ("Peaks", None),
             "gaps": (f"Gaps: flights with at most {self.gap_percent:g}% of the peak supply", None),
@@ -129,6 +129,8 @@ class Summary(Result):
             )
         if (self.maps["detected"].isna() & self.maps[f"area_{self.unit}"].notna()).any():
             notes.append("Where a map has no false-alarm rate, its bloom can't be told from false alarms.")
+        if self.maps["date"].isna().any() and self.maps["map"].nunique() > 1 and len(self.tables) > 1:
+            notes.append("Maps without a date are never added together. Give `forage map` a --date.")
         if self.hives is not None and (self.hives["surveyed_percent"] < 99.5).any():
             notes.append("Hive totals count surveyed ground only. The rest is unknown, not empty.")
         if self.folder:

@@ -19,10 +19,10 @@ def figures_of(summary: "Summary") -> Iterator[tuple[str, bytes]]:
         yield "season", season_figure(summary.season, summary.supply, colours)
     if (rings := summary.rings) is not None:
         span = rings["inner_m"].map("{:g}".format) + " to " + rings["outer_m"].map("{:g} m".format)
-        names = _named(rings, "hive", several) + ", " + span
+        names = _named(rings, rings["hive"] + ", " + span, several)
         yield "rings", _stacked(rings, names, "area_m2", "Detected bloom, unadjusted (m²)", summary)
     if (zones := summary.zones) is not None:
-        names = _named(zones, "zone", several)
+        names = _named(zones, zones["zone"], several)
         yield "zones", _stacked(zones, names, "cover_percent", "Detected cover, unadjusted (%)", summary)
     for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
         yield stem, cover_raster_figure(raster.name, raster.percent, list(colours), raster.grid.gsd_m or 1)
@@ -36,9 +36,9 @@ def figures_of(summary: "Summary") -> Iterator[tuple[str, bytes]]:
         yield "maps", area_figure(table["map"].iloc[0] if len(table) else "", table, colours, unit)
 
 
-def _named(table: pd.DataFrame, column: str, with_survey: bool) -> pd.Series:
+def _named(table: pd.DataFrame, places: pd.Series, with_survey: bool) -> pd.Series:
     survey = table["date"].fillna(table["map"]).fillna("never flown")
-    return table[column] + ", " + survey if with_survey else table[column]
+    return places + ", " + survey if with_survey else places
 
 
 def _stacked(table: pd.DataFrame, names: pd.Series, column: str, axis: str, summary: "Summary") -> bytes:

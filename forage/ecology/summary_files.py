@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import forage
+from forage.ecology.sources import identity_of
 from forage.ecology.summary import Summary
 from forage.ecology.summary_figures import figures_of
 from forage.ecology.tables import write_table
@@ -19,7 +20,7 @@ _RECORD = "summary.json"
 
 
 def files_to_replace(folder: Path, inputs: Sequence[str], overwrite: bool) -> list[Path]:
-    """The files of an earlier summary here. Unasked, one is replaced only by a summary of all of its inputs."""
+    """The files of an earlier summary here. Unasked, it gives way only to one with all of its inputs."""
     record = folder / _RECORD
     try:
         earlier = json.loads(record.read_bytes())
@@ -57,7 +58,7 @@ def write_summary(
     paths = [folder / name for name in writers]
     for path in set(paths) - set(replaced):
         # Users keep their own hives.csv and traits.csv, perhaps in this very folder.
-        if any(entry.endswith(f" {path.resolve()}") for entry in inputs):
+        if identity_of(path) in inputs:
             raise OutputError(
                 f"{path} is an input, and a table would replace it. Choose another folder with -o."
             )

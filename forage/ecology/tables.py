@@ -59,15 +59,17 @@ def tidy(
 def tidy_surveys(
     study: Study, found: Sequence[Findings], scale: CoverScale, family: NDArray[np.int64] | None = None
 ) -> pd.DataFrame:
-    """One table for several surveys of the same zones.
+    """One table for several surveys of the same zones, zone by zone.
 
-    A zone is listed for each survey that saw some of its `family`, as a hive's rings are, or once if none did.
+    A zone is listed for each survey that saw some of its `family` (a hive's rings), or once if none did.
     """
     family = np.arange(len(found[0].surveyed)) if family is None else family
     seen = np.array([np.isin(family, family[findings.surveyed > 0]) for findings in found])
     tables = [tidy(study, findings, scale, chosen) for findings, chosen in zip(found, seen, strict=True)]
-    never = tidy(study, found[0], scale, ~seen.any(axis=0)).assign(**dict.fromkeys(_SURVEY_COLUMNS))
-    return pd.concat([*tables, never]).astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
+    never = tidy(study, found[0], scale, seen.sum(axis=0) == 0).assign(**dict.fromkeys(_SURVEY_COLUMNS))
+    return (
+        pd.concat([*tables, never]).sort_index(kind="stable").astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
+    )
 
 
 def _origins(study: Study, findings: Findings) -> pd.DataFrame:
@@ -110,13 +112,6 @@ def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None)
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
-    """As CSV, to ten significant digits. Rows are converted in batches, since a grid can have millions."""
-    batches = (
-        as_table(frame[start : start + _BATCH_ROWS]).rows for start in range(0, len(frame), _BATCH_ROWS)
-    )
-    rows = (
-        [float(f"{cell:.10g}") if type(cell) is float else cell for cell in row]
-        for batch in batches
-        for row in batch
-    )
-    write_sheet(path, as_table(frame[:0]).columns, rows)
+    """As CSV, without the noise of binary fractions. It goes in batches, since a grid has many rows."""
+    batches = (frame[start : start + _BATCH_ROWS].round(9) for start in range(0, len(frame), _BATCH_ROWS))
+    write_sheet(path, as_table(frame[:0]).columns, (row for batch in batches for row in as_table(batch).rows))

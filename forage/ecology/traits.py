@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from forage.classes import name_key
-from forage.ecology.zones import Source
+from forage.ecology.sources import Source
 from forage.errors import SheetError
+from forage.labels.names import _are_alike
 from forage.sheets import Sheet, SpeciesTable, read_sheet
 from forage.sheets.sheet import heading_key
 from forage.sheets.species import SPECIES_HEADINGS
@@ -64,9 +65,12 @@ def read_traits(source: Source, species: Sequence[str], aliases: SpeciesTable) -
     wanted = [name_key(aliases.resolve(name)) for name in species]
     if not keys.isin(wanted).any():
         raise SheetError(
-            f"{sheet.name} has none of the mapped species ({', '.join(species)}). Spell them as the map does, "
-            "or give their codes with --species."
+            f"{sheet.name} has none of the mapped species ({', '.join(species)}). "
+            "Spell them as the map does, or give their codes with --species."
         )
+    for name in (name for name, key in zip(species, wanted, strict=True) if key not in keys):
+        alike = [f" Is it {other!r}?" for other in sheet.texts("species") if _are_alike(name, other)]
+        log.warning("%s has no row for %r.%s", sheet.name, name, "".join(alike[:1]))
     traits = no_traits(species)
     traits[columns] = values.set_index(keys)[~repeated].reindex(wanted).to_numpy()
     traits.loc[traits[DENSITY].notna(), "source"] = FROM_SHEET
@@ -103,7 +107,7 @@ def with_rewards(table: pd.DataFrame, traits: pd.DataFrame) -> pd.DataFrame:
 
 
 def _with_reward_columns(sheet: Sheet) -> Sheet:
-    """Find the columns of rewards. Units aren't converted, so they can't be confused: they stay in the names."""
+    """Find the columns of rewards. Units are never converted: they stay in the columns' names."""
     positions = dict(sheet.positions)
     for position, heading in enumerate(sheet.header):
         if match := _REWARD.fullmatch(heading_key(heading)):

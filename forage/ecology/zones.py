@@ -13,14 +13,13 @@ from numpy.typing import NDArray
 from rasterio import Affine
 
 from forage.ecology.placing import Shapes, in_pixels, metres_per_pixel, transformed
+from forage.ecology.sources import Source, name_of
 from forage.errors import SheetError, UsageError
 from forage.imagery import Grid
 from forage.mapping import SpeciesMap
 from forage.sheets import PLACE_COLUMNS, SHEET_SUFFIXES, Sheet, read_places, read_sheet, read_vectors
 from forage.sheets.sheet import heading_key
 from forage.sheets.values import as_text
-
-Source = str | os.PathLike[str] | pd.DataFrame
 
 ZONE_HEADINGS = ("zone", "plot", "plot id", "plot name", "quadrat", "quadrat id", "zone id", "zone name")
 _HIVE_HEADINGS = ("hive", "hive id", "hive name", "colony", "colony id", "nest", "apiary")
@@ -110,7 +109,7 @@ def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
     if isinstance(source, gpd.GeoDataFrame) or (is_file and not str(source).lower().endswith(SHEET_SUFFIXES)):
         features = _features(source, maps, {"Point", "MultiPoint"}, "Mark each hive with one point.")
         if (features.count_coordinates() > 1).any():
-            raise SheetError(f"{describe(source)} has a feature of several points. Split it, one to a hive.")
+            raise SheetError(f"{name_of(source)} has a feature of several points. Split it, one to a hive.")
         names, points, crs = (
             _names(features, None, _HIVE_HEADINGS),
             features.geometry.to_numpy(),
@@ -122,7 +121,7 @@ def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
         names = [name or str(number) for number, name in enumerate(sheet.texts("hive"), 1)]
     if (repeated := pd.Index(names).duplicated()).any():
         raise SheetError(
-            f"{describe(source)} has two hives named {names[repeated.argmax()]!r}. Give each its own name."
+            f"{name_of(source)} has two hives named {names[repeated.argmax()]!r}. Give each its own name."
         )
     return Zones(pd.DataFrame({"hive": names}), points, crs)
 
@@ -140,7 +139,9 @@ def read_points(sheet: Sheet, maps: Sequence[SpeciesMap]) -> tuple[Shapes, Any]:
     if places.frame == "pixels":
         grid = one_grid(sheet, maps)
         return transformed(points, grid.transform), grid.crs
-    could_be_degrees = places.frame == "unstated" and (np.abs(places.points) <= (180, 90)).all()
+    could_be_degrees = (
+        places.frame == "unstated" and (abs(shapely.get_coordinates(points)) <= (180, 90)).all()
+    )
     if crs is None and maps[0].grid.crs and could_be_degrees:
         crs = "EPSG:4326"
     _check_crs(sheet.name, crs, maps)
@@ -154,19 +155,15 @@ def one_grid(sheet: Sheet, maps: Sequence[SpeciesMap]) -> Grid:
     return maps[0].grid
 
 
-def describe(source: Source) -> str:
-    return f"The {type(source).__name__}" if isinstance(source, pd.DataFrame) else os.fspath(source)
-
-
 def _features(source: Source, maps: Sequence[SpeciesMap], kinds: set[str], remedy: str) -> gpd.GeoDataFrame:
     features = read_vectors(source)
     if features.empty:
-        raise SheetError(f"{describe(source)} has no shapes. {remedy}")
+        raise SheetError(f"{name_of(source)} has no shapes. {remedy}")
     unfit = features[~features.geom_type.isin(kinds) | features.is_empty]
     if len(unfit):
         found = "without area" if unfit.is_empty.iloc[0] else f"a {unfit.geom_type.iloc[0]}"
-        raise SheetError(f"{describe(source)}: feature {unfit.index[0]} is {found}. {remedy}")
-    _check_crs(describe(source), features.crs, maps)
+        raise SheetError(f"{name_of(source)}: feature {unfit.index[0]} is {found}. {remedy}")
+    _check_crs(name_of(source), features.crs, maps)
     return features
 
 

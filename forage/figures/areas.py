@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 
 from forage.classes import Colour
@@ -17,7 +18,8 @@ PRINT_DPI = 300
 PAGE_WIDTH_IN = 7
 _UNITS = {"m2": "m²", "px": "pixels"}
 _MOST_BARS = 60
-_UNKNOWN = "#dddbd3"
+_SHORT_NAME = 18
+_UNKNOWN = "#b5b5b5"
 
 
 def print_figure(height_in: float) -> Figure:
@@ -31,8 +33,15 @@ def on_paper(colour: Colour) -> tuple[float, ...]:
     return tuple(rgb * min(1, 0.78 / max(rgb @ [0.299, 0.587, 0.114], 0.01)))
 
 
-def add_legend(figure: Figure, handles: Sequence[object], names: Sequence[str]) -> None:
-    figure.legend(handles, map(short_name, names), loc="outside lower center", ncols=3, fontsize=9)
+def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    columns = 4 if max(map(len, names), default=0) <= _SHORT_NAME else 3
+    figure.legend(
+        handles,
+        [short_name(name, 28) for name in names],
+        loc="outside lower center",
+        ncols=columns,
+        fontsize=9,
+    )
 
 
 def legend_height_in(entries: int) -> float:
@@ -41,7 +50,7 @@ def legend_height_in(entries: int) -> float:
 
 @as_png
 def area_figure(title: str, table: pd.DataFrame, colours: Mapping[str, Colour], unit: str) -> Figure:
-    """A bar a species, from the columns species and area and, if there, false_alarm, or mapped, low and high."""
+    """A bar a species, from the columns species, area, and either false_alarm or mapped, low and high."""
     figure = print_figure(1.5 + 0.35 * len(table))
     axes, rows = figure.subplots(), np.arange(len(table))
     adjusted = "low" in table
@@ -75,7 +84,7 @@ def stacked_figure(
     colours: Mapping[str, Colour],
     axis: str,
 ) -> Figure:
-    """A bar a place, stacked by species from (places, species) values; or, for many places, a box a species."""
+    """A bar a place, stacked by species from (places, species) values. Many places get box plots."""
     if len(places) > _MOST_BARS:
         return _spread(values, colours, axis)
     figure = print_figure(1 + 0.25 * len(places) + legend_height_in(len(colours)))
@@ -131,7 +140,7 @@ def cover_raster_figure(
     down = math.ceil(len(species) / across)
     figure = print_figure(0.8 + down * (0.45 + 5.4 / across * np.clip(height / width, 0.2, 1.2)))
     panels = figure.subplots(down, across, squeeze=False, sharex=True, sharey=True).ravel()
-    shades = colormaps["magma"].with_extremes(bad=_UNKNOWN)
+    shades = colormaps["RdPu"].with_extremes(bad=_UNKNOWN)
     most = np.nanmax(percent, initial=1)
     for axes, cover, name in zip(panels, percent, species, strict=False):
         extent = 0, width * cell_m, 0, height * cell_m
@@ -169,14 +178,16 @@ def patch_figure(
     sizes.set(
         xscale="log",
         xlabel=f"Patch area ({_UNITS[unit]})",
-        ylabel="Share of bloom in patches up to this size",
+        ylabel="Cumulative share of bloom",
     )
     gaps.set(
         xscale="log",
         xlabel=f"Gap to the nearest of its kind ({_UNITS[unit].rstrip('²')})",
-        ylabel="Share of patches",
+        ylabel="Cumulative share of patches",
     )
     for axes in (sizes, gaps):
+        low, high = axes.get_xlim()
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 150 * low else (1,)))
         # The default labels are formulas, which the style turns off.
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())

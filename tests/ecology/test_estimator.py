@@ -3,7 +3,7 @@ import pytest
 
 from forage.ecology.estimator import StratifiedCounts
 
-# Olofsson et al. (2014), section 5: deforestation, forest gain, stable forest, stable non-forest.
+# Olofsson et al. (2014)'s worked example: points by mapped and true class, and mapped hectares.
 OLOFSSON = StratifiedCounts(
     np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]),
     np.array([18_000.0, 13_500, 288_000, 580_500]),
@@ -19,7 +19,7 @@ def test_the_worked_example_gives_the_published_area():
 
 
 def test_accuracies_equal_the_ratio_estimator_applied_point_by_point():
-    """Stehman's general form, with two strata mapped as ground."""
+    """With two strata mapped as ground."""
     sample = StratifiedCounts(
         np.array([[290, 2], [120, 30], [45, 105]]), np.array([970.0, 25, 5]), np.array([0, 0, 1])
     )

@@ -26,7 +26,8 @@ def summarize(tmp_path):
 
 
 def test_area_becomes_flowers_and_rewards_in_the_sheets_units(summarize):
-    traits = "Species,Flowers/m²,Nectar sugar (µg/flower/day),pollen_mg_per_flower\nsalvia,200,50,\nACMISPON,10,3,2\n"
+    traits = "Species,Flowers/m²,Nectar sugar (µg/flower/day),pollen_mg_per_flower\n"
+    traits += "salvia,200,50,\nACMISPON,10,3,2\n"
     summary = summarize(traits=traits, hives=layer([point(0, 0)]))
     assert column(summary.maps, "flowers") == pytest.approx([8000, 50])
     assert column(summary.maps, "sugar_ug_per_day") == pytest.approx([400_000, 150])
@@ -35,9 +36,12 @@ def test_area_becomes_flowers_and_rewards_in_the_sheets_units(summarize):
     assert list(hives["weighted_flowers"]) == pytest.approx(list(hives["weighted_area_m2"] * [200, 10]))
 
 
-def test_a_species_without_a_row_is_missing_and_codes_are_resolved(summarize):
-    summary = summarize(traits="species,flowers_per_m2\nSAAP,2\n", species="code,species\nSAAP,Salvia\n")
+def test_a_species_without_a_row_is_missing_and_codes_are_resolved(summarize, caplog):
+    summary = summarize(
+        traits="species,flowers_per_m2\nSAAP,2\nAcmsipon,5\n", species="code,species\nSAAP,Salvia\n"
+    )
     assert column(summary.maps, "flowers") == [pytest.approx(80), None]
+    assert "no row for 'Acmispon'. Is it 'Acmsipon'?" in caplog.text
 
 
 def test_a_column_that_is_not_per_flower_is_not_taken_for_one(summarize, caplog):
@@ -47,7 +51,7 @@ def test_a_column_that_is_not_per_flower_is_not_taken_for_one(summarize, caplog)
 
 
 def test_counts_in_plots_give_a_ratio_estimate(summarize, caplog):
-    counts = "plot,species,flowers\nA,Salvia,1200\nb,Salvia,2800\nedge,Salvia,500\nA,Lupinus,3\n"
+    counts = "plot,species,flowers\nA,Salvia,1.200\nb,Salvia,2 800\nedge,Salvia,500\nA,Lupinus,3\n"
     summary = summarize(zones=PLOTS, counts=counts, traits="species,flowers_per_m2\nSalvia,1\nAcmispon,7\n")
     assert column(summary.traits, "flowers_per_m2") == pytest.approx([100, 7])
     assert column(summary.traits, "source") == ["counts", "traits"]
@@ -55,7 +59,7 @@ def test_counts_in_plots_give_a_ratio_estimate(summarize, caplog):
     assert column(summary.traits, "margin_per_m2")[0] == pytest.approx(
         1.96 * np.sqrt(residuals @ residuals / 2) / 20
     )
-    assert "rows 4 aren't wholly mapped" in caplog.text and "'Lupinus'" in caplog.text
+    assert "not wholly mapped: row 4" in caplog.text and "'Lupinus'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -88,6 +92,8 @@ def test_counts_go_with_the_flight_of_their_date(summarize, tmp_path):
         ({"traits": "species,height\nSalvia,1\n"}, "has no trait"),
         ({"counts": "plot,species,flowers\nZ,Salvia,1\n"}, "0 zones are named 'Z'"),
         ({"counts": "plot,species,flowers\nA,Salvia,1\nA,Salvia,2\n"}, "already counted"),
+        ({"counts": "plot,species,flowers\nA,Salvia,1\nB,Slavia,2\n"}, "is 'Slavia' the map's 'Salvia'"),
+        ({"counts": "plot,species,flowers\nA,Salvia,2.5\n"}, "not a number of flowers"),
         ({"counts": "species,flowers\nSalvia,1\n"}, "doesn't say where"),
     ],
 )

@@ -171,3 +171,15 @@ def test_a_table_never_replaces_the_sheet_it_came_from(tmp_path):
 def test_senseless_options_are_wrong_usage(tmp_path, cli, options):
     run = cli("summarize", paint_map(tmp_path / "a.species.tif", []), "-o", tmp_path / "out", *options)
     assert run.code == 2 and options[0] in run.err
+
+
+def test_a_map_without_any_imagery_is_unknown_throughout(tmp_path):
+    path = write_map(tmp_path / "a.species.tif", np.full((20, 30), 255))
+    summary = forage.summarize(path, tmp_path / "out", grid_m=1)
+    assert column(summary.maps, "area_m2") == [None, None] and summary.grid.empty
+
+
+def test_a_stated_ground_size_gives_square_metres_and_a_grid(tmp_path):
+    path = write_map(tmp_path / "a.species.tif", np.ones((20, 30)), crs=None, GSD_M=0.1)
+    cells = forage.summarize(path, tmp_path / "out", grid_m=2).grid
+    assert column(cells, "area_m2", species="Salvia") == pytest.approx([4, 2])

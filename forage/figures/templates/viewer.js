@@ -8,7 +8,14 @@ const bounds = L.latLngBounds([-height, 0], [0, width]);
 const pixelForPixelZoom = Math.log2(scene.layers[0].width / width);
 const minZoom = Math.floor(Math.log2(200 / Math.max(width, height)));
 const maxZoom = Math.max(Math.ceil(pixelForPixelZoom) + 4, minZoom + 3);
-const map = L.map("map", { crs: L.CRS.Simple, minZoom, maxZoom, zoomSnap: 0.1, maxBounds: bounds.pad(1) });
+const map = L.map("map", {
+  crs: L.CRS.Simple,
+  minZoom,
+  maxZoom,
+  zoomSnap: 0.1,
+  maxBounds: bounds.pad(1),
+  fadeAnimation: false,
+});
 map.fitBounds(bounds);
 
 const ScaleBar = L.Control.Scale.extend({
