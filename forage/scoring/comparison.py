@@ -187,7 +187,8 @@ class Comparison(Report):
         pictures = f", {len(self.tallies):,} pictures" * (len(self.tallies) > 1)
         if self.sparse_ground:
             recall, alarms = figure(self.flower.recall), figure(self.flower.false_alarm_rate, ".2%")
-            lead = f"Flower recall {recall}, false alarms {alarms} of labelled ground"
+            lead = f"Flower recall {recall}"
+            lead += f", false alarms {alarms} of labelled ground" * bool(self.ground_labelled_share)
         else:
             lead = f"Mean IoU {figure(self.mean_iou)}"
         ground = ""
@@ -201,6 +202,8 @@ class Comparison(Report):
 
     def _pixel_table(self, confusion: Confusion) -> Table:
         robust, flattered = ["recall", "false alarms %"], ["precision", "F1", "IoU"]
+        if not self.ground_labelled_share:
+            robust, flattered = ["recall"], []
         columns = [
             *(robust + flattered if self.sparse_ground else flattered[::-1] + robust),
             "TP",

@@ -39,7 +39,7 @@ class Inputs:
         """The species that are labelled or were seen on a picture whose map has no such class."""
         unknown = set()
         for pair, tally in zip(self.pairs, tallies, strict=True):
-            scores = (tally.unseen + tally.trained_on).species
+            scores = tally.everything.species
             labelled = {name for name, score in scores.items() if score.recall is not None}
             labelled |= {name for box in tally.boxes for name in box.seen}
             unknown |= labelled - {
@@ -60,26 +60,23 @@ def read_inputs(first: Any, second: Any, species: Any, other_flight: bool, optio
         first, second = _DEFAULT_MAPS, first
     options = options | {"species": read_species(species)}
 
-    own: LabelSet | None = None
     if _holds_maps(first):
         maps = find_maps(first)
-        subjects, names = (
-            list(map(mapped_subject, maps)),
-            [name for each in maps for name in each.classes[1:]],
-        )
-        if len(maps) == 1:
-            options |= {
-                key: options[key] or maps[0].source_options.get(key) for key in ("gsd_cm", "full_scale")
-            }
+        subjects = [mapped_subject(each) for each in maps]
+        classes, rules = [each.classes for each in maps], tuple[BlankRule, ...]()
+        for key in "gsd_cm", "full_scale":
+            if len(as_mapped := {each.source_options.get(key) for each in maps}) == 1:
+                options[key] = options[key] or as_mapped.pop()
+    elif _is_forages_map(second):
+        raise UsageError(f"{_named(second)} is a map and {_named(first)} is not. Give the map first.")
     else:
-        if _is_forages_map(second):
-            raise UsageError(f"{_named(second)} is a map and {_named(first)} is not. Give the map first.")
         own = read_labels(first, **options)
-        subjects, names = labelled_subjects(own), list(own.classes)
+        subjects, classes, rules = labelled_subjects(own), [own.classes], own.rules
     _offer_image(subjects, options)
     if isinstance(second, np.ndarray):
-        options["class_names"] = own.classes if own else maps[0].classes
-    labels = read_labels(second, grids={subject.name: subject.grid for subject in subjects}, **options)
+        options["class_names"] = classes[0]
+    names = _telling_names(subjects)
+    labels = read_labels(second, grids={name: subject.grid for subject, name in names.items()}, **options)
     paired, unpaired = pair_up(subjects, labels, other_flight)
     unpaired += [
         f"{subject.file} has no labels to compare with." for subject in subjects if subject not in paired
@@ -87,20 +84,14 @@ def read_inputs(first: Any, second: Any, species: Any, other_flight: bool, optio
     if unpaired:
         log.warning("%s%s", unpaired[0], f" ({len(unpaired) - 1:,} more are left out.)" * (len(unpaired) > 1))
 
-    vocabulary = Vocabulary([*names, *labels.classes], options["species"])
-    pairs = [
-        Pair(
-            name,
-            subject.grid,
-            vocabulary.classes,
-            _judged(subject, vocabulary),
-            Drawn(tuple(pieces), vocabulary.recoding(labels.classes)),
-            subject.find_photo,
-        )
-        for name, (subject, pieces) in zip(_pair_names(list(paired)), paired.items(), strict=True)
-    ]
-    rules = (own.rules if own else ()) + labels.rules
-    return Inputs((_named(first), _named(second)), pairs, vocabulary, rules, tuple(unpaired))
+    species_names = (name for each in [*classes, labels.classes] for name in each[1:])
+    vocabulary = Vocabulary(species_names, options["species"])
+    file_names = distinct_names([names[subject] for subject in paired])
+    pairs = []
+    for name, (subject, pieces) in zip(file_names, paired.items(), strict=True):
+        sides = _judged(subject, vocabulary), Drawn(tuple(pieces), vocabulary.recoding(labels.classes))
+        pairs.append(Pair(name, subject.grid, vocabulary.classes, *sides, subject.find_photo))
+    return Inputs((_named(first), _named(second)), pairs, vocabulary, rules + labels.rules, tuple(unpaired))
 
 
 def _holds_maps(source: Any) -> bool:
@@ -140,11 +131,12 @@ def _judged(subject: Subject, vocabulary: Vocabulary) -> Mapped | Drawn:
     return Drawn(tuple(subject.pieces), vocabulary.recoding(subject.pieces[0].labels.classes))
 
 
-def _pair_names(subjects: list[Subject]) -> list[str]:
+def _telling_names(subjects: list[Subject]) -> dict[Subject, str]:
+    """Namesakes get their folders too, so that labels never take one for another."""
     folders = subfolders([Path(subject.file) for subject in subjects])
-    return distinct_names(
-        ["-".join([*folder.parts, subject.name]) for folder, subject in zip(folders, subjects, strict=True)]
-    )
+    return {
+        each: "-".join([*folder.parts, each.name]) for each, folder in zip(subjects, folders, strict=True)
+    }
 
 
 def _named(source: Any) -> str:

@@ -17,6 +17,7 @@ from forage.figures import overlay
 from forage.figures.legend import PAPER, Image, paint, with_legend
 from forage.figures.overlay import COLOURS, Verdict, Wording
 from forage.imagery import Grid, Picture, Pixels, within, write_raster, writing_raster
+from forage.mapping.species_map import PREVIEW_PX
 from forage.mapping.workers import Runner
 from forage.outputs import safe_name
 from forage.progress import Advance
@@ -24,9 +25,8 @@ from forage.scoring.report import ALL_SPECIES
 from forage.scoring.sides import Codes, Pair, look_up
 from forage.scoring.tally import Tally
 
-_PICTURE_PX = 1600
 _CLOSE_UP_PX, _CLOSE_UPS = 512, 6  # a block is a whole number of close-ups
-_CLOSE_UPS_ABOVE_PX = 2 * _PICTURE_PX
+_CLOSE_UPS_ABOVE_PX = 2 * PREVIEW_PX
 _BY_STATES = np.zeros(256, np.uint8)
 # By 3 * truth + judged, where a side is 0 without the species, 1 with it and 2 if it doesn't know.
 _BY_STATES[:6] = [
@@ -52,7 +52,7 @@ class Overlays:
     def __init__(self, pair: Pair, tally: Tally, wording: Wording) -> None:
         self.pair, self.wording, self.photo = pair, wording, pair.find_photo()
         self.caveat = " (includes ground that was trained on)" * (tally.trained_on.pixels > 0)
-        everything = tally.unseen + tally.trained_on
+        everything = tally.everything
         present = [code for code, score in enumerate(everything.species.values(), 1) if score.iou is not None]
         names = distinct_names([ALL_SPECIES, *(pair.classes[code] for code in present)])
         self.names: dict[int | None, str] = dict(zip([None, *present], names, strict=True))
@@ -149,7 +149,7 @@ class _Overview:
     """What the pictures need, gathered as the blocks go by. Threads may add different blocks at once."""
 
     def __init__(self, full: Grid) -> None:
-        self.grid, self._full = full.fitted(_PICTURE_PX), full
+        self.grid, self._full = full.fitted(PREVIEW_PX), full
         self.truth, self.judged = np.full((2, *self.grid.shape), UNKNOWN, np.uint8)
         self.photo = np.full((*self.grid.shape, 3), COLOURS[Verdict.UNLABELLED], np.uint8)
         self._errors: dict[Window, int] = {}

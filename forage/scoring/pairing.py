@@ -105,12 +105,8 @@ def pair_up(
             named = subjects if is_sole else by_name[name_key(chip.mosaic.stem if chip else labels.name)]
             objections = {each: _objection(each, piece, other_flight) for each in named}
             if not (fits := [each for each in named if not objections[each]]):
-                strays.append(
-                    next(
-                        iter(objections.values()),
-                        f"{_origin(labels)}, which the other side lacks. {_REMEDY}.",
-                    )
-                )
+                alone = f"{_origin(labels)}, which the other side lacks. {_REMEDY}."
+                strays.append(objections[named[0]] if named else alone)
                 continue
         subject = _only(fits, labels)
         if not other_flight:

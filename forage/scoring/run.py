@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -89,39 +88,31 @@ def compare(
     options = {"image": image, "unlabelled": unlabelled, "class_field": class_field, "extent": extent}
     options |= {"site": site, "date": date, "bands": bands, "gsd_cm": gsd_cm, "full_scale": full_scale}
     inputs = read_inputs(maps, labels, species, other_flight, options)
-    with thread_pool(threads) as pool:
-        crew = _Crew(pool, threads)
-        report = _score(inputs, crew, surveyed=extent is not None)
-        return report if output is None else _save(report, inputs, crew, Path(output), overlays, overwrite)
+    report = _score(inputs, threads, surveyed=extent is not None)
+    return report if output is None else _save(report, inputs, threads, Path(output), overlays, overwrite)
 
 
-@dataclass(frozen=True)
-class _Crew:
-    pool: Executor
-    threads: int
-
-    def over(self, pairs: Sequence[Pair], description: str, work: Work[Answer]) -> list[Answer]:
-        """Work on several small pairs at once, or else on several blocks of one."""
-        with progress(description, sum(pair.block_pixels for pair in pairs)) as advance:
-            if len(pairs) > 1 and all(pair.block_pixels <= _SMALL_PX for pair in pairs):
-                return list(self.pool.map(lambda index: work(index, run_here, 1, advance), range(len(pairs))))
-            shared = partial(run_on, self.pool, lambda: self.threads)
-            return [work(index, shared, self.threads, advance) for index in range(len(pairs))]
+def _over(pairs: Sequence[Pair], description: str, threads: int, work: Work[Answer]) -> list[Answer]:
+    """Work on several small pairs at once, or else on several blocks of one."""
+    with (
+        progress(description, sum(pair.block_pixels for pair in pairs)) as advance,
+        thread_pool(threads) as pool,
+    ):
+        if len(pairs) > 1 and all(pair.block_pixels <= _SMALL_PX for pair in pairs):
+            return list(pool.map(lambda index: work(index, run_here, 1, advance), range(len(pairs))))
+        shared = partial(run_on, pool, lambda: threads)
+        return [work(index, shared, threads, advance) for index in range(len(pairs))]
 
 
-def _score(inputs: Inputs, crew: _Crew, surveyed: bool) -> Comparison | Agreement:
+def _score(inputs: Inputs, threads: int, surveyed: bool) -> Comparison | Agreement:
     def tally(pairs: Sequence[Pair], description: str) -> list[Tally]:
-        return crew.over(
-            pairs,
-            description,
-            lambda index, run, _, advance: count(pairs[index], inputs.vocabulary, run, advance),
-        )
+        def work(index: int, run: Runner, _: int, advance: Advance) -> Tally:
+            return count(pairs[index], inputs.vocabulary, run, advance)
+
+        return _over(pairs, description, threads, work)
 
     tallies = tuple(tally(inputs.pairs, "Scoring"))
-    if not any(
-        each.unseen.pixels or each.trained_on.pixels or any(box.cover is not None for box in each.boxes)
-        for each in tallies
-    ):
+    if all(each.is_empty for each in tallies):
         raise LabelError(
             f"{inputs.sides[1]} labels no pixel for which {inputs.sides[0]} has data. "
             "Check that both are of the same part of the picture."
@@ -134,13 +125,17 @@ def _score(inputs: Inputs, crew: _Crew, surveyed: bool) -> Comparison | Agreemen
     ]
     if not swapped:
         return Comparison(*common, inputs.unknown_labels(tallies), surveyed)
-    return Agreement(
-        *common, tuple(plant for each in tally(swapped, "Scoring the other way") for plant in each.plants)
-    )
+    first_plants = (plant for each in tally(swapped, "Scoring the other way") for plant in each.plants)
+    return Agreement(*common, tuple(first_plants))
 
 
 def _save(
-    report: Comparison | Agreement, inputs: Inputs, crew: _Crew, output: Path, overlays: bool, overwrite: bool
+    report: Comparison | Agreement,
+    inputs: Inputs,
+    threads: int,
+    output: Path,
+    overlays: bool,
+    overwrite: bool,
 ) -> Comparison | Agreement:
     first, second = (safe_name(Path(side).absolute().stem.removesuffix(".species")) for side in report.sides)
     name = inputs.pairs[0].name if len(inputs.pairs) == 1 else second
@@ -160,5 +155,7 @@ def _save(
             write_sheet(paths[file], table.columns, table.rows)
         paths[picture].write_bytes(report.confusion_png())
         if drawings:
-            crew.over(pairs, "Drawing overlays", lambda index, *means: drawings[index].write(paths, *means))
+            _over(
+                pairs, "Drawing overlays", threads, lambda index, *means: drawings[index].write(paths, *means)
+            )
     return report

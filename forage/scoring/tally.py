@@ -49,6 +49,14 @@ class Tally:
     plants: tuple[PlantScore, ...]
     boxes: tuple[BoxScore, ...]
 
+    @property
+    def everything(self) -> Confusion:
+        return self.unseen + self.trained_on
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.everything.pixels and all(box.cover is None for box in self.boxes)
+
 
 @dataclass(frozen=True)
 class _Zone:

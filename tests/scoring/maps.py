@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
-import rasterio
 from PIL import Image, PngImagePlugin
+from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from forage.imagery import open_picture
+from forage.imagery import Grid, open_picture, write_raster
 from forage.labels.chip import PNG_KEY, Chip
-from tests.labels.scenes import HEIGHT, WIDTH, labelme, raster
+from tests.labels.scenes import HEIGHT, TRANSFORM, UTM, WIDTH, labelme
 
 CLASSES = ("ground", "Poppy", "Salvia apiana")
 
@@ -25,13 +25,12 @@ def painted(*squares, width=WIDTH, height=HEIGHT):
 
 def species_map(path, codes, of=None, classes=CLASSES, **tags):
     """A map of the picture `of`, or one from another program, which names no picture."""
-    place = {}
+    grid = Grid(*codes.shape[::-1], TRANSFORM, CRS.from_string(UTM))
     if of:
         picture = open_picture(of)
         tags |= {"SOURCE": str(Path(of).resolve()), "SOURCE_FINGERPRINT": picture.fingerprint}
-        place = {"transform": picture.grid.transform, "crs": picture.grid.crs}
-    with rasterio.open(raster(Path(path), codes, **place), "r+") as dataset:
-        dataset.update_tags(CLASS_NAMES=json.dumps(classes), **tags)
+        grid = picture.grid
+    write_raster(Path(path), codes, grid, tags={"CLASS_NAMES": json.dumps(classes), **tags})
     return Path(path)
 
 

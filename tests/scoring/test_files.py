@@ -74,7 +74,7 @@ def test_a_photo_that_is_gone_leaves_the_flat_overlays(ortho, inputs, plain_conf
 
 
 def test_a_large_map_is_shrunk_and_gets_close_ups_of_its_errors(monkeypatch, inputs, plain_confusion):
-    for name, value in ("_PICTURE_PX", 60), ("_CLOSE_UPS_ABOVE_PX", 120):
+    for name, value in ("PREVIEW_PX", 60), ("_CLOSE_UPS_ABOVE_PX", 120):
         monkeypatch.setattr(f"forage.scoring.overlays.{name}", value)
     Path("ortho.tif").unlink()
     result = compare(*inputs)

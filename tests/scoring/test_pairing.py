@@ -50,6 +50,14 @@ def test_whatever_has_no_partner_is_named(caplog):
     assert "july.json" in caplog.text
 
 
+def test_a_gis_layer_is_not_given_to_one_of_two_namesakes():
+    flight("june", 1, left=10)
+    shifted = raster(Path("august/odm_orthophoto.tif"), texture(), TRANSFORM @ Affine.translation(7, 0))
+    species_map("maps/august/odm_orthophoto.species.tif", ITS_MAP, shifted)
+    with pytest.raises(LabelError, match="which mosaic"):
+        compare("maps", layer([shapely.box(10, 10, 30, 30)], species=["poppy"]), unlabelled="ground")
+
+
 def test_two_maps_of_one_picture_are_ambiguous(ortho):
     for model in "ab":
         species_map(f"maps/{model}/ortho.species.tif", ITS_MAP, ortho)

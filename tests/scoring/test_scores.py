@@ -116,6 +116,12 @@ def test_sparse_ground_leads_with_recall_and_false_alarms(ortho, found):
     assert "Only 4.3% of the ground" in str(result)
 
 
+def test_with_no_ground_labelled_precision_is_not_shown(ortho, found):
+    text = str(compare(found, labelled("l.json", SHAPES, ortho), None, unlabelled="ignore"))
+    assert "Flower recall 0.667, on 2,400 pixels" in text
+    assert "precision" not in text
+
+
 def test_neither_a_collar_nor_the_outside_of_an_extent_makes_ground_sparse(ortho, found):
     collared = MAPPED.copy()
     collared[:, 100:] = 255
