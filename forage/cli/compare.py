@@ -14,7 +14,7 @@ def command(
     labels: Annotated[
         list[Path] | None,
         Argument(
-            metavar="LABELS...", help="Label files, folders or a sheet of flights. A sheet may stand alone."
+            metavar="LABELS", help="Label files, folders or a sheet of flights. A sheet may stand alone."
         ),
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for tables and overlays.")] = Path(

@@ -7,7 +7,7 @@ from forage.cli import options
 
 
 def command(
-    folder: Annotated[Path, Argument(metavar="[DIR]", help="A new folder for it all.")] = Path("forage-demo"),
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new folder for it all.")] = Path("forage-demo"),
     seed: options.Seed = 0,
     as_json: options.AsJson = False,
 ) -> None:

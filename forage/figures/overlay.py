@@ -68,7 +68,7 @@ LABELLER_WORDING = Wording(
         "first only",
         "second only",
         "flower, other species",
-        "not labelled by the first",
+        "no data, or not labelled by the first",
     ),
 )
 

@@ -159,7 +159,9 @@ class Agreement(Report):
         if not (total := sum(causes.values())):
             return "They agree on every pixel."
         shares = (f"{cause.replace('_', ' ')} {share(pixels, total):.0%}" for cause, pixels in causes.items())
-        plants = f"{len(self.disputed):,} of the {len(self.plants):,} plants that either drew are disputed"
+        plants = (
+            f"Of {len(self.plants):,} plants, counting each labeller's, {len(self.disputed):,} are disputed"
+        )
         if self.mainly_small_plants:
             plants += ", mainly small ones. Agree on the smallest plant worth drawing"
         elif self.disputed:

@@ -128,7 +128,9 @@ def _offer_image(subjects: list[Subject], options: dict[str, Any]) -> None:
 def _judged(subject: Subject, vocabulary: Vocabulary) -> Mapped | Drawn:
     if subject.species_map:
         return Mapped(subject.species_map, vocabulary.recoding(subject.species_map.classes))
-    return Drawn(tuple(subject.pieces), vocabulary.recoding(subject.pieces[0].labels.classes))
+    return Drawn(
+        tuple(subject.pieces), vocabulary.recoding(subject.pieces[0].labels.classes), on_imagery_only=True
+    )
 
 
 def _telling_names(subjects: list[Subject]) -> dict[Subject, str]:

@@ -74,6 +74,8 @@ class Drawn:
 
     pieces: tuple[Piece, ...]
     recoding: Codes
+    on_imagery_only: bool = False
+    """Whether to leave out the pictures' no-data, as a map would. A collar is no ground to agree on."""
 
     @property
     def files(self) -> list[str]:
@@ -83,6 +85,8 @@ class Drawn:
         codes = np.full((window.height, window.width), UNKNOWN, np.uint8)
         for piece, part in self.under(window):
             drawn = piece.labels.rasterise(piece.inward(part))
+            if self.on_imagery_only and piece.labels.picture:
+                drawn[~piece.labels.picture.read(piece.inward(part)).valid] = UNKNOWN
             np.copyto(codes[within(part, window)], drawn, where=len(self.pieces) == 1 or drawn != UNKNOWN)
         return look_up(self.recoding, codes)
 

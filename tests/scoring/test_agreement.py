@@ -9,7 +9,7 @@ from sklearn.metrics import cohen_kappa_score
 
 from forage import compare
 from forage.errors import LabelError
-from tests.labels.scenes import layer, mosaic, square
+from tests.labels.scenes import layer, mosaic, raster, square, texture
 from tests.scoring.maps import chip, counts, labelled, painted
 
 # Eight plants each of 8, 16 and 28 px a side.
@@ -59,6 +59,14 @@ def test_only_what_both_looked_at_is_compared(ortho):
     result = compare("first", plants, None, unlabelled="ground")
     assert (result.confusion.pixels, counts(result.flower)) == (10_000, (200, 200, 0))
     assert not result.disputed
+
+
+def test_a_collar_is_not_ground_to_agree_on():
+    pixels = texture()
+    pixels[:, 200:] = 0
+    picture = raster(Path("collared.tif"), pixels, nodata=0)
+    sides = (labelled(f"{name}.json", PLANTS[:3], picture) for name in "ab")
+    assert compare(*sides, None).confusion.pixels == 200 * 200
 
 
 def test_labellers_of_different_flights_are_refused(ortho):
