@@ -17,7 +17,7 @@ from forage.ecology.traits import DENSITY, FROM_COUNTS, amounts
 from forage.ecology.zones import ZONE_HEADINGS, Rings, Zones, one_grid, read_points
 from forage.errors import SheetError
 from forage.labels.formats import marked_plants
-from forage.labels.names import _are_alike
+from forage.labels.names import are_alike
 from forage.sheets import Sheet, SpeciesTable, read_sheet
 from forage.sheets.places import has_places
 from forage.sheets.values import parse_number
@@ -92,7 +92,7 @@ def _species_columns(sheet: Sheet, study: Study, aliases: SpeciesTable) -> list[
     for name, index in unmapped.items():
         if not name:
             raise sheet.error(index, "the species is empty. Name it on every row.")
-        if alike := [each for each in study.species if _are_alike(name, each)]:
+        if alike := [each for each in study.species if are_alike(name, each)]:
             raise sheet.error(index, f"is {name!r} the map's {alike[0]!r}? Correct it, or delete the row.")
     if unmapped:
         log.warning(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from forage.classes import name_key
 from forage.ecology.sources import Source
 from forage.errors import SheetError
-from forage.labels.names import _are_alike
+from forage.labels.names import are_alike
 from forage.sheets import Sheet, SpeciesTable, read_sheet
 from forage.sheets.sheet import heading_key
 from forage.sheets.species import SPECIES_HEADINGS
@@ -69,7 +69,7 @@ def read_traits(source: Source, species: Sequence[str], aliases: SpeciesTable) -
             "Spell them as the map does, or give their codes with --species."
         )
     for name in (name for name, key in zip(species, wanted, strict=True) if key not in keys):
-        alike = [f" Is it {other!r}?" for other in sheet.texts("species") if _are_alike(name, other)]
+        alike = [f" Is it {other!r}?" for other in sheet.texts("species") if are_alike(name, other)]
         log.warning("%s has no row for %r.%s", sheet.name, name, "".join(alike[:1]))
     traits = no_traits(species)
     traits[columns] = values.set_index(keys)[~repeated].reindex(wanted).to_numpy()

@@ -75,7 +75,7 @@ class Names:
         for first, second in combinations(
             [*self.species, *sorted((listed | {GROUND_NAME}) - {*self.species})], 2
         ):
-            if first in self.species and not {first, second} <= listed and _are_alike(first, second):
+            if first in self.species and not {first, second} <= listed and are_alike(first, second):
                 log.warning(
                     "%r (in %s) and %r are nearly the same name, but are kept apart. If they are one class, "
                     "correct the labels or list one as an alias in a --species table.",
@@ -83,7 +83,7 @@ class Names:
                 )  # fmt: skip
 
 
-def _are_alike(first: str, second: str) -> bool:
+def are_alike(first: str, second: str) -> bool:
     """Whether one name looks like the other, mistyped. Aster 1 and Aster 2 differ on purpose."""
     first, second = name_key(first)[:100], name_key(second)[:100]
     if re.findall(r"\d+", first) != re.findall(r"\d+", second):

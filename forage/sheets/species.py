@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from forage.classes import GROUND_NAME, Colour, means_ground, name_key
 from forage.sheets.sheet import read_sheet
-from forage.sheets.values import is_missing
+from forage.sheets.values import as_text, is_missing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,7 +43,7 @@ class SpeciesTable:
 
     def resolve(self, name: str) -> str:
         """The table's name for `name`, or else `name` itself without stray spaces and control characters."""
-        name = "".join(filter(str.isprintable, " ".join(name.split())))
+        name = " ".join(as_text(name).split())
         return self.names.get(name_key(name), name)
 
 

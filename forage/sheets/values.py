@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from forage.errors import UsageError
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "\u2013", "\u2014", "."}
+_INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _MONTHS = [
     "january",
@@ -36,7 +37,7 @@ def as_text(cell: object) -> str:
         return str(int(cell))
     if isinstance(cell, dt.datetime) and cell.time() == dt.time():
         return cell.date().isoformat()
-    text = re.sub("[\u200b-\u200f\u2060\ufeff\x00\x1a]", "", str(cell)).replace("\u00a0", " ").strip()
+    text = _INVISIBLE.sub("", str(cell)).replace("\u00a0", " ").strip()
     return unicodedata.normalize("NFC", re.sub(r"""^'(?=[=+@-])|^="(.*)"$""", r"\1", text))
 
 

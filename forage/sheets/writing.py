@@ -3,7 +3,6 @@
 import csv
 import os
 from collections.abc import Iterable, Sequence
-from numbers import Real
 from pathlib import Path
 
 from forage.outputs import replacing
@@ -26,4 +25,4 @@ def write_sheet(
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-    return None if isinstance(value, Real) and value != value else value
+    return None if value != value else value

@@ -216,6 +216,16 @@ def test_a_failure_leaves_no_chips(ortho, tmp_path):
     assert not list(tmp_path.glob("chips/*"))
 
 
+def test_the_loop_with_a_trained_model(meadow_model, other_meadow):
+    result = forage.chips(other_meadow.mosaic, meadow_model.path, count=2, size_px=300)
+    (truth,) = forage.read_labels(other_meadow.labels)
+    for chip in result.chips:
+        tick(chip.path.with_suffix(".json"), checked=True)
+    for labels in forage.read_labels("chips"):
+        drafted, true = labels.rasterise() > 0, truth.rasterise(labels.chip.window) > 0
+        assert (drafted & true).sum() > 0.5 * (drafted | true).sum()
+
+
 def test_the_command(ortho, cli):
     run = cli("chips", ortho, "--size", SIZE, "-n", 2, "-o", "to label", "--json")
     assert run.code == 0
