@@ -13,6 +13,7 @@ from forage.errors import ForageError, UsageError
 COMMANDS = (
     "chips",
     "train",
+    "info",
     "map",
     "compare",
     "patches",

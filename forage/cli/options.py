@@ -39,6 +39,14 @@ ClassField = Annotated[str | None, Option(help="Column of a GIS file that names 
 Extent = Annotated[Path | None, Option(help="Polygons inside which every flower was labelled.")]
 SpeciesTable = Annotated[Path | None, Option("--species", help="Sheet of species codes, aliases and colours.")]
 
+Group = Annotated[
+    str | None,
+    Option(
+        help="What validation keeps whole: block, picture, flight, site, or a regular expression whose match "
+        "in a picture's name is its group. Default: chosen from the labels."
+    ),
+]
+
 Map = Annotated[Path, Argument(metavar="MAP", help="A .species.tif from `forage map`.")]
 MovedPhoto = Annotated[Path | None, Option(help="The photo, if it is no longer where it was mapped.")]
 

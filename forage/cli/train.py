@@ -1,2 +1,54 @@
-def command() -> None:
-    """Train a model."""
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import forage
+from forage.cli import options
+
+
+def command(
+    sources: Annotated[
+        list[Path], Argument(metavar="SOURCE...", help="Label files, folders of them, or a sheet of flights.")
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="The model file.")] = Path("model.forage"),
+    image: options.Image = None,
+    unlabelled: options.Unlabelled = None,
+    class_field: options.ClassField = None,
+    extent: options.Extent = None,
+    species: options.SpeciesTable = None,
+    bands: options.Bands = None,
+    gsd_cm: options.GsdCm = None,
+    full_scale: options.FullScale = None,
+    site: options.Site = None,
+    date: options.Date = None,
+    group: options.Group = None,
+    window_px: Annotated[int, Option("--window", help="Side of a window in pixels.")] = 100,
+    stride_px: Annotated[int, Option("--stride", help="Pixels from one window to the next.")] = 20,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Fit a model to labels, and score it on held-out ground."""
+    model = forage.train(
+        sources,
+        output,
+        image=image,
+        unlabelled=unlabelled,
+        class_field=class_field,
+        extent=extent,
+        species=species,
+        bands=bands,
+        gsd_cm=gsd_cm,
+        full_scale=full_scale,
+        site=site,
+        date=date,
+        group=group,
+        window_px=window_px,
+        stride_px=stride_px,
+        seed=seed,
+        threads=threads,
+        overwrite=overwrite,
+    )
+    options.show(model, as_json)

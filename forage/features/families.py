@@ -35,8 +35,8 @@ def _means(sums: Values) -> Values:
 
 
 def _plant_means(sums: Values) -> Values:
-    """Half an imagined blank spot fades the means out where there is hardly any plant."""
-    return np.vstack([sums[0], sums[1:] / (sums[0] + 0.5)])
+    """The plants' cover, and their means. Half a blank spot fades those where there is hardly any plant."""
+    return np.vstack([sums[0] / np.maximum(sums[-1], 1), sums[1:-1] / (sums[0] + 0.5)])
 
 
 _HIGH, _LOW = np.tril_indices(GREY_LEVELS)

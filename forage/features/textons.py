@@ -14,11 +14,10 @@ _SPOTS_AT_ONCE = 4096
 
 
 class TextonSums(NamedTuple):
-    """Each of the first two is (1 + textons, rows, columns): a count of spots, then their responses."""
-
     everywhere: NDArray[np.float32]
+    """(1 + textons, rows, columns) the count of spots, then their responses."""
     on_plants: NDArray[np.float32]
-    """Each spot is weighted by how much it looks like a plant."""
+    """The same with each spot weighted by how much it looks like a plant, and last the plain count."""
     spot_logit: NDArray[np.float32]
     """(spot rows, spot columns) the log odds of a plant, from the spot alone. 0 without data."""
 
@@ -44,7 +43,9 @@ class Textons:
     def sums(self, pyramid: Pyramid, cell_shape: tuple[int, int], stride_px: int) -> TextonSums:
         has_data = pyramid.has_data
         rows, columns = map(first_spots, cell_shape, (stride_px, stride_px), has_data.shape)
-        everywhere, on_plants = np.zeros((2, 1 + len(self.biases), *cell_shape), np.float32)
+        everywhere, on_plants = (
+            np.zeros((len(self.biases) + more, *cell_shape), np.float32) for more in (1, 2)
+        )
         spot_logit = np.zeros(has_data.shape, np.float32)
         # A few rows of cells at a time: their measures stay in the cache, and Python does little.
         step = max(1, _SPOTS_AT_ONCE * SPOT_PX // (stride_px * has_data.shape[1]))
@@ -67,6 +68,7 @@ class Textons:
                 on_plants,
                 spot_logit,
             )
+        on_plants[-1] = everywhere[0]
         return TextonSums(everywhere, on_plants, spot_logit)
 
 

@@ -1,0 +1,5 @@
+"""Samples, augmentation, folds and fitting."""
+
+from forage.training.run import train
+
+__all__ = ["train"]

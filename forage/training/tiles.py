@@ -1,0 +1,183 @@
+"""Labelled ground held in memory at the model's resolution, within a fixed budget."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from forage.classes import GROUND, UNKNOWN
+from forage.imagery import Grid, Pixels, grown, within
+from forage.labels import Labels
+from forage.model import Footprint
+
+MAX_PX = 64_000_000
+"""Beyond this much, a sample of the labelled ground is used, in which rare species are favoured."""
+_WHOLE_PX = 2048
+_CORE_PX = 768
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A piece of one labelled picture, with unlabelled surroundings for its windows to see.
+
+    Attributes
+    ----------
+    rgb
+        (height, width, 3), as OpenCV wants it.
+    codes
+        Classes, or ``UNKNOWN``: always where the pixel isn't valid, or belongs to another tile.
+    window, grid
+        Where it lies, and the whole picture at the model's resolution.
+    weight
+        How many tiles like it this one stands for, where not all could be held.
+    """
+
+    rgb: NDArray[np.uint8] = field(repr=False)
+    valid: NDArray[np.bool_] = field(repr=False)
+    codes: NDArray[np.uint8] = field(repr=False)
+    labels: Labels = field(repr=False)
+    window: Window
+    grid: Grid = field(repr=False)
+    weight: float = 1.0
+
+    @property
+    def pixels(self) -> Pixels:
+        return Pixels(np.stack(cv2.split(self.rgb)), self.valid)
+
+    def to_picture(self, columns: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
+        """From positions in the tile to the pixels of the picture that was labelled."""
+        native = self.labels.grid
+        return (
+            (columns + self.window.col_off) * native.width / self.grid.width,
+            (rows + self.window.row_off) * native.height / self.grid.height,
+        )
+
+
+def count_codes(codes: NDArray[np.uint8], class_count: int) -> NDArray[np.int64]:
+    counts = cv2.calcHist([codes], [0], None, [256], [0, 256]).ravel()
+    return counts[:class_count].astype(np.int64)
+
+
+def class_pixels(tiles: Sequence[Tile], class_count: int) -> NDArray[np.int64]:
+    """(tiles, classes)"""
+    return np.array([count_codes(tile.codes, class_count) for tile in tiles]).reshape(-1, class_count)
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    labels: Labels
+    grid: Grid
+    core: Window
+    outer: Window
+    counts: NDArray[np.int64]
+
+
+def cut_tiles(
+    pictures: Sequence[Labels], gsd_m: float | None, margin_px: int, rng: np.random.Generator
+) -> list[Tile]:
+    """Read the ground under the labels, and `margin_px` around it."""
+    candidates = [found for labels in pictures for found in _candidates(labels, gsd_m, margin_px)]
+    tiles = []
+    for labels, run in groupby(_within_budget(candidates, rng), lambda chosen: chosen[0].labels):
+        chosen = list(run)
+        picture = labels.require_picture().at_resolution(gsd_m)
+        excerpts = picture.excerpts([candidate.outer for candidate, _ in chosen])
+        for (candidate, weight), excerpt in zip(chosen, excerpts, strict=True):
+            rgb, valid = excerpt.read(candidate.outer)
+            codes = np.full(valid.shape, UNKNOWN, np.uint8)
+            codes[within(candidate.core, candidate.outer)] = _rasterise(labels, picture.grid, candidate.core)
+            codes[~valid] = UNKNOWN
+            if codes.min() != UNKNOWN:
+                tiles.append(
+                    Tile(cv2.merge(list(rgb)), valid, codes, labels, candidate.outer, picture.grid, weight)
+                )
+    return tiles
+
+
+def footprints(tiles: Sequence[Tile]) -> tuple[Footprint, ...]:
+    """For each picture, boxes around the labelled pixels of its tiles."""
+    found = []
+    for labels, run in groupby(tiles, lambda tile: tile.labels):
+        grid, boxes = labels.grid, tuple(box for tile in run for box in _labelled_boxes(tile))
+        crs, fingerprint = grid.crs.to_wkt() if grid.crs else None, labels.require_picture().fingerprint
+        found.append(
+            Footprint(labels.name, fingerprint, grid.width, grid.height, crs, grid.transform[:6], boxes)
+        )
+        if chip := labels.chip:
+            # A mosaic without a place on Earth can only be recognised by its own fingerprint.
+            left, top, whole = chip.window.col_off, chip.window.row_off, chip.grid
+            moved = tuple((col + left, row + top, width, height) for col, row, width, height in boxes)
+            if whole.transform.is_identity:
+                size = whole.width, whole.height
+                found.append(
+                    Footprint(labels.name, chip.fingerprint, *size, None, whole.transform[:6], moved)
+                )
+    return tuple(found)
+
+
+def _labelled_boxes(tile: Tile) -> Iterator[tuple[int, ...]]:
+    known = cv2.morphologyEx(
+        (tile.codes != UNKNOWN).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8)
+    )
+    for outline in cv2.findContours(known, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = cv2.boundingRect(outline)
+        (left, right), (top, bottom) = np.rint(tile.to_picture(np.r_[x, x + width], np.r_[y, y + height]))
+        yield int(left), int(top), int(right - left), int(bottom - top)
+
+
+def _candidates(labels: Labels, gsd_m: float | None, margin_px: int) -> Iterator[_Candidate]:
+    grid = labels.require_picture().at_resolution(gsd_m).grid
+    cores = {grid.whole: None}
+    if max(grid.shape) > _WHOLE_PX:
+        labelled = (_scaled(window, labels.grid, grid) for window in labels.labelled_windows(_CORE_PX))
+        cores = dict.fromkeys(core for window in labelled for core in grid.tiles_under(window, _CORE_PX))
+    for core in sorted(cores, key=lambda window: (window.row_off, window.col_off)):
+        codes = _rasterise(labels, grid, core)
+        x, y, width, height = cv2.boundingRect((codes != UNKNOWN).view(np.uint8))
+        if width:
+            known = Window(core.col_off + x, core.row_off + y, width, height)
+            # Tiles of one row span the same rows, so that a file in strips is read once from the top down.
+            across, down = grown(known, margin_px, grid), grown(core, margin_px, grid)
+            if labels.require_picture().source.by_rows:
+                across = Window(across.col_off, down.row_off, across.width, down.height)
+            yield _Candidate(labels, grid, known, across, count_codes(codes, len(labels.classes)))
+
+
+def _scaled(window: Window, source: Grid, target: Grid) -> Window:
+    """The pixels of `target` that a window of `source` touches."""
+    left, top = window.col_off * target.width // source.width, window.row_off * target.height // source.height
+    right = -(-(window.col_off + window.width) * target.width // source.width)
+    bottom = -(-(window.row_off + window.height) * target.height // source.height)
+    return Window(left, top, right - left, bottom - top)
+
+
+def _rasterise(labels: Labels, grid: Grid, window: Window) -> NDArray[np.uint8]:
+    if grid.shape == labels.grid.shape:
+        return labels.rasterise(window)
+    native = _scaled(window, grid, labels.grid)
+    rows = (
+        np.arange(window.height) + window.row_off + 0.5
+    ) * labels.grid.height / grid.height - native.row_off
+    columns = (
+        np.arange(window.width) + window.col_off + 0.5
+    ) * labels.grid.width / grid.width - native.col_off
+    return labels.rasterise(native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)
+
+
+def _within_budget(candidates: list[_Candidate], rng: np.random.Generator) -> list[tuple[_Candidate, float]]:
+    """A sample with known chances, so that weights can undo its taste for rare species."""
+    sizes = np.array([each.outer.width * each.outer.height for each in candidates], np.float64)
+    if sizes.sum() <= MAX_PX:
+        return [(candidate, 1.0) for candidate in candidates]
+    counts = np.array([candidate.counts for candidate in candidates])
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    interest = shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
+    chances = interest
+    for _ in range(30):  # What a certain tile can't use goes to the others.
+        chances = np.minimum(chances * MAX_PX / (chances @ sizes), 1)
+    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances]) + 1e-9)) > 0
+    return [(candidates[index], 1 / chances[index]) for index in np.flatnonzero(taken)]

@@ -1,0 +1,102 @@
+"""Augmentation: training sees the labelled ground through views, each turned, zoomed and lit anew."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.classes import UNKNOWN
+from forage.training.recipe import Variation
+from forage.training.tiles import Tile, class_pixels
+
+_LUMA = np.array([0.3, 0.59, 0.11])
+_MID_GREY = 110
+
+
+class View(NamedTuple):
+    """(height, width, 3) colours, with validity and class codes as in a `Tile`."""
+
+    rgb: NDArray[np.uint8]
+    valid: NDArray[np.bool_]
+    codes: NDArray[np.uint8]
+
+    @property
+    def planar(self) -> NDArray[np.uint8]:
+        return np.stack(cv2.split(self.rgb))
+
+
+class Viewer:
+    """Draws views of some tiles. Half follow the labels' own proportions; half give each class an equal turn."""
+
+    def __init__(
+        self, tiles: Sequence[Tile], class_count: int, side_px: int, rng: np.random.Generator
+    ) -> None:
+        self.tiles, self.side_px, self.rng = tiles, side_px, rng
+        self.counts = class_pixels(tiles, class_count)
+
+    def views(self, count: int, variation: Variation, first_class: int = 0) -> Iterator[View]:
+        """Each holds a pixel of a class from `first_class` on."""
+        counts = self.counts * (np.arange(self.counts.shape[1]) >= first_class)
+        by_class = counts / np.maximum(counts.sum(axis=0), 1)
+        chances = (counts / counts.sum() + by_class / by_class.sum()).ravel() / 2
+        # Evenly spaced draws cover the tiles better than independent ones.
+        drawn = np.searchsorted(
+            np.cumsum(chances), (np.arange(count) + self.rng.random()) / count * chances.sum()
+        )
+        for index, code in zip(*np.unravel_index(drawn, counts.shape), strict=True):
+            yield self._around(self.tiles[index], code, variation)
+
+    def _around(self, tile: Tile, code: int, variation: Variation) -> View:
+        rng = self.rng
+        zooms = np.exp(rng.uniform(*variation.zoom) + rng.normal(0, variation.stretch) * np.array([1, -1]))
+        of_class = tile.codes == code
+        row = rng.choice(len(of_class), p=(in_row := np.count_nonzero(of_class, axis=1)) / in_row.sum())
+        anchor = np.array([row, rng.choice(np.flatnonzero(of_class[row]))])
+        sides = np.minimum(np.ceil(self.side_px / zooms).astype(int), of_class.shape)
+        top, left = np.clip(
+            anchor - (sides * rng.uniform(0.1, 0.9, 2)).astype(int), 0, of_class.shape - sides
+        )
+        part = np.s_[top : top + sides[0], left : left + sides[1]]
+        height, width = np.maximum(np.rint(sides * zooms), 1).astype(int)
+
+        sharp = zooms.min() > 0.8 and rng.random() < 0.5
+        rgb = cv2.resize(
+            tile.rgb[part], (width, height), interpolation=cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
+        )
+        codes, valid = (
+            cv2.resize(plane[part], (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+            for plane in (tile.codes, tile.valid.view(np.uint8))
+        )
+        if not valid.all():  # Resizing and blurring mix in the colours of no data.
+            valid = cv2.erode(valid, np.ones((5, 5), np.uint8))
+            codes[valid == 0] = UNKNOWN
+        rgb, valid, codes = _turned([rgb, valid, codes], rng)
+        return View(rgb, valid.view(np.bool_), codes)
+
+
+def _turned(planes: list[NDArray], rng: np.random.Generator) -> list[NDArray]:
+    """One of the eight ways to lay a picture down."""
+    if rng.random() < 0.5:
+        planes = [cv2.transpose(plane) for plane in planes]
+    if (axis := int(rng.integers(-1, 3))) < 2:
+        planes = [cv2.flip(plane, axis) for plane in planes]
+    return planes
+
+
+def relit(view: View, variation: Variation, rng: np.random.Generator) -> View:
+    """The view as another camera might have taken it on another day."""
+    rgb, focus = view.rgb, rng.random()
+    if focus < variation.blur_share:
+        rgb = cv2.GaussianBlur(rgb, (5, 5), rng.uniform(0.4, 1.1))
+    elif focus < 2 * variation.blur_share:
+        amount = rng.uniform(0.3, 1.2)
+        rgb = cv2.addWeighted(rgb, 1 + amount, cv2.GaussianBlur(rgb, (5, 5), 1.0), -amount, 0)
+    saturation = np.exp(rng.normal(0, variation.saturation))
+    rgb = cv2.transform(rgb, saturation * np.eye(3) + (1 - saturation) * _LUMA)
+    gains = np.exp(rng.uniform(-1, 1) * variation.exposure + rng.normal(0, variation.white_balance, 3))
+    curve = (
+        _MID_GREY * (np.arange(256)[:, None] / _MID_GREY) ** np.exp(rng.normal(0, variation.gamma)) * gains
+    )
+    return view._replace(rgb=cv2.LUT(rgb, np.clip(curve + 0.5, 0, 255).astype(np.uint8)[None]))
