@@ -11,6 +11,7 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from sklearn.metrics import confusion_matrix
 
+import forage
 from forage import compare
 from forage.errors import LabelError
 from forage.imagery import open_picture
@@ -222,6 +223,12 @@ def test_a_chip_that_was_trained_on_is_known_on_its_mosaic(make):
     found = species_map("m.tif", MAPPED, whole, FOOTPRINTS=footprint("chips/a.png", (0, 0, 100, 100)))
     result = compare(found, "chips", None)
     assert (result.trained_on.flower.tp, counts(result.flower)) == (1200, (0, 0, 400))
+
+
+def test_a_trained_model_tells_its_own_ground_from_new_ground(meadow, meadow_model, other_meadow, meadow_map):
+    own = compare(forage.map(meadow.mosaic, meadow_model), meadow.labels, None)
+    assert own.trained_on_only
+    assert compare(meadow_map, other_meadow.labels, None).trained_on.pixels == 0
 
 
 def test_the_bee_labs_published_map(shared, monkeypatch):
