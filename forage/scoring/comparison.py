@@ -127,13 +127,13 @@ class Comparison(Report):
             )
         elif self.trained_on.pixels:
             notes.append(f"{self.trained_on.pixels:,} pixels were trained on, and are scored apart.")
-        if self.sparse_ground and self.ground_labelled_share:
+        if self.sparse_ground and self.ground_labelled_share and self.flower.recall is not None:
             notes.append(
                 f"Only {100 * self.ground_labelled_share:.2g}% of the ground is labelled. False alarms on "
                 "the rest go unseen, which flatters precision, F1 and IoU. "
                 "Quote recall and the false-alarm rate."
             )
-        elif self.sparse_ground:
+        elif not self.ground_labelled_share:
             notes.append("No ground is labelled, so false alarms go unseen. Quote recall only.")
         if self.unknown_labels:
             notes.append(
@@ -185,10 +185,11 @@ class Comparison(Report):
 
     def _headline(self) -> str:
         pictures = f", {len(self.tallies):,} pictures" * (len(self.tallies) > 1)
-        if self.sparse_ground:
-            recall, alarms = figure(self.flower.recall), figure(self.flower.false_alarm_rate, ".2%")
-            lead = f"Flower recall {recall}"
-            lead += f", false alarms {alarms} of labelled ground" * bool(self.ground_labelled_share)
+        recall, alarms = self.flower.recall, self.flower.false_alarm_rate
+        robust = [] if recall is None else [f"flower recall {recall:.3f}"]
+        robust += [] if alarms is None else [f"false alarms {alarms:.2%} of labelled ground"]
+        if self.sparse_ground and robust:
+            lead = ", ".join(robust).capitalize()
         else:
             lead = f"Mean IoU {figure(self.mean_iou)}"
         ground = ""
