@@ -29,13 +29,11 @@ def by_map(study: Study, estimates: Mapping[SpeciesMap, Estimate], scale: CoverS
     tables = []
     with progress("Adding up whole maps", len(study.maps)) as advance:
         for each in study.maps:
-            found, estimate = (
-                study.measure([each], Zones.single(extent_of(each.grid), None)),
-                estimates.get(each),
-            )
-            tables.append(
-                tidy_adjusted(study, found, estimate, scale) if estimate else tidy(study, found, scale)
-            )
+            found = study.measure([each], Zones.single(extent_of(each.grid), None))
+            if each in estimates:
+                tables.append(tidy_adjusted(study, found, estimates[each], scale))
+            else:
+                tables.append(tidy(study, found, scale))
             advance(1)
     return pd.concat(tables, ignore_index=True).drop(columns="surveyed_percent")
 
@@ -80,6 +78,7 @@ def by_hive(
 
     found = _survey_each_date(study, rings_around(hives, [reach_m], alpha_m), "Weighting by distance")
     weighted = tidy_surveys(study, found, scale).reset_index(drop=True)
+    # The integral of exp(-r / alpha) over the disc.
     whole_weight_m2 = 2 * np.pi * alpha_m**2 * gammainc(2, reach_m / alpha_m)
     totals = totals.assign(
         alpha_m=alpha_m,

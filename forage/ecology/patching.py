@@ -5,6 +5,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from forage.display import Part, Result
 from forage.ecology.cells import Cells
 from forage.ecology.outlines import trace
 from forage.ecology.placing import area_unit, require_ground_size, transformed
-from forage.ecology.runs import Indices, Runs
+from forage.ecology.runs import Indices, Runs, members_of
 from forage.ecology.tables import as_records, brief
 from forage.ecology.tally import BAND_ROWS
 from forage.errors import UsageError
@@ -30,7 +31,9 @@ from forage.outputs import refuse_existing, replacing_all, write_failure
 from forage.progress import progress
 
 _LAYER = "patches"
-_RUNS_PER_BATCH = 200_000
+_FORMAT = {"driver": "GPKG", "geometry_type": "MultiPolygon", "promote_to_multi": True}
+_RUNS_PER_BATCH = 100_000
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -131,15 +134,13 @@ def patches(
 
     runs, probability = _scan(species_map)
     patch = runs.pieces(across_corners=True)
-    large = np.bincount(patch, runs.length) * (grid.pixel_area_m2 or 1) >= min_area_m2 * (1 - 1e-9)
+    totals = runs.totals(patch, probability)
+    large = totals[0] * (grid.pixel_area_m2 or 1) >= min_area_m2 * (1 - _ROUNDING)
     if not large.all():
-        kept = large[patch]
-        runs, probability, patch = (
-            runs[kept],
-            probability[kept],
-            (large.cumsum(dtype=np.int32) - 1)[patch[kept]],
-        )
-    result = Patches(species_map, path, _measure(species_map, runs, patch, probability), int((~large).sum()))
+        kept, new_number = large[patch], large.cumsum(dtype=np.int32) - 1
+        runs, patch = runs[kept], new_number[patch[kept]]
+    table = _measure(species_map, runs, patch, totals[:, large])
+    result = Patches(species_map, path, table, int((~large).sum()))
     with replacing_all(files) as (figure, geopackage):
         figure.write_bytes(result.illustration())
         try:
@@ -170,23 +171,20 @@ def _scan(species_map: SpeciesMap) -> tuple[Runs, NDArray[np.float32]]:
 
 
 def _measure(
-    species_map: SpeciesMap, runs: Runs, patch: Indices, probability: NDArray[np.float32]
+    species_map: SpeciesMap, runs: Runs, patch: Indices, totals: NDArray[np.float64]
 ) -> pd.DataFrame:
-    grid, length = species_map.grid, runs.length
-    pixels = np.bincount(patch, length)
+    grid, pixels = species_map.grid, totals[0]
+    column, row, probability = totals[1:] / pixels
+    x, y = grid.transform @ (column, row)
     code = np.zeros(len(pixels), np.uint8)
     code[patch] = runs.code
-    column = np.bincount(patch, length * (runs.start + length / 2)) / pixels
-    row = np.bincount(patch, length * (runs.row + 0.5)) / pixels
-    x, y = grid.transform @ (column, row)
+    species = pd.Categorical(species_map.classes[1:], dict.fromkeys(species_map.classes[1:]))
     area, nearest = _measured_columns(species_map)
     columns = {
         "patch": np.arange(1, len(pixels) + 1),
-        "species": pd.Categorical(
-            np.array(species_map.classes)[code], dict.fromkeys(species_map.classes[1:])
-        ),
+        "species": species[code - 1],
         area: pixels * (grid.pixel_area_m2 or 1),
-        "mean_probability": np.bincount(patch, probability) / pixels,
+        "mean_probability": probability,
         "x": x,
         "y": y,
         nearest: runs.gaps_to_nearest(patch, grid.pixel_size_m or (1.0, 1.0)),
@@ -197,25 +195,20 @@ def _measure(
 def _write(path: Path, result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> None:
     """Trace and write a batch of patches at a time: outlines take far more memory than runs."""
     grid, table = result.map.grid, result.table
-    batch_of_patch = (np.bincount(patch).cumsum() // _RUNS_PER_BATCH).astype(np.int32)
-    batch_of_run = batch_of_patch[patch]
-    with progress("Outlining patches", len(table)) as advance:
-        for number, batch in enumerate(np.unique(batch_of_patch) if len(table) else [0]):
-            chosen = np.flatnonzero(batch_of_run == batch)
+    members, first = members_of(patch)
+    starts = np.unique(first[:-1] // _RUNS_PER_BATCH, return_index=True)[1]
+    with progress("Outlining patches", len(table)) as advance, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        for start, stop in pairwise([0, *starts[1:], len(table)]):
+            chosen = np.sort(members[first[start] : first[stop]])
             outlines = trace(runs[chosen], patch[chosen])
-            if simplify_m:
-                outlines = shapely.simplify(outlines, simplify_m / max(grid.pixel_size_m or ()))
-            rows = table[batch_of_patch == batch].astype({"species": str})
+            if simplify_m and grid.pixel_size_m:
+                outlines = shapely.simplify(outlines, simplify_m / max(grid.pixel_size_m))
+            rows = table[start:stop].astype({"species": str})
             features = gpd.GeoDataFrame(rows, geometry=transformed(outlines, grid.transform), crs=grid.crs)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "'crs' was not provided")
-                pyogrio.write_dataframe(
-                    features,
-                    path,
-                    _LAYER,
-                    "GPKG",
-                    geometry_type="MultiPolygon",
-                    promote_to_multi=True,
-                    append=number > 0,
-                )
+            pyogrio.write_dataframe(features, path, _LAYER, append=start > 0, **_FORMAT)
             advance(len(rows))
+    # What fails as the file is closed raises nothing.
+    written = pyogrio.read_info(path, _LAYER, force_feature_count=True)
+    if written["features"] != len(table) or not written["capabilities"]["fast_spatial_filter"]:
+        raise DataLayerError("the GeoPackage came out incomplete")

@@ -46,24 +46,50 @@ class Runs:
     def __getitem__(self, chosen: NDArray[Any]) -> Self:
         return type(self)(self.row[chosen], self.start[chosen], self.stop[chosen], self.code[chosen])
 
-    @property
-    def length(self) -> Indices:
-        return self.stop - self.start
-
     def pieces(self, *, across_corners: bool) -> Indices:
         """The connected piece of one species that each run lies in, numbered in reading order."""
         return _join(self.row, self.start, self.stop, self.code, int(across_corners))
+
+    def totals(self, piece: Indices, values: NDArray[np.float32]) -> NDArray[np.float64]:
+        """(4, pieces) the pixels, the sums of their centres' columns and rows, and that of a value a run."""
+        return _totals(self.row, self.start, self.stop, piece, values, piece.max(initial=-1) + 1)
 
     def gaps_to_nearest(self, piece: Indices, pixel_size: tuple[float, float]) -> NDArray[np.float64]:
         """From the edge of each piece to the nearest other of its species; NaN where there is none."""
         if not len(self):
             return np.empty(0)
-        members = np.argsort(piece, kind="stable").astype(np.int32)
-        first_member = np.concatenate([[0], np.cumsum(np.bincount(piece))])
         first_in_row = np.searchsorted(self.row, np.arange(self.row[-1] + 2, dtype=np.int32))
         runs = self.row, self.start, self.stop, self.code
-        gaps = _nearest(*runs, piece, members, first_member, first_in_row, *pixel_size)
+        gaps = _nearest(*runs, piece, *members_of(piece), first_in_row, *pixel_size)
         return np.where(np.isfinite(gaps), gaps, np.nan)
+
+
+@kernel
+def members_of(piece: Indices) -> tuple[Indices, NDArray[np.int64]]:
+    """The runs' positions, piece by piece, and where each piece begins among them, with the end as the last.
+
+    This counting sort takes a third of the memory of ``np.argsort``.
+    """
+    first = np.concatenate((np.zeros(1, np.int64), np.cumsum(np.bincount(piece))))
+    members, free = np.empty_like(piece), first.copy()
+    for run, its_piece in enumerate(piece):
+        members[free[its_piece]] = run
+        free[its_piece] += 1
+    return members, first
+
+
+@kernel
+def _totals(
+    row: Indices, start: Indices, stop: Indices, piece: Indices, values: NDArray[np.float32], pieces: int
+) -> NDArray[np.float64]:
+    totals = np.zeros((4, pieces))
+    for run, its_piece in enumerate(piece):
+        length = stop[run] - start[run]
+        totals[0, its_piece] += length
+        totals[1, its_piece] += length * (start[run] + length / 2)
+        totals[2, its_piece] += length * (row[run] + 0.5)
+        totals[3, its_piece] += values[run]
+    return totals
 
 
 @kernel

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from forage.classes import Colour
 from forage.display import Part, Result
 from forage.ecology.cover_classes import CoverScale
+from forage.ecology.summary_figures import figures_of
 from forage.ecology.tables import UNADJUSTED, as_records, brief
 from forage.ecology.traits import per_m2
 from forage.imagery import Grid
@@ -90,18 +91,17 @@ class Summary(Result):
 
     def describe(self) -> list[Part]:
         rewards = [] if self.traits is None else list(per_m2(self.traits))
-        area = ["species", f"area_{self.unit}", f"false_alarm_{self.unit}", "detected"]
-        interval = [f"low_{self.unit}", f"high_{self.unit}"]
-        when = (
-            ["date" if self.maps["date"].notna().all() else "map"] if self.maps["map"].nunique() > 1 else []
-        )
+        area = [
+            "species",
+            *(f"{name}_{self.unit}" for name in ("area", "low", "high", "false_alarm")),
+            "detected",
+        ]
+        survey = "date" if self.maps["date"].notna().all() else "map"
+        when = [survey] if self.maps["map"].nunique() > 1 else []
         cover = ["cover_percent", "cover_class"]
         weighted = [f"weighted_{name}" for name in ("area_m2", *rewards)]
         shown = {
-            "maps": (
-                "Whole maps",
-                ["map", "date", *area[:2], *interval, "basis", *area[2:], *cover, *rewards],
-            ),
+            "maps": ("Whole maps", ["map", "date", *area, "basis", *cover, *rewards]),
             "zones": ("Zones", ["zone", *when, "surveyed_percent", *area, *cover, *rewards]),
             "hives": ("Hives", ["hive", "outer_m", *when, "surveyed_percent", *area, "alpha_m", *weighted]),
             "rings": ("Rings", ["hive", "inner_m", "outer_m", *when, "surveyed_percent", *area, *rewards]),
@@ -117,8 +117,6 @@ class Summary(Result):
         return [*parts, "\n".join(self._notes())]
 
     def illustration(self) -> bytes:
-        from forage.ecology.summary_figures import figures_of
-
         return next(figures_of(self))[1]
 
     def _notes(self) -> list[str]:

@@ -11,19 +11,27 @@ from forage.figures.seasons import season_figure
 if TYPE_CHECKING:
     from forage.ecology.summary import Summary
 
+_COVER = "Detected cover of surveyed ground, unadjusted (%)"
+
 
 def figures_of(summary: "Summary") -> Iterator[tuple[str, bytes]]:
     """Each figure's name and PNG, the most telling first. Bloom that isn't detected is left out of stacks."""
     colours, unit, several = summary.colours, summary.unit, summary.maps["map"].nunique() > 1
     if summary.season is not None and summary.supply is not None:
         yield "season", season_figure(summary.season, summary.supply, colours)
+    if (hives := summary.hives) is not None:
+        names, axis = (
+            _named(hives, hives["hive"], several),
+            "Detected bloom weighted by distance, unadjusted (m²)",
+        )
+        yield "hives", _stacked(hives, names, "weighted_area_m2", axis, summary)
     if (rings := summary.rings) is not None:
         span = rings["inner_m"].map("{:g}".format) + " to " + rings["outer_m"].map("{:g} m".format)
         names = _named(rings, rings["hive"] + ", " + span, several)
-        yield "rings", _stacked(rings, names, "area_m2", "Detected bloom, unadjusted (m²)", summary)
+        yield "rings", _stacked(rings, names, "cover_percent", _COVER, summary)
     if (zones := summary.zones) is not None:
         names = _named(zones, zones["zone"], several)
-        yield "zones", _stacked(zones, names, "cover_percent", "Detected cover, unadjusted (%)", summary)
+        yield "zones", _stacked(zones, names, "cover_percent", _COVER, summary)
     for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
         yield stem, cover_raster_figure(raster.name, raster.percent, list(colours), raster.grid.gsd_m or 1)
     if several:

@@ -1,6 +1,7 @@
 """Findings as tidy tables: one row for each survey, zone and species."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -67,9 +68,8 @@ def tidy_surveys(
     seen = np.array([np.isin(family, family[findings.surveyed > 0]) for findings in found])
     tables = [tidy(study, findings, scale, chosen) for findings, chosen in zip(found, seen, strict=True)]
     never = tidy(study, found[0], scale, seen.sum(axis=0) == 0).assign(**dict.fromkeys(_SURVEY_COLUMNS))
-    return (
-        pd.concat([*tables, never]).sort_index(kind="stable").astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
-    )
+    table = pd.concat([*tables, never]).sort_index(kind="stable")
+    return table.astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
 
 
 def _origins(study: Study, findings: Findings) -> pd.DataFrame:
@@ -77,9 +77,7 @@ def _origins(study: Study, findings: Findings) -> pd.DataFrame:
     patterns, pattern = np.unique(findings.used, axis=0, return_inverse=True)
     rows = []
     for used in patterns:
-        maps = [
-            each for each, is_used in zip(findings.survey, used, strict=True) if is_used or not used.any()
-        ]
+        maps = list(compress(findings.survey, used)) or findings.survey
         sites = " + ".join(dict.fromkeys(each.site for each in maps if each.site))
         rows.append((sites or None, maps[0].date, " + ".join(study.names[each.path] for each in maps)))
     return pd.DataFrame(rows, columns=_SURVEY_COLUMNS, dtype="string").iloc[pattern].reset_index(drop=True)
@@ -105,10 +103,8 @@ def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None)
     empty = [column for column in _SURVEY_COLUMNS if column in frame and frame[column].isna().all()]
     kept = [column for column in columns or frame if column in frame and column not in empty]
     table = as_table(frame[kept].head(_ROWS_SHOWN))
-    return [
-        title,
-        Table([name.replace("_percent", " %").replace("_", " ") for name in table.columns], table.rows),
-    ]
+    headings = [name.replace("_percent", " %").replace("_", " ") for name in table.columns]
+    return [title, Table(headings, table.rows)]
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:

@@ -6,8 +6,10 @@ import shapely
 from rasterio import Affine
 
 import forage
+from forage import ForageError
 from forage.ecology import patching
 from tests.ecology.scenes import CRSS, EAST, NORTH, UTM, box, disc, paint_map, write_map, write_tiff
+from tests.faults import disk_full_at
 
 
 @pytest.mark.parametrize("crs", CRSS.values(), ids=CRSS)
@@ -85,3 +87,18 @@ def test_a_geopackage_is_not_replaced_unasked(tmp_path, cli):
     (plots := tmp_path / "plots.gpkg").write_text("mine")
     run = cli("patches", paint_map(tmp_path / "a.species.tif", []), "-o", plots)
     assert run.code == 1 and plots.read_text() == "mine"
+
+
+def test_names_stay_text(tmp_path):
+    names = ("ground", "=1+1", "<script>", r"$\x$")
+    found = forage.patches(write_map(tmp_path / "a.species.tif", [[1, 2, 3]], classes=names)).polygons
+    assert tuple(found["species"]) == names[1:]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.6, 0.98])
+def test_a_full_disk_leaves_nothing(tmp_path, share):
+    path = write_map(tmp_path / "a.species.tif", np.random.default_rng(0).choice([0, 0, 1, 2], (100, 100)))
+    size = forage.patches(path).path.stat().st_size
+    with disk_full_at(share * size), pytest.raises(ForageError, match="disk has room"):
+        forage.patches(path, tmp_path / "out" / "a.gpkg")
+    assert not list((tmp_path / "out").iterdir())
