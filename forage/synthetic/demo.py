@@ -9,7 +9,7 @@ from typing import Any
 
 from forage.display import Part, Result
 from forage.errors import OutputError
-from forage.mapping import SpeciesMap, map
+from forage.mapping import SpeciesMap, find_maps, map
 from forage.outputs import replacing
 from forage.scoring import Agreement, Comparison, compare
 from forage.synthetic.meadow import write_meadow
@@ -87,6 +87,6 @@ def run_demo(folder: str | os.PathLike[str] = "forage-demo", *, seed: int = 0) -
     announce("train", labelled, "-o", model, "--seed", seed, "--overwrite")
     train(labelled, model, seed=seed, overwrite=True)
     announce("map", survey.mosaic, "-m", model, "-o", maps)
-    species_map = map(survey.mosaic, model, maps)
+    (species_map,) = find_maps(map(survey.mosaic, model, maps))
     announce("compare", species_map.path, survey.labels, "-o", scores)
     return Demo(folder, tuple(commands), species_map, compare(species_map.path, survey.labels, scores))
