@@ -1,5 +1,7 @@
 """How much of a shared machine is ours to use."""
 
+import atexit
+import gc
 import math
 import os
 from collections.abc import Iterator
@@ -40,6 +42,14 @@ def single_threaded_libraries() -> Iterator[None]:
             yield
     finally:
         cv2.setNumThreads(before)
+
+
+def start_and_exit_quickly() -> None:
+    """For a process that only maps, before it imports numpy. This saves a third of a small picture's time."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and numba make a great many objects and no garbage, yet the collector would keep searching them.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _cgroup_quotas() -> Iterator[int]:

@@ -98,15 +98,14 @@ class RasterFile:
     encoding: Encoding
     masked: bool
     by_rows: bool
-    turned: bool
 
     @contextmanager
     def opened(self) -> Iterator[Read]:
-        with _open(self.file, **({"APPLY_ORIENTATION": "YES"} if self.turned else {})) as dataset:
+        with _open(self.file) as dataset:
             yield partial(self._read, dataset)
 
     def _read(self, dataset: DatasetReader, window: Window) -> Pixels:
-        if self.turned or window.width * window.height <= _PIECE_PX:
+        if window.width * window.height <= _PIECE_PX:
             return self._read_piece(dataset, window)
         # In pieces, so that wide values and the temporaries of decoding stay small.
         pixels = Pixels.blank(window)

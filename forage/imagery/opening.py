@@ -26,6 +26,7 @@ from forage.imagery.collar import WithoutCollar
 from forage.imagery.encoding import Encoding, choose_encoding
 from forage.imagery.files import RasterFile, describe, gdal_opening, open_raster, vrt_sources
 from forage.imagery.grid import Grid
+from forage.imagery.orientation import upright
 from forage.imagery.picture import SAME_SIZE, Picture
 from forage.imagery.pixels import HeldPixels
 
@@ -88,8 +89,8 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
             encoding,
             masked=dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset],
             by_rows=stored.block_shapes[0][1] == stored.width,
-            turned=_orientation(dataset) > 1,
         )
+        source = upright(raster, dataset, file)
         # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
         sidecars = [Path(name) for name in dataset.files[1:] if not name.endswith((".aux.xml", ".ovr"))]
     times = [each.stat().st_mtime_ns for each in [path, *parts, *sidecars] if each and each.is_file()]
@@ -100,12 +101,12 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
         encoding.full_scale,
         _fingerprint(file, *parts),
         revision.hexdigest()[:16],
-        WithoutCollar(raster, encoding.lossy, encoding.lossy and encoding.nodata is not None),
+        WithoutCollar(source, encoding.lossy, encoding.lossy and encoding.nodata is not None),
     )
 
 
 def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Grid:
-    grid = Grid(dataset.height, dataset.width) if _orientation(dataset) >= 5 else Grid.of(dataset)
+    grid = Grid.of(dataset)
     # GDAL reads a world file, but not the .prj that is exported with it.
     if not (grid.crs or grid.transform.is_identity) and path and (prj := path.with_suffix(".prj")).is_file():
         try:
@@ -117,13 +118,6 @@ def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Gri
     if grid.gsd_m and gsd_m and abs(grid.gsd_m / gsd_m - 1) > SAME_SIZE:
         log.warning("%s: its CRS gives %.3g cm pixels, so --gsd-cm is not used.", path, 100 * grid.gsd_m)
     return grid
-
-
-def _orientation(dataset: DatasetReader) -> int:
-    """EXIF's code: 1 is upright, and from 5 rows are columns. A world file places the pixels as stored."""
-    code = dataset.tags().get("EXIF_Orientation")
-    applies = dataset.driver == "JPEG" and dataset.transform.is_identity and code in tuple("2345678")
-    return int(code) if applies else 1
 
 
 def _encoding(dataset: DatasetReader, bands: Bands, full_scale: float | None, lossy: bool) -> Encoding:

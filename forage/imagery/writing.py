@@ -61,6 +61,8 @@ def writing_raster(
         If the disk is full or the folder can't be written.
     """
     options: dict[str, Any] = {"photometric": "RGB" if photo else "MINISBLACK", "interleave": "band"}
+    # Runs of one class pack about as small as DEFLATE's fastest level makes them, in a quarter of the time.
+    options["compress"] = "packbits" if np.dtype(dtype) == np.uint8 and not photo else "deflate"
     if photo:
         options |= {"interleave": "pixel", "predictor": 2, "alpha": "YES" if count == 4 else "UNSPECIFIED"}
     if colours:
@@ -72,7 +74,7 @@ def writing_raster(
         with _failing_as(path), gdal_opening():
             dataset = rasterio.open(
                 temporary, "w", "GTiff", grid.width, grid.height, count, grid.crs, dtype=dtype, nodata=nodata,
-                tiled=True, blockxsize=_TILE_PX, blockysize=_TILE_PX, compress="deflate", zlevel=1,
+                tiled=True, blockxsize=_TILE_PX, blockysize=_TILE_PX, zlevel=1,
                 bigtiff="if_safer", num_threads=threads, **options,
             )  # fmt: skip
         with rasterio.Env(), closing(dataset):

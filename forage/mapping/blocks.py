@@ -18,14 +18,14 @@ from forage.imagery.resampling import resample, source_window
 from forage.mapping.species_map import PREVIEW_PX, count_classes
 from forage.model.predictor import Predictor
 
-# Each halo is decoded and measured twice, so blocks are as large as memory allows: about 9 bytes a pixel.
-BLOCK_PX = 4000
+# Each halo is measured twice, so blocks are as large as memory allows.
+BLOCK_PX = 2880
 """The side of a block with its halo, in the model's pixels."""
 _SOURCE_CORE_PX = 4400
 """The side of a core in the picture's own pixels, where those are finer."""
-_BAND_PX = 60_000_000
+_BAND_PX = 30_000_000
 """The pixels that one row of blocks may hold, where the file must be decoded a whole row at a time."""
-_LANE_PX = 12_000
+_LANE_PX = 10_000
 """Blocks of one lane share decoded halos, which wait in memory for the next row."""
 
 

@@ -60,7 +60,7 @@ def find_inputs(images: Images, site: str | None, date: str | None) -> list[Inpu
         key = absolute(found.path) if found.path else found
         # A sheet's row says more about a file than its bare name does.
         if key not in inputs or found.site or found.date or found.model:
-            inputs[key] = replace(found, site=found.site or site, date=found.date or date)
+            inputs[key] = replace(found, site=found.site or site or None, date=found.date or date)
     if not inputs:
         raise UsageError("There is nothing to map. Give pictures, folders, patterns or a sheet of flights.")
     return list(inputs.values())

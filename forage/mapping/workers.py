@@ -1,7 +1,7 @@
 """Where blocks run: in this thread, on a pool of threads, or on a Dask cluster."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
@@ -84,6 +84,8 @@ def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
                 raise ForageError(
                     "Dask workers kept dying on one block. Give them at least 500 MB for each thread."
                 ) from error
+            except CancelledError as error:
+                raise ForageError("The Dask scheduler dropped the work. Check it, and run again.") from error
 
         yield run
 

@@ -1,3 +1,4 @@
+import io
 import pickle
 import shutil
 
@@ -69,12 +70,15 @@ def test_alpha_beside_a_nodata_of_255_is_not_inverted(tmp_path):
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_photos_are_turned_as_labelme_turns_them(tmp_path, orientation):
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png", "photo.tif"])
+def test_photos_are_turned_as_labelme_turns_them(tmp_path, orientation, name):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(RGB.transpose(1, 2, 0)).save(tmp_path / "photo.jpg", exif=exif, subsampling=0)
-    expected = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "photo.jpg"))).transpose(2, 0, 1)
-    picture = open_picture(tmp_path / "photo.jpg")
+    Image.fromarray(RGB.transpose(1, 2, 0)).save(tmp_path / name, exif=exif, subsampling=0)
+    expected = np.array(
+        ImageOps.exif_transpose(Image.open(io.BytesIO((tmp_path / name).read_bytes())))
+    ).transpose(2, 0, 1)
+    picture = open_picture(tmp_path / name)
     assert picture.grid.shape == expected.shape[1:]
     assert np.abs(picture.read().rgb.astype(int) - expected).max() <= 2
     assert (
