@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.util import find_spec
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +18,8 @@ _SECONDS_BETWEEN_LINES = 10
 @contextmanager
 def progress(description: str, total: float) -> Iterator[Advance]:
     """Yield a function to call with each amount of work done, out of `total`."""
-    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+    # rich needs ipywidgets to draw in a notebook.
+    if not (sys.stderr.isatty() or ("ipykernel" in sys.modules and find_spec("ipywidgets"))):
         yield _Lines(description, total).advance
         return
 

@@ -55,6 +55,10 @@ class Pyramid:
         _measure(self.planes.grey, self.planes.evidence, *self.halves, *self.levels, top, out)
         return out
 
+    def measures_at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
+        """(MEASURES, pixels) of the spots that hold some pixels."""
+        return self.measures(0, len(self.levels[0][0]) - 2)[:, rows // SPOT_PX, columns // SPOT_PX]
+
 
 def _halved(plane: NDArray) -> NDArray[np.float32]:
     half = np.zeros((plane.shape[0] // 2 + 1, plane.shape[1] // 2 + 1), np.float32)

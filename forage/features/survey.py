@@ -56,6 +56,10 @@ class Survey:
         """(rows, columns) how many valid pixels each cell has."""
         return self.sums["colour"][0]
 
+    def cells_at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The cells that hold some pixels."""
+        return rows // self.grid.stride_px * self.pixel_counts.shape[1] + columns // self.grid.stride_px
+
     def features(self, group: FeatureGroup, cells: Cells = slice(None)) -> Values:
         """(features, cells) of the windows around `cells`."""
         family = FAMILIES[group.family]

@@ -1,7 +1,6 @@
 """Fitting the palette, the textons and the two stages, each on fresh views and on top of the one before."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +10,8 @@ from sklearn.tree import DecisionTreeClassifier
 from forage.classes import GROUND
 from forage.features.palette import Palette, table_colours
 from forage.features.planes import make_planes
-from forage.features.shape import SPOT_PX, Pyramid
-from forage.features.survey import FeatureGroup, survey_block
+from forage.features.shape import Pyramid
+from forage.features.survey import Survey, survey_block
 from forage.features.textons import Textons
 from forage.features.windows import WINDOW
 from forage.model.familiarity import Familiarity
@@ -22,7 +21,7 @@ from forage.training.collage import with_collages
 from forage.training.networks import fit_network
 from forage.training.pasting import Nursery
 from forage.training.recipe import Recipe, Variation
-from forage.training.samples import Places, draw_places, tempered
+from forage.training.samples import Samples, draw_spots
 from forage.training.tiles import Tile
 from forage.training.views import View, Viewer, relit
 
@@ -32,39 +31,31 @@ _PROTOTYPES = 48
 _FAMILIARITY_FAMILIES = ("colour", "texture", "edges", "textons")
 
 
-class _Samples(NamedTuple):
-    inputs: NDArray[np.float32]
-    codes: NDArray[np.uint8]
-    weights: NDArray[np.float64]
-
-
 def fit_stages(tiles: Sequence[Tile], class_count: int, recipe: Recipe, rng: np.random.Generator) -> Stages:
     """Fit to tiles that hold both ground and flowers. Time and memory don't grow with their number."""
     fitter = _Fitter(with_collages(tiles, class_count, rng), class_count, recipe, rng)
     palette = fitter.palette()
-    textons = fitter.textons(palette)
-    flower, familiarity = fitter.flower(palette, textons)
-    species = fitter.species(palette, textons) if class_count > 2 else None
-    return Stages(recipe.grid, palette, textons, flower, species, familiarity)
+    return fitter.stages(palette, fitter.textons(palette))
 
 
 class _Fitter:
     def __init__(
         self, tiles: Sequence[Tile], class_count: int, recipe: Recipe, rng: np.random.Generator
     ) -> None:
-        self.tiles, self.class_count, self.recipe, self.rng = tiles, class_count, recipe, rng
+        self.classes, self.recipe, self.rng = range(class_count), recipe, rng
         self.viewer = Viewer(tiles, class_count, max(640, 2 * recipe.grid.wide_px), rng)
-        self.effort = recipe.effort * np.clip(
-            np.sqrt(sum(tile.valid.size for tile in tiles) / _AMPLE_PX), 0.3, 1
-        )
+        self.nursery = Nursery(tiles, class_count)
+        ampleness = np.sqrt(sum(tile.valid.size for tile in tiles) / _AMPLE_PX)
+        self.effort = recipe.effort * np.clip(ampleness, 0.3, 1)
 
     def palette(self) -> Palette:
-        def colours(view: View, places: Places) -> NDArray[np.float32]:
-            return _colour_axes(view.rgb[_centre(places.rows), _centre(places.columns)])
-
-        inputs, codes, weights = self._sample(self._mixed_views(40), colours, density=6)
-        is_flower = codes != GROUND
-        weights /= np.bincount(is_flower, weights)[is_flower.astype(int)]
+        samples = Samples()
+        for view, _ in self._views(40):
+            spots = draw_spots(view.codes, self.classes, 6, self.rng)
+            samples.add(_colour_axes(view.rgb[spots.rows, spots.columns]), spots)
+        inputs, codes, weights = samples.tempered()
+        is_flower = (codes != GROUND).astype(int)
+        weights /= np.bincount(is_flower, weights)[is_flower]
         table = _colour_axes(table_colours().T)
         odds = fit_network(
             inputs, is_flower, weights, self.rng, layers=(16,), draws=150_000, rate=0.01, decay=0.1
@@ -76,103 +67,75 @@ class _Fitter:
         return Palette.from_logits(np.unique(tree.apply(table), return_inverse=True)[1], odds(table.T)[0])
 
     def textons(self, palette: Palette) -> Textons:
-        def measures(view: View, places: Places) -> NDArray[np.float32]:
+        """They are the hidden layer of a network that tells all the classes apart from one spot."""
+        samples = Samples()
+        for view, _ in self._views(80):
+            spots = draw_spots(view.codes, self.classes, 12, self.rng)
             pyramid = Pyramid.build(rgb := view.planar, make_planes(rgb, view.valid, palette))
-            return pyramid.measures(0, len(pyramid.has_data))[:, places.rows, places.columns].T
-
-        inputs, codes, weights = self._sample(self._mixed_views(80), measures, density=12)
-        layers, draws = (self.recipe.textons,), 800_000 * self.effort
+            samples.add(pyramid.measures_at(spots.rows, spots.columns).T, spots)
+        inputs, codes, weights = samples.tempered()
         network = fit_network(
-            inputs, codes != GROUND, weights, self.rng, layers=layers, draws=draws, rate=0.01
+            inputs, codes, weights, self.rng,
+            layers=(self.recipe.textons,), draws=800_000 * self.effort, rate=0.01, class_count=len(self.classes),
+        )  # fmt: skip
+        responses = np.maximum(inputs @ network.weights[0].T + network.biases[0], 0)
+        plant = fit_network(
+            responses, codes != GROUND, weights, self.rng, layers=(), draws=200_000, rate=0.02
         )
-        return Textons(
-            network.weights[0], network.biases[0], network.weights[1][0], float(network.biases[1][0])
-        )
+        return Textons(network.weights[0], network.biases[0], plant.weights[0][0], float(plant.biases[0][0]))
 
-    def flower(self, palette: Palette, textons: Textons) -> tuple[Stage, Familiarity]:
+    def stages(self, palette: Palette, textons: Textons) -> Stages:
+        """A window is labelled by a random spot of its centre cell, so its logit estimates that cell's cover."""
+        recipe, flowers, species = self.recipe, Samples(), Samples()
+        for view, variation in self._views(280):
+            survey = survey_block(view.planar, view.valid, recipe.grid, palette, textons)
+            wanted = [
+                (flowers, recipe.flower_features, self.classes, variation.flower_density),
+                (species, recipe.species_features, self.classes[1:], variation.species_density),
+            ]
+            for samples, groups, classes, density in wanted[: len(self.classes) - 1]:
+                spots = draw_spots(view.codes, classes, density, self.rng)
+                samples.add(survey.inputs(groups, survey.cells_at(spots.rows, spots.columns)).T, spots)
+        flower, familiarity = self._flower(flowers, survey)
+        return Stages(recipe.grid, palette, textons, flower, self._species(species), familiarity)
+
+    def _flower(self, samples: Samples, example: Survey) -> tuple[Stage, Familiarity]:
         recipe, groups = self.recipe, self.recipe.flower_features
-        views = self._views(160, recipe.flower_variation)
-        inputs, codes, weights = self._sample(views, self._windows(groups, palette, textons), density=2.2)
+        inputs, codes, weights = samples.tempered()
         network = fit_network(
             inputs, codes != GROUND, weights, self.rng,
-            layers=recipe.flower_layers, draws=350_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
+            layers=recipe.flower_layers, draws=500_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
         )  # fmt: skip
-        typical = inputs[self.rng.choice(len(inputs), 6000, p=weights / weights.sum())]
-        return Stage(groups, network), self._familiarity(typical, palette, textons)
-
-    def species(self, palette: Palette, textons: Textons) -> Stage:
-        recipe, groups = self.recipe, self.recipe.species_features
-        views = self._views(140, recipe.species_variation, Nursery(self.tiles, self.class_count))
-        inputs, codes, weights = self._sample(
-            views, self._windows(groups, palette, textons), 4, first_class=1
-        )
-        network = fit_network(
-            inputs, codes - 1, weights, self.rng, class_count=self.class_count - 1,
-            layers=recipe.species_layers, draws=250_000 * self.effort, rate=0.003, decay=recipe.species_decay,
-        )  # fmt: skip
-        return Stage(groups, _one_logit_each(network))
-
-    def _familiarity(self, inputs: NDArray[np.float32], palette: Palette, textons: Textons) -> Familiarity:
-        """The limit is set later, from held-out ground."""
-        groups = self.recipe.flower_features
-        blank = survey_block(
-            np.zeros((3, 1, 1), np.uint8), np.ones((1, 1), np.bool_), self.recipe.grid, palette, textons
-        )
         compared = [group.scale == WINDOW and group.family in _FAMILIARITY_FAMILIES for group in groups]
-        widths = [len(blank.features(group)) for group in groups]
+        widths = [len(example.features(group, slice(1))) for group in groups]
         rows = np.flatnonzero(np.repeat(compared if any(compared) else [True] * len(groups), widths))
-        points = inputs[:, rows]
-        mean, spread = points.mean(axis=0), points.std(axis=0) + np.float32(1e-3)
-        count = min(_PROTOTYPES, len(np.unique(points, axis=0)))
-        prototypes = KMeans(count, max_iter=15, random_state=0).fit((points - mean) / spread).cluster_centers_
-        return Familiarity(rows, mean, spread, prototypes, limit=1.0)
+        typical = inputs[self.rng.choice(len(inputs), 6000, p=weights / weights.sum())]
+        return Stage(groups, network), _prototypes(typical[:, rows], rows)
 
-    def _views(self, count: int, variation: Variation, nursery: Nursery | None = None) -> Iterator[View]:
-        for view in self.viewer.views(
-            max(12, round(count * self.effort)), variation, first_class=bool(nursery)
-        ):
-            if nursery:
-                nursery.plant(view, self.recipe.pasted_per_view, self.rng)
-            yield relit(view, variation, self.rng)
+    def _species(self, samples: Samples) -> Stage | None:
+        if len(self.classes) == 2:
+            return None
+        recipe, (inputs, codes, weights) = self.recipe, samples.tempered()
+        network = fit_network(
+            inputs, codes - 1, weights, self.rng, class_count=len(self.classes) - 1,
+            layers=recipe.species_layers, draws=300_000 * self.effort, rate=0.003, decay=recipe.species_decay,
+        )  # fmt: skip
+        return Stage(recipe.species_features, _one_logit_each(network))
 
-    def _mixed_views(self, count: int) -> Iterator[View]:
-        """For what both stages share."""
-        yield from self._views(count // 2, self.recipe.flower_variation)
-        yield from self._views(count // 2, self.recipe.species_variation)
-
-    def _windows(
-        self, groups: Sequence[FeatureGroup], palette: Palette, textons: Textons
-    ) -> Callable[[View, Places], NDArray[np.float32]]:
-        """A window is labelled by a random spot of its centre cell, so its logit estimates that cell's cover."""
-        grid = self.recipe.grid
-
-        def inputs(view: View, places: Places) -> NDArray[np.float32]:
-            survey = survey_block(view.planar, view.valid, grid, palette, textons)
-            cells = _centre(places.rows) // grid.stride_px, _centre(places.columns) // grid.stride_px
-            return survey.inputs(groups, np.ravel_multi_index(cells, survey.pixel_counts.shape)).T
-
-        return inputs
-
-    def _sample(
-        self,
-        views: Iterable[View],
-        describe: Callable[[View, Places], NDArray],
-        density: float,
-        first_class: int = 0,
-    ) -> _Samples:
-        found = []
-        for view in views:
-            spots = view.codes[_centre(0) :: SPOT_PX, _centre(0) :: SPOT_PX]
-            if spots.size and len(
-                (places := draw_places(spots, range(first_class, self.class_count), density, self.rng)).codes
-            ):
-                found.append((np.ascontiguousarray(describe(view, places)), places.codes, places.weights))
-        inputs, codes, weights = map(np.concatenate, zip(*found, strict=True))
-        return _Samples(inputs, codes, tempered(codes, weights))
+    def _views(self, count: int) -> Iterator[tuple[View, Variation]]:
+        variations = self.recipe.variations
+        for variation in variations:
+            for view in self.viewer.views(max(8, round(count * self.effort / len(variations))), variation):
+                self.nursery.plant(view, self.recipe.pasted_per_view, self.rng)
+                yield relit(view, variation, self.rng), variation
 
 
-def _centre(spots: NDArray[np.intp] | int) -> NDArray[np.intp] | int:
-    return spots * SPOT_PX + SPOT_PX // 2
+def _prototypes(points: NDArray[np.float32], rows: NDArray[np.int64]) -> Familiarity:
+    """The limit is set later, from held-out ground."""
+    mean, spread = points.mean(axis=0), points.std(axis=0) + np.float32(1e-3)
+    count = min(_PROTOTYPES, len(np.unique(points, axis=0)))
+    centres = KMeans(count, max_iter=15, random_state=0).fit((points - mean) / spread).cluster_centers_
+    return Familiarity(rows, mean, spread, centres, limit=1.0)
 
 
 def _colour_axes(colours: NDArray[np.uint8]) -> NDArray[np.float32]:

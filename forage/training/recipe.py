@@ -10,7 +10,7 @@ from forage.features.windows import SCALES, WINDOW, WindowGrid
 class Variation:
     """How far a training view may stray from the picture. Every view is also turned and flipped.
 
-    All but `blur_share` are natural logarithms of factors: `zoom` and `exposure` give limits, and the
+    The first six are natural logarithms of factors: `zoom` and `exposure` give limits, and the
     others a standard deviation.
     """
 
@@ -22,6 +22,15 @@ class Variation:
     saturation: float = 0
     blur_share: float = 0
     """The share of views that are blurred. As many are sharpened."""
+    flower_density: float = 1.3
+    species_density: float = 2.5
+    """How densely each stage samples such views."""
+
+
+GENTLE = Variation((-0.3, 0.25), 0.03, 0.45, 0.05, 0.015, 0.05, 0.08, flower_density=0.6, species_density=4)
+"""Keeps the fine shades and the leaf sizes in which species differ."""
+HARSH = Variation((-0.85, 0.2), 0.06, 0.45, 0.12, 0.055, 0.2, 0.15, flower_density=2.2, species_density=1.2)
+"""Stands for other flights, in other light, and for plants smaller than the labelled ones."""
 
 
 def _groups(*families: str) -> tuple[FeatureGroup, ...]:
@@ -36,11 +45,10 @@ class Recipe:
 
     Attributes
     ----------
-    flower_variation, species_variation
-        Finding plants must survive any light and scale. Species differ in fine shades and in leaf size,
-        which as much variation would erase.
+    variations
+        Each makes an equal share of the views.
     pasted_per_view
-        Plants copied into each view of the species stage, so that it can't learn species from the soil.
+        Plants copied into each view, so that they can't be told by their soil or their neighbours.
     second_look, pixel_edges, tuned_thresholds
         Parts of the last step that can be left out, to measure what each is worth.
     effort
@@ -52,9 +60,8 @@ class Recipe:
     species_features: tuple[FeatureGroup, ...] = _groups(
         "colour", "histogram", "bloom", "edges", "plant_textons"
     )
-    flower_variation: Variation = Variation((-0.6, 0.3), 0.06, 0.45, 0.1, 0.04, 0.12, 0.15)
-    species_variation: Variation = Variation((-0.3, 0.25), 0.03, 0.45, 0.05, 0.015, 0.05, 0.08)
-    pasted_per_view: int = 10
+    variations: tuple[Variation, ...] = (GENTLE, HARSH)
+    pasted_per_view: int = 6
     colour_bins: int = 32
     textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)

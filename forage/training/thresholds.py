@@ -9,9 +9,9 @@ from forage.model.second_look import SecondLook
 
 _THRESHOLDS = np.arange(-6, 4, 0.125)
 _OFFSET_STEPS = np.arange(-2, 2.1, 0.25)
-_AREA_PENALTY = 0.15
+_AREA_PENALTY = 0.1
 """The share of its IoU that a species forfeits for being mapped e times too large or too small."""
-_DRIFT_PENALTY = 0.002
+_DRIFT_PENALTY = 0.02
 """A decision leaves its usual place only for a clear gain, since a few plants can mislead."""
 
 

@@ -36,9 +36,9 @@ class Viewer:
         self.tiles, self.side_px, self.rng = tiles, side_px, rng
         self.counts = class_pixels(tiles, class_count)
 
-    def views(self, count: int, variation: Variation, first_class: int = 0) -> Iterator[View]:
-        """Each holds a pixel of a class from `first_class` on."""
-        counts = self.counts * (np.arange(self.counts.shape[1]) >= first_class)
+    def views(self, count: int, variation: Variation) -> Iterator[View]:
+        """Turned and zoomed, but not yet `relit`."""
+        counts = self.counts
         by_class = counts / np.maximum(counts.sum(axis=0), 1)
         chances = (counts / counts.sum() + by_class / by_class.sum()).ravel() / 2
         # Evenly spaced draws cover the tiles better than independent ones.
