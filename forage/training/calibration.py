@@ -15,6 +15,7 @@ from forage.model.network import softmax
 from forage.model.second_look import FLOWER_TERMS, SecondLook, colour_logit, flower_terms, species_terms
 from forage.model.stages import Stages
 from forage.training.recipe import Recipe
+from forage.training.rims import codes_with_rims
 from forage.training.samples import draw_places
 from forage.training.thresholds import choose_thresholds
 from forage.training.tiles import Tile, class_pixels
@@ -65,7 +66,10 @@ def ask(
 def _ask_tile(
     stages: Stages, tile: Tile, taught: NDArray[np.bool_], density: float, rng: np.random.Generator
 ) -> Answers:
-    rows, columns, codes, weights = draw_places(tile.codes, range(len(taught)), density, rng)
+    survey, stride = stages.survey(*tile.pixels), stages.grid.stride_px
+    rows, columns, codes, weights = draw_places(
+        codes_with_rims(tile, survey.spots), range(len(taught)), density, rng
+    )
 
     def sampled(planes: NDArray[np.float32], size_px: int) -> NDArray[np.float32]:
         where = (np.array([rows, columns]) + 0.5) / size_px - 0.5
@@ -75,7 +79,6 @@ def _ask_tile(
         ]
         return np.reshape(values, (*planes.shape[:-2], -1))
 
-    survey, stride = stages.survey(*tile.pixels), stages.grid.stride_px
     has_data = survey.pixel_counts > 0
     logit, distance = stages.find_flowers(survey, has_data)
     flower = sampled(flower_terms(logit, has_data, survey.spots, stride), SPOT_PX)
