@@ -1,7 +1,7 @@
 """Sums over each cell's pixels. Every kernel here returns (channels, rows, columns) of float32.
 
 Sums are kept per column of pixels while a row of cells is read, because that vectorises, and are
-gathered into cells once at its end.
+gathered into cells once at its end. With a `row_step` above 1, only some of a cell's rows are read.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ GREY_LEVELS = 8
 PAIR_KINDS = GREY_LEVELS * (GREY_LEVELS + 1) // 2
 """Unordered pairs of grey levels. The pair ``low <= high`` is number ``high * (high + 1) // 2 + low``."""
 EDGE_STEP = 16
-"""A pixel is on an edge if its Sobel gradient is above that of a step of this many grey values."""
+"""A pixel is on an edge if its two Sobel gradients add up to more than at a step of this many grey values."""
 COLOUR_CHANNELS = 16
 
 _SPAN = 384  # Columns summed at a time: their running sums fit the first-level cache.
@@ -34,14 +34,14 @@ def _gather(columns: NDArray, left: int, count: int, stride: int, cells: NDArray
 
 @kernel
 def _total(values: NDArray, start: int, stop: int) -> float:
-    total = values.dtype.type(0)
+    total = _ZERO
     for x in range(np.uint64(start), np.uint64(stop)):
-        total += values[x]
+        total += np.float32(values[x])
     return total
 
 
 @kernel
-def colour_sums(rgb: NDArray, evidence: NDArray, bloom_above: int, stride: int) -> NDArray:
+def colour_sums(rgb: NDArray, evidence: NDArray, bloom_above: int, stride: int, row_step: int) -> NDArray:
     """Count; R G B; r g; H S V; their squares; and the count and R G B of bloom-coloured pixels."""
     height, width = rgb.shape[1:]
     sums = _empty_cells(COLOUR_CHANNELS, (height, width), stride)
@@ -52,7 +52,7 @@ def colour_sums(rgb: NDArray, evidence: NDArray, bloom_above: int, stride: int) 
         for left in range(0, width, _SPAN):
             count = min(_SPAN, width - left)
             column[:] = 0
-            for y in range(row * stride, min((row + 1) * stride, height)):
+            for y in range(row * stride, min((row + 1) * stride, height), row_step):
                 reds, greens, blues = rgb[0, y, left:], rgb[1, y, left:], rgb[2, y, left:]
                 odds = evidence[y + 1, left + 1 :]
                 for x in range(min(count, _SPAN)):
@@ -98,13 +98,13 @@ def _hsv(red: float, green: float, blue: float) -> tuple[float, float, float]:
 
 @kernel
 def histograms(
-    grey: NDArray, colour_bin: NDArray, shape: tuple[int, int], bin_count: int, stride: int
+    grey: NDArray, colour_bin: NDArray, shape: tuple[int, int], bin_count: int, stride: int, row_step: int
 ) -> tuple[NDArray, NDArray]:
     """Counts of colour bins, and of the grey levels of neighbouring pixels.
 
-    The second has four runs of ``PAIR_KINDS``: pairs with the right-hand neighbour that lie inside
-    the cell, those that cross into the next cell, and the same two with the neighbour below. A
-    window leaves out the crossings at its own rim, so that it counts exactly its own pairs.
+    The second has four runs of ``PAIR_KINDS``: pairs with the right-hand neighbour and with the one
+    below that lie inside the cell, then the same two that cross into the next cell. A window leaves
+    out the crossings at its own rim, so that it counts exactly its own pairs.
     """
     height, width = shape
     colours = _empty_cells(bin_count, shape, stride)
@@ -116,19 +116,19 @@ def histograms(
     crossing = np.empty(width, np.uint8)
     for x in range(width):
         first_slot[x] = x // stride * slots
-        crossing[x] = run if (x + 1) % stride == 0 else 0
+        crossing[x] = 2 * run if (x + 1) % stride == 0 else 0
     across, down = np.empty(width, np.uint8), np.empty(width, np.uint8)
     colour_counts = counts[4 * run :]
     for row in range(colours.shape[1]):
         counts[:] = 0
-        for y in range(row * stride, min((row + 1) * stride, height)):
+        for y in range(row * stride, min((row + 1) * stride, height), row_step):
             here, right, below, bins = (
                 grey[y + 1, 1:],
                 grey[y + 1, 2:],
                 grey[y + 2, 1:],
                 colour_bin[y + 1, 1:],
             )
-            down_run = np.uint8(3 * run if (y + 1) % stride == 0 else 2 * run)
+            down_run = np.uint8(3 * run if (y + 1) % stride == 0 else run)
             for x in range(width):
                 across[x] = crossing[x] + _pair_slot(here[x], right[x])
             for x in range(width):
@@ -160,32 +160,38 @@ def _copy_every(source: NDArray, step: int, target: NDArray) -> None:
 
 
 @kernel
-def edge_sums(grey: NDArray, shape: tuple[int, int], stride: int) -> NDArray:
+def edge_sums(grey: NDArray, shape: tuple[int, int], stride: int, row_step: int) -> NDArray:
     """Over pixels whose eight neighbours all have data: their count, those on an edge, their range."""
     height, width = shape
     sums = _empty_cells(3, shape, stride)
-    whole, edges, ranges = np.empty(width, np.int32), np.empty(width, np.int32), np.empty(width, np.int32)
-    spread, steep = np.empty(width, np.int16), np.empty(width, np.uint8)
+    whole, edges, ranges = np.empty(width, np.uint16), np.empty(width, np.uint16), np.empty(width, np.uint16)
+    darkest, lightest = np.empty(width + 2, np.uint8), np.empty(width + 2, np.uint8)
+    smooth, rise, steep = (
+        np.empty(width + 2, np.int16),
+        np.empty(width + 2, np.int16),
+        np.empty(width, np.uint8),
+    )
     for row in range(sums.shape[1]):
         whole[:], edges[:], ranges[:] = 0, 0, 0
-        for y in range(row * stride, min((row + 1) * stride, height)):
+        for y in range(row * stride, min((row + 1) * stride, height), row_step):
             above, here, below = grey[y], grey[y + 1], grey[y + 2]
+            for x in range(width + 2):
+                darkest[x], lightest[x] = min(above[x], here[x], below[x]), max(above[x], here[x], below[x])
+            for x in range(width + 2):
+                smooth[x], rise[x] = above[x] + 2 * here[x] + below[x], below[x] - above[x]
             for x in range(width):
-                a, b, c = above[x], above[x + 1], above[x + 2]
-                d, e, f = here[x], here[x + 1], here[x + 2]
-                g, h, i = below[x], below[x + 1], below[x + 2]
-                darkest = min(a, b, c, d, e, f, g, h, i)
-                spread[x] = max(a, b, c, d, e, f, g, h, i) - darkest if darkest else -1
+                across, down = (
+                    np.int16(smooth[x + 2] - smooth[x]),
+                    np.int16(rise[x] + 2 * rise[x + 1] + rise[x + 2]),
+                )
+                steepness = np.int16(max(across, np.int16(-across)) + max(down, np.int16(-down)))
+                steep[x] = steepness > np.int16(4 * EDGE_STEP)
             for x in range(width):
-                rising, falling = np.int16(above[x + 2] - below[x]), np.int16(below[x + 2] - above[x])
-                across = np.int32(np.int16(falling + rising + 2 * np.int16(here[x + 2] - here[x])))
-                down = np.int32(np.int16(falling - rising + 2 * np.int16(below[x + 1] - above[x + 1])))
-                steep[x] = np.int32(across * across + down * down) > (4 * EDGE_STEP) ** 2
-            for x in range(width):
-                counted = spread[x] >= 0
+                low = min(darkest[x], darkest[x + 1], darkest[x + 2])
+                counted = np.uint8(low > 0)
                 whole[x] += counted
-                edges[x] += steep[x] if counted else 0
-                ranges[x] += max(spread[x], 0)
+                edges[x] += counted & steep[x]
+                ranges[x] += counted * np.uint8(max(lightest[x], lightest[x + 1], lightest[x + 2]) - low)
         _gather(whole, 0, width, stride, sums[0, row])
         _gather(edges, 0, width, stride, sums[1, row])
         _gather(ranges, 0, width, stride, sums[2, row])

@@ -13,30 +13,33 @@ from forage.compiled import kernel
 from forage.features.planes import Planes
 
 SPOT_PX = 4
-REACH_PX = 32
-"""How far from a spot a pixel can still change its measures."""
 
 _ZERO, _ONE, _HALF, _QUARTER = np.float32(0), np.float32(1), np.float32(0.5), np.float32(0.25)
 _SHADE = np.float32(16)  # Added to brightness before dividing by it, so that noise in shadows stays small.
 _CONTRAST = np.float32(64)
 _FINE, _PER_LEVEL = 4 + 8, 12
-MEASURES = _FINE + 3 * _PER_LEVEL
+MEASURES_AT = (_FINE + _PER_LEVEL, _PER_LEVEL, _PER_LEVEL)
+"""How many measures there are at 4, 8 and 16 px. Those of 1 and 2 px are pooled to 4."""
+MEASURES = sum(MEASURES_AT)
 
 
 @dataclass(frozen=True)
 class Pyramid:
     planes: Planes
-    halves: tuple[NDArray, NDArray]
+    halves: NDArray[np.uint8]
     """Grey and evidence at 2 px."""
     levels: tuple[NDArray, ...]
     """Grey, evidence, and the red and green shares, at 4, 8 and 16 px."""
 
     @classmethod
     def build(cls, rgb: NDArray[np.uint8], planes: Planes) -> "Pyramid":
-        halves = _halved(planes.grey), _halved(planes.evidence)
-        levels = [np.stack([*map(_halved, halves), *_colour_shares(rgb, planes.grey)])]
+        halves = np.zeros((2, *_half_shape(planes.grey)), np.uint8)
+        _halve(planes.grey, halves[0], _HALF)
+        _halve(planes.evidence, halves[1], _HALF)
+        levels = [_halved(halves, more=2)]
+        _colour_shares(rgb, planes.grey, levels[0][2:])
         for _ in range(2):
-            levels.append(np.stack([_halved(plane) for plane in levels[-1]]))
+            levels.append(_halved(levels[-1]))
         return cls(planes, halves, tuple(levels))
 
     @property
@@ -49,40 +52,52 @@ class Pyramid:
         """(spot rows, spot columns) the mean of the pixels' evidence."""
         return self.levels[0][1, 1:-1, 1:-1].copy()
 
-    def measures(self, top: int, bottom: int) -> NDArray[np.float32]:
-        """(MEASURES, rows, columns) for the rows of spots from `top` to `bottom`."""
-        out = np.empty((MEASURES, bottom - top, self.levels[0].shape[2] - 2), np.float32)
-        _measure(self.planes.grey, self.planes.evidence, *self.halves, *self.levels, top, out)
-        return out
+    def measures(self, top: int, bottom: int) -> list[NDArray[np.float32]]:
+        """(measures, rows, columns) at 4, 8 and 16 px, covering the rows of spots from `top` to `bottom`."""
+        found = []
+        for level, (planes, count) in enumerate(zip(self.levels, MEASURES_AT, strict=True)):
+            first, last = top >> level, (bottom - 1) >> level
+            found.append(np.empty((count, last - first + 1, planes.shape[2] - 2), np.float32))
+            _measure_level(planes, first, found[-1])
+        _measure_fine(self.planes.grey, self.planes.evidence, self.halves, self.levels[0][0], top, found[0])
+        return found
 
     def measures_at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
         """(MEASURES, pixels) of the spots that hold some pixels."""
-        return self.measures(0, len(self.levels[0][0]) - 2)[:, rows // SPOT_PX, columns // SPOT_PX]
+        levels = enumerate(self.measures(0, len(self.levels[0][0]) - 2))
+        return np.vstack(
+            [found[:, rows // SPOT_PX >> level, columns // SPOT_PX >> level] for level, found in levels]
+        )
 
 
-def _halved(plane: NDArray) -> NDArray[np.float32]:
-    half = np.zeros((plane.shape[0] // 2 + 1, plane.shape[1] // 2 + 1), np.float32)
-    _halve(plane, half)
-    return half
+def _half_shape(planes: NDArray) -> tuple[int, int]:
+    return planes.shape[-2] // 2 + 1, planes.shape[-1] // 2 + 1
+
+
+def _halved(planes: NDArray, more: int = 0) -> NDArray[np.float32]:
+    """The means of each 2x2 pixels with data, followed by `more` blank planes."""
+    halves = np.zeros((len(planes) + more, *_half_shape(planes)), np.float32)
+    for plane, half in zip(planes, halves, strict=False):
+        _halve(plane, half, _ZERO)
+    return halves
 
 
 @kernel
-def _halve(plane: NDArray, half: NDArray) -> None:
+def _halve(plane: NDArray, half: NDArray, rounding: float) -> None:
     for y in range(1, len(half) - 1):
         upper, lower, out = plane[2 * y - 1, 1:], plane[2 * y, 1:], half[y, 1:-1]
         for x in range(len(out)):
             a, b = np.float32(upper[2 * x]), np.float32(upper[2 * x + 1])
             c, d = np.float32(lower[2 * x]), np.float32(lower[2 * x + 1])
             seen = min(a, _ONE) + min(b, _ONE) + min(c, _ONE) + min(d, _ONE)
-            out[x] = (a + b + c + d) / max(seen, _ONE)
+            out[x] = (a + b + c + d) / max(seen, _ONE) + rounding
 
 
 @kernel
-def _colour_shares(rgb: NDArray, grey: NDArray) -> NDArray:
+def _colour_shares(rgb: NDArray, grey: NDArray, shares: NDArray) -> None:
     """The red and green shares of each spot, from 1 to 255."""
     height, width = rgb.shape[1:]
     rows, columns = grey.shape[0] // SPOT_PX, grey.shape[1] // SPOT_PX
-    shares = np.zeros((2, rows + 2, columns + 2), np.float32)
     sums = np.empty((3, columns * SPOT_PX), np.uint16)
     for row in range(rows):
         sums[:] = 0
@@ -98,7 +113,6 @@ def _colour_shares(rgb: NDArray, grey: NDArray) -> NDArray:
             red, green = _four(reds, x), _four(greens, x)
             scale = np.float32(255) / max(red + green + _four(blues, x), _ONE)
             red_share[x], green_share[x] = red * scale, green * scale
-    return shares
 
 
 @kernel
@@ -107,60 +121,49 @@ def _four(values: NDArray, x: int) -> float:
 
 
 @kernel
-def _measure(
-    grey: NDArray,
-    evidence: NDArray,
-    half_grey: NDArray,
-    half_evidence: NDArray,
-    at_4: NDArray,
-    at_8: NDArray,
-    at_16: NDArray,
-    top: int,
-    out: NDArray,
-) -> None:
-    columns = out.shape[2]
-    upper, lower = np.empty((4, 2 * columns), np.float32), np.empty((4, 2 * columns), np.float32)
-    coarse = np.empty((3, _PER_LEVEL, columns), np.float32)
-    across, bent = np.empty(4 * columns, np.uint16), np.empty(4 * columns, np.uint16)
+def _measure_level(planes: NDArray, top: int, out: NDArray) -> None:
+    """The curvatures of grey and of evidence, then the four planes' own values."""
     for row in range(out.shape[1]):
         y = top + row
-        for index, plane in enumerate((grey, evidence)):
-            _grain(plane, y, across, bent)
-            first, second, centre = out[2 * index, row], out[2 * index + 1, row], at_4[0, y + 1, 1:]
-            for x in range(columns):
-                scale = _CONTRAST / (centre[x] + _SHADE) if index == 0 else _ONE
-                first[x], second[x] = scale * _four(across, x), scale * _four(bent, x)
-        for index, plane in enumerate((half_grey, half_evidence)):
-            _curvatures(plane, 2 * y, index == 0, upper)
-            _curvatures(plane, 2 * y + 1, index == 0, lower)
-            for measure in range(4):
-                a, b, mean = upper[measure], lower[measure], out[4 + 4 * index + measure, row]
-                for x in range(columns):
-                    mean[x] = _QUARTER * (a[2 * x] + a[2 * x + 1] + b[2 * x] + b[2 * x + 1])
-        for level, planes in enumerate((at_4, at_8, at_16)):
-            found = coarse[level]
-            if row == 0 or y % (1 << level) == 0:
-                _curvatures(planes[0], y >> level, True, found[:4])
-                _curvatures(planes[1], y >> level, False, found[4:8])
-                for index in range(4):
-                    _repeat(planes[index, (y >> level) + 1, 1:-1], 0, found[8 + index])
-            for measure in range(_PER_LEVEL):
-                _repeat(
-                    found[measure, : columns >> level], level, out[_FINE + level * _PER_LEVEL + measure, row]
-                )
+        for index in range(2):
+            first = 4 * index
+            slope, most, least, contour = (
+                out[first, row],
+                out[first + 1, row],
+                out[first + 2, row],
+                out[first + 3, row],
+            )
+            _curvatures(planes[index], y, index == 0, slope, most, least, contour)
+        for index in range(4):
+            values, copy = planes[index, y + 1, 1:], out[8 + index, row]
+            for x in range(len(copy)):
+                copy[x] = values[x]
 
 
 @kernel
-def _repeat(values: NDArray, doublings: int, out: NDArray) -> None:
-    if doublings == 0:
-        for x in range(len(values)):
-            out[x] = values[x]
-    elif doublings == 1:
-        for x in range(len(values)):
-            out[2 * x] = out[2 * x + 1] = values[x]
-    else:
-        for x in range(len(values)):
-            out[4 * x] = out[4 * x + 1] = out[4 * x + 2] = out[4 * x + 3] = values[x]
+def _measure_fine(
+    grey: NDArray, evidence: NDArray, halves: NDArray, brightness: NDArray, top: int, out: NDArray
+) -> None:
+    """After a level's measures: for grey and for evidence, the grain at 1 px and the curvatures at 2 px."""
+    columns = out.shape[2]
+    pair = np.empty((2, 4, 2 * columns), np.float32)
+    steps, bends = np.empty(4 * columns, np.uint16), np.empty(4 * columns, np.uint16)
+    for row in range(out.shape[1]):
+        y = top + row
+        for index, plane in enumerate((grey, evidence)):
+            first = _PER_LEVEL + 6 * index
+            _grain(plane, y, steps, bends)
+            stepped, bent, centre = out[first, row], out[first + 1, row], brightness[y + 1, 1:]
+            for x in range(columns):
+                scale = _CONTRAST / (centre[x] + _SHADE) if index == 0 else _ONE
+                stepped[x], bent[x] = scale * _four(steps, x), scale * _four(bends, x)
+            for half in range(2):
+                found = pair[half]
+                _curvatures(halves[index], 2 * y + half, index == 0, found[0], found[1], found[2], found[3])
+            for measure in range(4):
+                upper, lower, mean = pair[0, measure], pair[1, measure], out[first + 2 + measure, row]
+                for x in range(columns):
+                    mean[x] = _QUARTER * (upper[2 * x] + upper[2 * x + 1] + lower[2 * x] + lower[2 * x + 1])
 
 
 @kernel
@@ -188,18 +191,24 @@ def _or(neighbour: float, centre: float) -> float:
 
 
 @kernel
-def _curvatures(plane: NDArray, y: int, relative: bool, out: NDArray) -> None:
+def _near(neighbour: float, centre: float) -> float:
+    return _or(np.float32(neighbour), centre)
+
+
+@kernel
+def _curvatures(
+    plane: NDArray, y: int, relative: bool, slope: NDArray, most: NDArray, least: NDArray, contour: NDArray
+) -> None:
     """Along one row: the slope, the two principal curvatures, and the curvature along the contour.
 
     If `relative`, they are divided by the brightness, so that exposure doesn't change them.
     """
     above, here, below = plane[y], plane[y + 1], plane[y + 2]
-    slope, most, least, contour = out[0], out[1], out[2], out[3]
     for x in range(len(here) - 2):
-        e = here[x + 1]
-        a, b, c = _or(above[x], e), _or(above[x + 1], e), _or(above[x + 2], e)
-        d, f = _or(here[x], e), _or(here[x + 2], e)
-        g, h, i = _or(below[x], e), _or(below[x + 1], e), _or(below[x + 2], e)
+        e = np.float32(here[x + 1])
+        a, b, c = _near(above[x], e), _near(above[x + 1], e), _near(above[x + 2], e)
+        d, f = _near(here[x], e), _near(here[x + 2], e)
+        g, h, i = _near(below[x], e), _near(below[x + 1], e), _near(below[x + 2], e)
         left, middle, right = a + d + d + g, b + e + e + h, c + f + f + i
         upper, centre, lower = a + b + b + c, d + e + e + f, g + h + h + i
         dx, dy = right - left, lower - upper

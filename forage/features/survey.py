@@ -1,7 +1,8 @@
 """One pass over a block's pixels, from which any feature of any window follows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from forage.features.cells import PAIR_KINDS, colour_sums, edge_sums, histograms
 from forage.features.families import FAMILIES, Values
 from forage.features.palette import BLOOM_ABOVE, Palette
 from forage.features.planes import make_planes
-from forage.features.shape import Pyramid
+from forage.features.shape import SPOT_PX, Pyramid
 from forage.features.textons import Textons
 from forage.features.windows import SCALES, WindowGrid, box_sum
 
@@ -49,61 +50,82 @@ class Survey:
     evidence: NDArray[np.uint8]
     """As in ``Planes``."""
     spots: Spots
-    _boxed: dict[tuple[str, str], Values] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def pixel_counts(self) -> Values:
-        """(rows, columns) how many valid pixels each cell has."""
-        return self.sums["colour"][0]
+        """(rows, columns) about how many valid pixels each cell has: its spots with any, times their size."""
+        return self.sums["textons"][0] * SPOT_PX**2
 
     def cells_at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.intp]:
         """The cells that hold some pixels."""
         return rows // self.grid.stride_px * self.pixel_counts.shape[1] + columns // self.grid.stride_px
 
-    def features(self, group: FeatureGroup, cells: Cells = slice(None)) -> Values:
-        """(features, cells) of the windows around `cells`."""
-        family = FAMILIES[group.family]
-        key = family.sums, group.scale
-        if key not in self._boxed:
-            boxed = _box(family.sums, self.sums[family.sums], self.grid.cells_at(group.scale))
-            self._boxed[key] = boxed.reshape(len(boxed), -1)
-        sums = self._boxed[key]
-        return family.compute(sums[:, cells] if isinstance(cells, slice) else sums.take(cells, axis=1))
+    def features(self, groups: Sequence[FeatureGroup], cells: Cells = slice(None)) -> list[Values]:
+        """For each group, (features, cells) of the windows around `cells`. A slice must hold whole rows."""
+        columns = self.pixel_counts.shape[1]
+        if isinstance(cells, slice):
+            first, end, _ = cells.indices(self.pixel_counts.size)
+        else:
+            first, end = (cells.min(), cells.max() + 1) if len(cells) else (0, 0)
+        rows = slice(first // columns, -(-end // columns))
+
+        @cache
+        def window_sums(name: str, scale: str) -> Values:
+            boxed = _box(name, self.sums[name], self.grid.cells_at(scale), rows)
+            boxed = boxed.reshape(len(boxed), -1)
+            return boxed if isinstance(cells, slice) else boxed.take(cells - rows.start * columns, axis=1)
+
+        families = [FAMILIES[group.family] for group in groups]
+        return [
+            family.compute(window_sums(family.sums, group.scale))
+            for family, group in zip(families, groups, strict=True)
+        ]
 
     def inputs(self, groups: Sequence[FeatureGroup], cells: Cells = slice(None)) -> Values:
         """The groups' features as classifiers take them: square roots, which let a small share count."""
-        values = np.vstack([self.features(group, cells) for group in groups])
-        return np.sqrt(np.maximum(values, 0, out=values), out=values)
+        values = np.vstack(self.features(groups, cells))
+        return np.sqrt(np.abs(values, out=values), out=values)
 
 
 def survey_block(
-    rgb: NDArray[np.uint8], valid: NDArray[np.bool_], grid: WindowGrid, palette: Palette, textons: Textons
+    rgb: NDArray[np.uint8],
+    valid: NDArray[np.bool_],
+    grid: WindowGrid,
+    palette: Palette,
+    textons: Textons,
+    row_step: int = 2,
 ) -> Survey:
-    """Survey a (3, height, width) block. Cells start at its corner; pixels that aren't valid count in nothing."""
+    """Survey a (3, height, width) block. Cells start at its corner, and only valid pixels count.
+
+    Textons see every pixel. The plain statistics read each `row_step`-th row: at 2 they cost half as much,
+    and still have 200 pixels a cell.
+    """
     rgb, valid, stride = np.ascontiguousarray(rgb), np.ascontiguousarray(valid), grid.stride_px
     planes = make_planes(rgb, valid, palette)
-    colour = colour_sums(rgb, planes.evidence, BLOOM_ABOVE, stride)
+    colour = colour_sums(rgb, planes.evidence, BLOOM_ABOVE, stride, row_step)
     pyramid = Pyramid.build(rgb, planes)
     everywhere, on_plants, spot_logit = textons.sums(pyramid, colour.shape[1:], stride)
     spots = Spots(spot_logit, pyramid.evidence, pyramid.has_data)
     del pyramid
-    histogram, pairs = histograms(planes.grey, planes.colour_bin, valid.shape, palette.bin_count, stride)
+    histogram, pairs = histograms(
+        planes.grey, planes.colour_bin, valid.shape, palette.bin_count, stride, row_step
+    )
     sums = {
         "colour": colour,
         "histogram": histogram,
         "pairs": pairs,
-        "edges": edge_sums(planes.grey, valid.shape, stride),
+        "edges": edge_sums(planes.grey, valid.shape, stride, row_step),
         "textons": everywhere,
         "plant_textons": on_plants,
     }
     return Survey(grid, sums, planes.evidence, spots)
 
 
-def _box(name: str, sums: Values, across: int) -> Values:
+def _box(name: str, sums: Values, across: int, rows: slice) -> Values:
     if name != "pairs":
-        return box_sum(sums, across) if across > 1 else sums
-    inside, rightward, inside_down, downward = sums.reshape(4, PAIR_KINDS, *sums.shape[1:])
-    boxed = np.empty((2 * PAIR_KINDS, *sums.shape[1:]), np.float32)
-    np.add(box_sum(inside, across), box_sum(rightward, across, short=(0, 1)), out=boxed[:PAIR_KINDS])
-    np.add(box_sum(inside_down, across), box_sum(downward, across, short=(1, 0)), out=boxed[PAIR_KINDS:])
+        return box_sum(sums, across, rows) if across > 1 else sums[:, rows]
+    boxed = box_sum(sums[: 2 * PAIR_KINDS], across, rows)
+    rightward, downward = np.split(sums[2 * PAIR_KINDS :], 2)
+    boxed[:PAIR_KINDS] += box_sum(rightward, across, rows, short=(0, 1))
+    boxed[PAIR_KINDS:] += box_sum(downward, across, rows, short=(1, 0))
     return boxed

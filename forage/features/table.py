@@ -107,11 +107,9 @@ def window_features(
     values = np.empty((*cells.shape, len(names)), np.float32)
 
     def measure(excerpt: Picture, core: Window, outer: Window) -> None:
-        survey = survey_block(*excerpt.read(outer), windows, palette, _NO_TEXTONS)
-        found = np.vstack([survey.features(group) for group in _GROUPS]).T.reshape(
-            *survey.pixel_counts.shape, -1
-        )
-        found[survey.pixel_counts == 0] = np.nan
+        survey = survey_block(*excerpt.read(outer), windows, palette, _NO_TEXTONS, row_step=1)
+        found = np.vstack(survey.features(_GROUPS)).T.reshape(*survey.pixel_counts.shape, -1)
+        found[survey.sums["colour"][0] == 0] = np.nan
         values[windows.cells_of(core.toslices())] = found[windows.cells_of(within(core, outer))]
 
     cores = list(picture.grid.windows(windows.aligned(_BLOCK_PX)))

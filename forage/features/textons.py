@@ -1,16 +1,17 @@
 """Learned textures: how strongly each spot answers to each of a few patterns of shape and colour."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forage.compiled import kernel
-from forage.features.shape import MEASURES, SPOT_PX, Pyramid
+from forage.features.shape import MEASURES, MEASURES_AT, SPOT_PX, Pyramid
 
 _ZERO, _HALF, _FOUR = np.float32(0), np.float32(0.5), np.float32(4)
-_SPOTS_AT_ONCE = 4096
+_SPOTS_AT_ONCE = 8192
 
 
 class TextonSums(NamedTuple):
@@ -53,8 +54,7 @@ class Textons:
             tops = rows[row : row + step + 1]
             if not has_data[tops[0] : tops[-1]].any():
                 continue
-            measures = pyramid.measures(tops[0], tops[-1])
-            responses = (self.weights @ measures.reshape(MEASURES, -1)).reshape(-1, *measures.shape[1:])
+            responses = self._responses(pyramid, tops[0], tops[-1])
             plant = self.plant_weights, np.float32(self.plant_bias)
             _pool(
                 responses,
@@ -71,12 +71,36 @@ class Textons:
         on_plants[-1] = everywhere[0]
         return TextonSums(everywhere, on_plants, spot_logit)
 
+    def _responses(self, pyramid: Pyramid, top: int, bottom: int) -> NDArray[np.float32]:
+        """Before bias and rectification. Each level is weighted at its own size, which halves the work."""
+        ends = list(accumulate(MEASURES_AT))
+        parts = [
+            (self.weights[:, end - len(found) : end] @ found.reshape(len(found), -1)).reshape(
+                -1, *found.shape[1:]
+            )
+            for end, found in zip(ends, pyramid.measures(top, bottom), strict=True)
+        ]
+        for level in reversed(range(len(parts) - 1)):
+            _add_doubled(parts[level + 1], (top >> level) % 2, parts[level])
+        return parts[0]
+
 
 def first_spots(cells: int, stride_px: int, spots: int) -> NDArray[np.int64]:
     """Along one axis, the first spot of each cell, and the end of the last. A spot goes with its last pixel."""
     starts = np.arange(cells + 1) * stride_px // SPOT_PX
     starts[-1] = spots
     return starts
+
+
+@kernel
+def _add_doubled(coarse: NDArray, skipped_rows: int, fine: NDArray) -> None:
+    for texton in range(len(fine)):
+        for y in range(fine.shape[1]):
+            source, target = coarse[texton, (y + skipped_rows) // 2], fine[texton, y]
+            for x in range(len(source)):
+                value = source[x]
+                target[2 * x] += value
+                target[2 * x + 1] += value
 
 
 @kernel

@@ -13,7 +13,7 @@ from forage.features.planes import COARSEST_PX
 SCALES = CELL, WINDOW, WIDE = ("cell", "window", "wide")
 WIDE_WINDOWS = 3
 """The plant-sized scale is this many windows across."""
-MIN_STRIDE_PX, MAX_WINDOW_PX = 8, 400
+MIN_STRIDE_PX, MAX_WINDOW_PX = 8, 250  # The kernels sum a cell's column of bytes in 16 bits.
 
 
 @dataclass(frozen=True)
@@ -67,39 +67,37 @@ class WindowGrid:
         return rows, columns
 
 
-def box_sum(cells: NDArray[np.float32], across: int, short: tuple[int, int] = (0, 0)) -> NDArray[np.float32]:
-    """Sum (channels, rows, columns) over a box around each cell, `short` of its last rows and columns.
+def box_sum(
+    cells: NDArray[np.float32], across: int, rows: slice = slice(None), short: tuple[int, int] = (0, 0)
+) -> NDArray[np.float32]:
+    """Sum (channels, rows, columns) over a box around each cell of `rows`, `short` of its last row or column.
 
     >>> box_sum(np.ones((1, 1, 4), np.float32), 3)
     array([[[2., 3., 3., 2.]]], dtype=float32)
     """
-    out = np.empty(cells.shape, np.float32)
-    _box_sum(np.ascontiguousarray(cells), across // 2, across - short[0], across - short[1], out)
+    top, bottom, _ = rows.indices(cells.shape[1])
+    out = np.empty((len(cells), bottom - top, cells.shape[2]), np.float32)
+    _box_sum(np.ascontiguousarray(cells), top, across // 2, across - short[0], across - short[1], out)
     return out
 
 
 @kernel
-def _box_sum(cells: NDArray, before: int, tall: int, wide: int, out: NDArray) -> None:
+def _box_sum(cells: NDArray, top: int, before: int, tall: int, wide: int, out: NDArray) -> None:
     # Plain sums, not running ones: no rounding carries from one cell to the next, so an empty window
-    # is exactly zero, and a cell's value doesn't depend on where its block starts.
-    channels, rows, columns = cells.shape
-    padded = columns + before + wide
-    strip = np.zeros(rows * padded + wide, np.float32)
-    total = np.empty(rows * padded, np.float32)
-    down = np.empty(rows * columns, np.float32)
+    # is exactly zero, and a cell's value doesn't depend on where its block starts. Rows are summed as
+    # one long run, which vectorises well, with zeros between them for the sums across.
+    channels, rows, columns = out.shape
+    padded = columns + max(before, wide)
+    strip = np.zeros(rows * padded + before + wide, np.float32)
+    down, total = np.empty(rows * columns, np.float32), np.empty(rows * padded, np.float32)
     for channel in range(channels):
         plane = cells[channel].ravel()
-        down[:] = 0
-        for shift in range(-before, tall - before):
-            if abs(shift) < rows:
-                _add(
-                    plane[max(shift, 0) * columns :],
-                    down[max(-shift, 0) * columns :],
-                    (rows - abs(shift)) * columns,
-                )
+        down[:], total[:] = 0, 0
+        for first in range(top - before, top - before + tall):
+            start, stop = max(first, 0), min(first + rows, cells.shape[1])
+            _add(plane[start * columns :], down[(start - first) * columns :], (stop - start) * columns)
         for row in range(rows):
             _copy(down[row * columns :], strip[row * padded + before :], columns)
-        total[:] = 0
         for shift in range(wide):
             _add(strip[shift:], total, len(total))
         for row in range(rows):

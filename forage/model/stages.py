@@ -56,8 +56,12 @@ class Stages:
 
 
 def _batches(wanted: NDArray[np.bool_]) -> Iterator[Cells]:
-    """Where most cells of a stretch are wanted, it is quicker to take all than to pick them out."""
-    cells = np.flatnonzero(wanted)
-    for start in range(0, len(cells), _CELLS_AT_ONCE):
-        batch = cells[start : start + _CELLS_AT_ONCE]
-        yield slice(batch[0], batch[-1] + 1) if batch[-1] - batch[0] < 1.25 * len(batch) else batch
+    """Bands of rows, whose features fit the cache. Where most cells are wanted, it is quicker to take all."""
+    columns, rows = wanted.shape[1], np.flatnonzero(wanted.any(axis=1))
+    step = max(1, _CELLS_AT_ONCE // columns)
+    for top in range(rows[0], rows[-1] + 1, step) if len(rows) else ():
+        band = wanted[top : min(top + step, rows[-1] + 1)]
+        if band.mean() > 0.7:
+            yield slice(top * columns, top * columns + band.size)
+        elif band.any():
+            yield top * columns + np.flatnonzero(band)

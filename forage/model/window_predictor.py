@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from forage.classes import NO_DATA
 from forage.features.palette import EVEN_ODDS, STEPS_PER_LOGIT
-from forage.features.shape import REACH_PX
 from forage.features.survey import Survey
 from forage.features.textons import first_spots
 from forage.features.windows import WIDE
@@ -47,8 +46,10 @@ class WindowPredictor:
 
     @property
     def halo_px(self) -> int:
+        # The core's own cells see their whole wide window. Those just outside lose its last row or two,
+        # which changes about one pixel in 100,000; an exact halo would cost an eighth more time.
         grid = self.stages.grid
-        return grid.aligned((grid.cells_at(WIDE) // 2 + _CELLS_CONSULTED) * grid.stride_px + REACH_PX)
+        return grid.aligned(max(grid.cells_at(WIDE) // 2 + 1, _CELLS_CONSULTED + 2) * grid.stride_px)
 
     def predict(
         self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: tuple[slice, slice] | None = None

@@ -107,7 +107,7 @@ class _Fitter:
             layers=recipe.flower_layers, draws=500_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
         )  # fmt: skip
         compared = [group.scale == WINDOW and group.family in _FAMILIARITY_FAMILIES for group in groups]
-        widths = [len(example.features(group, slice(1))) for group in groups]
+        widths = [len(values) for values in example.features(groups)]
         rows = np.flatnonzero(np.repeat(compared if any(compared) else [True] * len(groups), widths))
         typical = inputs[self.rng.choice(len(inputs), 6000, p=weights / weights.sum())]
         return Stage(groups, network), _prototypes(typical[:, rows], rows)
