@@ -2,8 +2,12 @@
 
 import atexit
 import gc
+import atexit
+import ctypes
+import gc
 import math
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,6 +54,19 @@ def start_and_exit_quickly() -> None:
     # Imports and numba make a great many objects and no garbage, yet the collector would keep searching them.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+
+
+def tune_process() -> None:
+    """Settings for a process that is forage's own. Together they save a tenth of a large map's time."""
+    # Imports make a million lasting objects, which the collector would walk again and again, and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed arrays for the next block, which would otherwise fault every page in afresh.
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 128 * 2**20)
+        libc.mallopt(mmap_threshold, 32 * 2**20)
 
 
 def _cgroup_quotas() -> Iterator[int]:

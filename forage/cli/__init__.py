@@ -9,11 +9,14 @@ import typer
 
 import forage
 from forage.errors import ForageError, UsageError
+from forage.machine import tune_process
 
 COMMANDS = (
     "chips",
     "train",
     "info",
+    "audit",
+    "explain",
     "map",
     "compare",
     "patches",
@@ -55,6 +58,8 @@ class _Plain(logging.Handler):
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if arguments is None:
+        tune_process()
     log = logging.getLogger("forage")
     log.handlers = [_Plain()]
     log.setLevel(logging.INFO)

@@ -48,9 +48,10 @@ def _fill(
             luma = np.uint8(np.uint16(77 * red[x] + 150 * green[x] + 29 * blue[x] + 128) >> 8)
             grey_row[x] = max(luma, np.uint8(1)) * seen[x]
         for x in range(width):
-            entry[x] = (red[x] >> 2 << 12) | (green[x] >> 2 << 6) | (blue[x] >> 2)
+            entry[x] = 4096 * np.uint8(red[x] >> 2) + np.uint16(64 * (green[x] >> 2) + (blue[x] >> 2))
         for x in range(width):
             word[x] = table[entry[x]]
         for x in range(width):
             evidence_row[x] = (word[x] & 255) * seen[x]
+        for x in range(width):
             bin_row[x] = ((word[x] >> 8) + 1) * seen[x]

@@ -19,7 +19,7 @@ from forage.mapping.species_map import PREVIEW_PX, count_classes
 from forage.model.predictor import Predictor
 
 # Each halo is measured twice, so blocks are as large as memory allows.
-BLOCK_PX = 3200
+BLOCK_PX = 2960
 """The side of a block with its halo, in the model's pixels."""
 _SOURCE_CORE_PX = 4400
 """The side of a core in the picture's own pixels, where those are finer."""
