@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from forage.diagnostics.auditing import audit as audit
+    from forage.diagnostics.explaining import explain as explain
     from forage.ecology import estimate as estimate
     from forage.ecology import patches as patches
     from forage.ecology import sample as sample
@@ -26,9 +28,11 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ForageError": "errors",
+    "audit": "diagnostics.auditing",
     "chips": "labelling",
     "compare": "scoring",
     "estimate": "ecology",
+    "explain": "diagnostics.explaining",
     "load_model": "model",
     "map": "mapping",
     "open_map": "mapping",

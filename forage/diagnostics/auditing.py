@@ -1,0 +1,88 @@
+"""`forage.audit`: should this model be trusted, and which labels should be looked at again?"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from forage.diagnostics.evidence import gather_evidence
+from forage.diagnostics.features import window_predictor
+from forage.diagnostics.files import audit_files, write_audit
+from forage.diagnostics.judging import reach_verdicts
+from forage.diagnostics.report import Audit
+from forage.diagnostics.trial import by_folds, has_seen, on_new_ground
+from forage.errors import OutputError
+from forage.imagery import Bands, PictureLike
+from forage.labels import read_labels
+from forage.machine import thread_count
+from forage.model import Model, load_model
+from forage.outputs import refuse_existing
+from forage.training.ground import prepare
+from forage.training.recipe import Recipe
+
+
+def audit(
+    sources: Any,
+    model: str | os.PathLike[str] | Model | None = None,
+    output: str | os.PathLike[str] | None = "audit",
+    *,
+    image: PictureLike | None = None,
+    unlabelled: str | None = None,
+    class_field: str | None = None,
+    class_names: Sequence[str] | None = None,
+    extent: Any = None,
+    species: Any = None,
+    bands: Bands = None,
+    gsd_cm: float | None = None,
+    full_scale: float | None = None,
+    site: str | None = None,
+    date: str | None = None,
+    group: str | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    overwrite: bool = False,
+) -> Audit:
+    """Test what a model learns from some labels, and list the labels that are probably wrong or missing.
+
+    Parameters
+    ----------
+    sources, image, unlabelled, class_field, class_names, extent, species, bands, gsd_cm, full_scale
+        As for `read_labels`. So are `site` and `date`.
+    model
+        It is judged itself if it has seen none of the labelled ground. Otherwise, and by default, models are
+        fitted to folds of the labels as `train` does it, with this one's window and stride.
+    output
+        A folder for the report and the list of suspects. None writes nothing.
+    group, seed, threads
+        As for `train`.
+    overwrite
+        Whether to replace an earlier audit in `output`.
+
+    Raises
+    ------
+    LabelError, ImageError, ModelError, OutputError
+        If the inputs can't be used, the labels are too few to hold any out, or the report can't be written.
+    """
+    threads, folder = thread_count(threads), None if output is None else Path(output)
+    if folder:
+        if folder.is_file():
+            raise OutputError(f"{folder} is a file. Give a folder for the audit.")
+        for path in audit_files(folder):
+            refuse_existing(path, overwrite)
+    given = None if model is None else load_model(model)
+    labels = read_labels(
+        sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,
+        extent=extent, species=species, bands=bands, gsd_cm=gsd_cm, site=site, date=date,
+        full_scale=full_scale or (given.full_scale if given else None),
+    )  # fmt: skip
+
+    recipe = Recipe(window_predictor(given).stages.grid) if given else Recipe()
+    if given and not has_seen(given, labels):
+        trial = on_new_ground(labels, given, seed)
+    else:
+        trial = by_folds(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)
+    evidence = gather_evidence(trial, recipe, seed, threads)
+    result = Audit(reach_verdicts(evidence), evidence, given, folder)
+    if folder:
+        write_audit(result, folder)
+    return result

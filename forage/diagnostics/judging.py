@@ -1,0 +1,179 @@
+"""From the audit's measurements to plain words: what is wrong, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from forage.diagnostics.auc import Auc
+from forage.diagnostics.curves import SpeciesCurves
+from forage.diagnostics.evidence import Evidence
+from forage.diagnostics.exposure import ExposureEffect
+from forage.diagnostics.learning import LearningCurve
+from forage.diagnostics.shortcut_verdicts import judge_shortcuts
+from forage.diagnostics.suspects import Suspect
+from forage.diagnostics.trial import Trial
+from forage.diagnostics.verdict import ALARM, CAUTION, LEVELS, NOTE, PASSED, Verdict
+from forage.labels import LabelSet
+from forage.mapping.run import UNFAMILIAR_WARNING_SHARE
+
+_WEAK_IOU = 0.3
+_CHANCE_AUC = 0.6
+_AREA_SHIFT = 1.25
+_CALIBRATION_ERROR = 0.2
+_WORTHWHILE_GAIN = 0.015
+
+
+def reach_verdicts(evidence: Evidence) -> list[Verdict]:
+    """The gravest first."""
+    scores = [*judge_scores(evidence.trial), *judge_species(evidence.species_auc)]
+    verdicts = [
+        *scores,
+        *judge_shortcuts(evidence.shortcuts),
+        *judge_exposure(evidence.exposure),
+        *_sparse_ground(evidence.trial.labels),
+        *_calibration(evidence.curves),
+        *_unfamiliar(evidence.unfamiliar_share),
+    ]
+    # A model that has learned nothing can't advise on labels.
+    if not any(verdict.kind == "no_better_than_baseline" for verdict in scores):
+        verdicts += [*judge_learning(evidence.learning), *_labels(evidence.suspects)]
+    return sorted(verdicts, key=lambda verdict: LEVELS.index(verdict.level))
+
+
+def judge_scores(trial: Trial) -> Iterator[Verdict]:
+    """Training's own findings, and species that are mapped poorly."""
+    validation, findings = trial.validation, trial.findings
+    for finding in findings:
+        level = ALARM if finding.kind in ("no_better_than_baseline", "never_predicted") else CAUTION
+        yield Verdict(level, finding.kind, (finding.species,) if finding.species else (), finding.message)
+    if any(finding.kind == "no_better_than_baseline" for finding in findings):
+        return
+    never = {finding.species for finding in findings if finding.kind == "never_predicted"}
+    for score in validation.species:
+        if score.recall is not None and (score.iou or 0) < _WEAK_IOU and score.name not in never:
+            yield Verdict(
+                CAUTION,
+                "weak_species",
+                (score.name,),
+                f"{score.name} is mapped poorly: {score.recall:.0%} of it is found, and "
+                f"{score.precision or 0:.0%} of what is mapped as it is right. Don't report its mapped area "
+                "without correcting it by `forage sample` and `forage estimate`.",
+            )
+    yield Verdict(
+        PASSED,
+        "beats_baseline",
+        (),
+        f"The model beats the baseline on held-out ground: mean IoU {validation.mean_iou:.2f}, where "
+        f"guessing gives {validation.guessing_iou:.2f}.",
+    )
+
+
+def judge_species(species_auc: Mapping[str, Auc]) -> Iterator[Verdict]:
+    """Naming every plant as the commonest species can beat the pixel baseline, so plants are judged too."""
+    at_chance = {name: auc for name, auc in species_auc.items() if auc.value < _CHANCE_AUC}
+    figures = ", ".join(f"{name} {auc.value:.2f}" for name, auc in (at_chance or species_auc).items())
+    if at_chance:
+        yield Verdict(
+            ALARM,
+            "no_better_than_baseline" if len(at_chance) == len(species_auc) else "species_at_chance",
+            tuple(at_chance),
+            f"At naming species the model is no better than the baseline (AUC {figures}; a coin toss gives "
+            "0.50). Check that the plants have the right names, or merge species that look alike.",
+        )
+    elif species_auc:
+        yield Verdict(
+            PASSED, "tells_species_apart", (), f"It names species better than chance (AUC {figures})."
+        )
+
+
+def judge_exposure(effects: Sequence[ExposureEffect]) -> Iterator[Verdict]:
+    shifts = {each: each.area_ratio - 1 for each in effects if each.area_ratio is not None}
+    # The same factor down as up.
+    large = [each for each, shift in shifts.items() if not 1 / _AREA_SHIFT <= 1 + shift <= _AREA_SHIFT]
+    if large:
+        figures = ", ".join(
+            f"{each.species} {shifts[each]:+.0%} when {'brighter' if each.stops > 0 else 'darker'}"
+            for each in sorted(large, key=lambda each: each.species)
+        )
+        yield Verdict(
+            CAUTION,
+            "exposure_sensitive",
+            tuple(dict.fromkeys(each.species for each in large)),
+            f"One stop of exposure changes the mapped area: {figures}. Compare areas only between flights "
+            "in like light, or label some plants on each flight.",
+        )
+    elif shifts:
+        most = max(map(abs, shifts.values()))
+        least = min(each.agreement or 0 for each in shifts)
+        message = (
+            f"One stop of exposure either way changes no species' area by more than {most:.0%}. "
+            f"The maps before and after overlap by {least:.0%} or more."
+        )
+        yield Verdict(PASSED, "exposure_steady", (), message)
+
+
+def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
+    if curve is None:
+        return
+    gain = curve.gain_per_doubling(curve.mean_iou)
+    folds = [curve.gain_per_doubling(scores) for scores in curve.fold_mean_iou]
+    figures = (
+        f"each doubling changed mean IoU by {gain:+.3f} ({min(folds):+.3f} to {max(folds):+.3f} by fold)"
+    )
+    if gain >= _WORTHWHILE_GAIN and min(folds) > 0:
+        best = max(curve.species_iou, key=lambda name: curve.gain_per_doubling(curve.species_iou[name]))
+        message = f"More labels would help, {best} most: {figures}. `forage chips --model` picks where."
+        yield Verdict(NOTE, "more_labels_help", (best,), message)
+    elif max(folds) < _WORTHWHILE_GAIN:
+        message = (
+            f"More labels of the same kind would add little: {figures}. Correct labels, or label new places."
+        )
+        yield Verdict(NOTE, "enough_labels", (), message)
+    else:
+        message = f"More labels may help, but the folds disagree: {figures}. Label new places first."
+        yield Verdict(NOTE, "more_labels_may_help", (), message)
+
+
+def _sparse_ground(labels: LabelSet) -> Iterator[Verdict]:
+    if not all(each.complete for each in labels):
+        yield Verdict(
+            NOTE,
+            "sparse_ground",
+            (),
+            "Some pixels have no label, and false alarms on them go unseen. If only samples of the ground "
+            "were labelled, that flatters precision, IoU and calibration: quote recall.",
+        )
+
+
+def _calibration(curves: Sequence[SpeciesCurves]) -> Iterator[Verdict]:
+    if names := tuple(each.species for each in curves if each.calibration_error > _CALIBRATION_ERROR):
+        yield Verdict(
+            CAUTION,
+            "poorly_calibrated",
+            names,
+            f"The probabilities of {', '.join(names)} don't match how often they come true. Use them to rank "
+            "places, but don't add them up as cover.",
+        )
+
+
+def _unfamiliar(share: float) -> Iterator[Verdict]:
+    if share > UNFAMILIAR_WARNING_SHARE:
+        yield Verdict(
+            CAUTION,
+            "unfamiliar",
+            (),
+            f"{share:.0%} of the held-out ground is unlike the ground that its model learned from. "
+            "Train on labels from each kind of place and light.",
+        )
+
+
+def _labels(suspects: Sequence[Suspect]) -> Iterator[Verdict]:
+    if suspects:
+        counts = Counter(suspect.kind for suspect in suspects)
+        kinds = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
+        yield Verdict(
+            NOTE,
+            "suspect_labels",
+            (),
+            f"Labels worth a second look: {len(suspects)} ({kinds}). "
+            "Work down the list until most that you check are right.",
+        )

@@ -1,0 +1,48 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rasterio import Affine
+from rasterio.crs import CRS
+
+import forage
+from forage.imagery import Grid, write_raster
+from forage.training.ground import prepare
+from forage.training.run import fit_model
+from tests.diagnostics.plots import BRIEF, Disc, paint, write_labels, write_plots
+
+
+@pytest.fixture(scope="package")
+def plots(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plots")
+    write_plots(folder, 24, seed=0)
+    return forage.read_labels(folder)
+
+
+@pytest.fixture(scope="package")
+def new_plots(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("new_plots")
+    write_plots(folder, 12, seed=1)
+    return forage.read_labels(folder)
+
+
+@pytest.fixture(scope="package")
+def model(plots, tmp_path_factory):
+    """Trained on `plots`, whose pixels are taken to be 2 cm."""
+    fitted, _ = fit_model(prepare(plots, BRIEF.grid), BRIEF, seed=0, threads=1)
+    return replace(fitted, gsd_m=0.02).save(tmp_path_factory.mktemp("model") / "plots.forage")
+
+
+@pytest.fixture(scope="package")
+def fine_mosaic(tmp_path_factory):
+    """A GeoTIFF of 1 cm pixels, with no data at its left. The flax at 1500,700 has no label."""
+    path, shape = tmp_path_factory.mktemp("mosaic") / "fine.tif", (900, 1700)
+    discs = [Disc("poppy", 300, 200, 36), Disc("flax", 700, 500, 36), Disc("flax", 1500, 700, 40)]
+    halved = [Disc(name, x // 2, y // 2, radius // 2) for name, x, y, radius in discs]
+    rgb = paint(np.random.default_rng(2), halved, (450, 850)).repeat(2, 0).repeat(2, 1)
+    rgba = np.concatenate([np.moveaxis(rgb, 2, 0), np.full((1, *shape), 255, np.uint8)])
+    rgba[..., :100] = 0
+    grid = Grid(1700, 900, Affine(0.01, 0, 500_000, 0, -0.01, 3_774_000), CRS.from_epsg(32611))
+    write_raster(path, rgba, grid, photo=True)
+    write_labels(path, discs[:2])
+    return path

@@ -1,0 +1,104 @@
+"""Each measurement against a reference, or against a model whose workings are known."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score
+
+from forage.diagnostics.curves import species_curves
+from forage.diagnostics.exposure import exposure_effects
+from forage.diagnostics.features import input_groups
+from forage.diagnostics.importance import permutation_importance
+from forage.diagnostics.judging import judge_exposure, judge_learning
+from forage.diagnostics.learning import LearningCurve, thinned
+from forage.diagnostics.trial import TileMap, on_new_ground
+from forage.features.survey import FeatureGroup
+from forage.model.network import Network
+from forage.model.predictor import Layers
+from forage.training.study import HeldOut
+from forage.training.tiles import class_pixels
+
+
+@pytest.fixture(scope="module")
+def trial(model, new_plots):
+    return on_new_ground(new_plots, model, seed=0)
+
+
+def test_curves_agree_with_scikit_learn_and_show_timid_probabilities(trial):
+    maps = trial.maps(threads=1)[0]
+    truth = np.concatenate([each.tile.codes.ravel() == 1 for each in maps])
+    given = np.concatenate([each.layers.probability[1].repeat(20, 0).repeat(20, 1).ravel() for each in maps])
+    flax = species_curves(maps, trial.classes)[0]
+    assert flax.average_precision == pytest.approx(average_precision_score(truth, given), abs=0.01)
+    assert sum(flax.pixels) == len(truth)
+    assert flax.calibration_error < 0.1
+
+    timid = [
+        each._replace(layers=replace(each.layers, probability=each.layers.probability / 3)) for each in maps
+    ]
+    assert species_curves(timid, trial.classes)[0].calibration_error == pytest.approx(0.5, abs=0.05)
+
+
+def test_only_the_features_that_a_stage_reads_are_important(trial):
+    predictor = trial.held_out[0].predictor
+    stages, stage = predictor.stages, predictor.stages.flower
+    groups = input_groups(stage, stages.survey(*trial.tiles[0].pixels))
+    bloom_share = np.arange(len(groups)) == groups.index(FeatureGroup("bloom", "cell"))
+    narrow = replace(stage, network=Network((np.float32([bloom_share]),), (np.float32([0]),)))
+    blinkered = replace(predictor, stages=replace(stages, flower=narrow))
+
+    found = permutation_importance([HeldOut(blinkered, trial.tiles)], seed=0, threads=1)
+    assert {each.name for each in found if each.stage == "flower" and abs(each.loss) > 1e-6} == {
+        "bloom",
+        "cell",
+    }
+    assert max(each.loss for each in found if each.stage == "flower") > 0.3
+
+
+class Threshold:
+    """Calls a pixel poppy where a rule of its red, green and blue holds."""
+
+    def __init__(self, rule):
+        self.rule = rule
+
+    def predict(self, rgb, valid):
+        return Layers(np.uint8(2 * self.rule(*rgb.astype(float))), None, None)
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind"),
+    [
+        (lambda red, green, blue: red > 170, "exposure_sensitive"),
+        (lambda red, green, blue: red > 2 * green, "exposure_steady"),
+    ],
+    ids=["by brightness", "by hue"],
+)
+def test_exposure_moves_a_rule_of_brightness_and_not_one_of_hue(trial, rule, kind):
+    maps = [TileMap(tile, Threshold(rule), Threshold(rule).predict(*tile.pixels)) for tile in trial.tiles]
+    assert [each.kind for each in judge_exposure(exposure_effects(maps, trial.classes, threads=1))] == [kind]
+
+
+def test_thinned_labels_have_their_share_and_are_nested(trial):
+    whole = class_pixels(trial.tiles, 3).sum(axis=0)
+    subsets = [thinned(trial.tiles, share, 3, seed=0) for share in (0.25, 0.5, 1)]
+    for share, subset in zip((0.25, 0.5, 1), subsets, strict=True):
+        kept = class_pixels(subset, 3).sum(axis=0)
+        assert [kept[0] / whole[0], kept[1:].sum() / whole[1:].sum()] == pytest.approx([share] * 2, abs=0.01)
+    for fewer, more in pairwise(subsets):
+        codes = {tile.labels: tile.codes for tile in more}
+        assert all((tile.codes == codes[tile.labels])[tile.codes != 255].all() for tile in fewer)
+
+
+@pytest.mark.parametrize(
+    ("folds", "kind"),
+    [
+        (((0.3, 0.4, 0.5), (0.35, 0.4, 0.45)), "more_labels_help"),
+        (((0.5, 0.51, 0.5), (0.4, 0.4, 0.41)), "enough_labels"),
+        (((0.3, 0.4, 0.5), (0.45, 0.4, 0.4)), "more_labels_may_help"),
+    ],
+)
+def test_the_learning_curve_is_read_with_the_spread_between_folds(folds, kind):
+    curve = LearningCurve((0.25, 0.5, 1), {"flax": tuple(np.mean(folds, axis=0))}, folds)
+    assert [each.kind for each in judge_learning(curve)] == [kind]
