@@ -116,10 +116,9 @@ def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
         return
     gain = curve.gain_per_doubling(curve.mean_iou)
     folds = [curve.gain_per_doubling(scores) for scores in curve.fold_mean_iou]
-    figures = (
-        f"each doubling changed mean IoU by {gain:+.3f} ({min(folds):+.3f} to {max(folds):+.3f} by fold)"
-    )
-    if gain >= _WORTHWHILE_GAIN and min(folds) > 0:
+    figures = f"a doubling changes mean IoU by {gain:+.3f} ({min(folds):+.3f} to {max(folds):+.3f} by fold)"
+    still_rising = curve.mean_iou[-1] > curve.mean_iou[-2]
+    if gain >= _WORTHWHILE_GAIN and min(folds) > 0 and still_rising:
         best = max(curve.species_iou, key=lambda name: curve.gain_per_doubling(curve.species_iou[name]))
         message = f"More labels would help, {best} most: {figures}. `forage chips --model` picks where."
         yield Verdict(NOTE, "more_labels_help", (best,), message)
@@ -129,7 +128,7 @@ def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
         )
         yield Verdict(NOTE, "enough_labels", (), message)
     else:
-        message = f"More labels may help, but the folds disagree: {figures}. Label new places first."
+        message = f"More labels may help, but the curve is uneven: {figures}. Label new places first."
         yield Verdict(NOTE, "more_labels_may_help", (), message)
 
 

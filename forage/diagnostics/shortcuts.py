@@ -37,8 +37,6 @@ _GROUND_SPOTS = 600
 _FOLDS = 5
 _NOISE = 0.02
 """Rounding and JPEG add about this much spread, and more in the dark."""
-_VISIBLE = 0.05
-"""Differences of less than about this share are shrunk, and not blown up to the size of the others."""
 
 
 @dataclass(frozen=True)
@@ -157,7 +155,7 @@ def _held_out(
     folds = min(_FOLDS, len(set(blocks[truth])), len(set(blocks[~truth])))
     if folds < 2:
         return None
-    standard = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), _VISIBLE)
+    standard = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-6)
     # The second half lets a class lie in the middle of a range.
     inputs, scores = np.hstack([standard, np.sqrt(1 + standard**2)]), np.zeros(len(truth))
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)

@@ -57,11 +57,10 @@ def curves_figure(
     figure = Figure(figsize=(6.4, 3.3))
     figure.suptitle(short_name(species, 60), fontweight="bold", x=0.01, ha="left")
     trade, honesty = figure.subplots(1, 2, subplot_kw={"xlim": (0, 1.02), "ylim": (0, 1.02)})
-    trade.plot(*recall_precision, color=ACCENT, label="cells, by probability")
+    trade.plot(*recall_precision, color=ACCENT)
     if None not in as_mapped:
-        trade.plot(*np.array(as_mapped), "o", color=INK, label="the map", clip_on=False)
+        trade.plot(*np.array(as_mapped), "o", color=INK, clip_on=False)
     trade.set(xlabel="recall: share that is found", ylabel="precision: share that is right")
-    trade.legend(fontsize=8, loc="lower left")
 
     promised, found, pixels = calibration
     honesty.plot([0, 1], [0, 1], ":", color=FAINT)
@@ -79,8 +78,8 @@ def learning_figure(
 ) -> Figure:
     figure = Figure(figsize=(9, 3.4))
     folds, species = figure.subplots(1, 2, sharey=True)
-    for number, scores in enumerate(fold_mean_iou, 1):
-        folds.plot(shares, scores, "o-", label=f"fold {number}", color=ACCENT, alpha=number**-0.8)
+    for scores in fold_mean_iou:
+        folds.plot(shares, scores, "o-", color=ACCENT)
     lines = [
         species.plot(shares, scores, "o-", color=np.divide(colours[name], 255), path_effects=_RIMMED)[0]
         for name, scores in species_iou.items()

@@ -42,7 +42,8 @@ def paint(rng, discs, shape=(SIDE_PX, SIDE_PX)):
     for disc in discs:
         inside = np.hypot(columns - disc.x, rows - disc.y) <= disc.radius
         rgb[inside] = soil(rng, shape, COLOURS[disc.species])[inside]
-    return (rgb * rng.uniform(0.9, 1)).astype(np.uint8)
+    light = rng.uniform(0.9, 1) * rng.uniform(0.97, 1, 3)
+    return (rgb * light + rng.normal(0, rng.uniform(1, 3), rgb.shape)).clip(1, 254).astype(np.uint8)
 
 
 def write_labels(picture, discs):

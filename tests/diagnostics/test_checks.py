@@ -96,6 +96,7 @@ def test_thinned_labels_have_their_share_and_are_nested(trial):
     [
         (((0.3, 0.4, 0.5), (0.35, 0.4, 0.45)), "more_labels_help"),
         (((0.5, 0.51, 0.5), (0.4, 0.4, 0.41)), "enough_labels"),
+        (((0.3, 0.5, 0.45), (0.2, 0.4, 0.4)), "more_labels_may_help"),
         (((0.3, 0.4, 0.5), (0.45, 0.4, 0.4)), "more_labels_may_help"),
     ],
 )
