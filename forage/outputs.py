@@ -1,11 +1,13 @@
 """Files that appear whole or not at all, under names that are safe on any system."""
 
+import json
 import os
 import re
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from forage.errors import OutputError
 
@@ -62,6 +64,15 @@ def remove_partial(paths: Sequence[Path]) -> None:
     for leftover in paths[0].parent.glob(".*.partial-*"):
         if leftover.name.lstrip(".").startswith(beginnings):
             leftover.unlink()
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """The JSON document that a run writes last. Empty unless one finished."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return record if isinstance(record, dict) else {}
 
 
 def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:

@@ -1,7 +1,7 @@
 """Any raster as 8-bit RGB with validity and ground size, and safe writes."""
 
 from forage.imagery.files import PICTURE_SUFFIXES, open_raster
-from forage.imagery.grid import Grid, grown, overlap, paste, within
+from forage.imagery.grid import Grid, centre_of, grown, overlap, paste, shifted, within
 from forage.imagery.opening import Bands, PictureLike, open_picture
 from forage.imagery.picture import Picture
 from forage.imagery.pixels import Pixels
@@ -14,11 +14,13 @@ __all__ = [
     "Picture",
     "PictureLike",
     "Pixels",
+    "centre_of",
     "grown",
     "open_picture",
     "open_raster",
     "overlap",
     "paste",
+    "shifted",
     "within",
     "write_raster",
     "writing_raster",

@@ -151,6 +151,15 @@ def grown(window: Window, margin_px: int, grid: Grid) -> Window:
     return Window(left, top, right - left, bottom - top)
 
 
+def shifted(window: Window, columns: int, rows: int) -> Window:
+    return Window(window.col_off + columns, window.row_off + rows, window.width, window.height)
+
+
+def centre_of(window: Window) -> tuple[int, int]:
+    """The column and row."""
+    return window.col_off + window.width // 2, window.row_off + window.height // 2
+
+
 def within(inner: Window, outer: Window) -> tuple[slice, slice]:
     """The rows and columns of `inner` in an array that holds `outer`."""
     top, left = inner.row_off - outer.row_off, inner.col_off - outer.col_off

@@ -26,7 +26,7 @@ from forage.imagery.collar import WithoutCollar
 from forage.imagery.encoding import Encoding, choose_encoding
 from forage.imagery.files import RasterFile, describe, gdal_opening, open_raster, vrt_sources
 from forage.imagery.grid import Grid
-from forage.imagery.orientation import upright
+from forage.imagery.orientation import Turned, orientation_of
 from forage.imagery.picture import SAME_SIZE, Picture
 from forage.imagery.pixels import HeldPixels
 
@@ -90,9 +90,11 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
             masked=dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset],
             by_rows=stored.block_shapes[0][1] == stored.width,
         )
-        source = upright(raster, dataset, file)
+        # A transform places the pixels as they are stored, and LabelMe shows an embedded picture so too.
+        code = orientation_of(dataset) if path and grid.transform.is_identity else None
         # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
         sidecars = [Path(name) for name in dataset.files[1:] if not name.endswith((".aux.xml", ".ovr"))]
+    source = Turned(raster, code) if code else raster
     times = [each.stat().st_mtime_ns for each in [path, *parts, *sidecars] if each and each.is_file()]
     revision = hashlib.sha256(repr((grid.transform[:6], str(grid.crs), encoding, times)).encode())
     return Picture(
@@ -101,7 +103,7 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
         encoding.full_scale,
         _fingerprint(file, *parts),
         revision.hexdigest()[:16],
-        WithoutCollar(source, encoding.lossy, encoding.lossy and encoding.nodata is not None),
+        WithoutCollar(source, encoding.lossy, smeared_nodata=encoding.lossy and encoding.nodata is not None),
     )
 
 

@@ -3,11 +3,9 @@
 Codes are EXIF's: 1 is upright, and from 5 up the stored rows are columns.
 """
 
-import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from rasterio.io import DatasetReader
@@ -43,18 +41,15 @@ class Turned:
             yield read
 
 
-def upright(source: Source, dataset: DatasetReader, file: Path | bytes) -> Source:
-    """`source`, turned as its file asks, unless a transform places its pixels as they are stored."""
+def orientation_of(dataset: DatasetReader) -> int | None:
+    """The code by which a file asks to be turned or mirrored, if it does."""
     code: object = None
-    if dataset.transform.is_identity and dataset.driver == "JPEG":
+    if dataset.driver == "JPEG":
         code = dataset.tags().get("EXIF_Orientation")
-    elif dataset.transform.is_identity and dataset.width * dataset.height <= _LARGEST_PHOTO_PX:
+    elif dataset.width * dataset.height <= _LARGEST_PHOTO_PX:
         from PIL import Image
 
         # GDAL shows the tag only for JPEG. What Pillow can't open, LabelMe can't have turned.
-        with (
-            suppress(OSError, ValueError),
-            Image.open(io.BytesIO(file) if isinstance(file, bytes) else file) as photo,
-        ):
+        with suppress(OSError, ValueError), Image.open(dataset.name) as photo:
             code = Image.Image.getexif(photo).get(_ORIENTATION_TAG)  # PNG's own method decodes the pixels
-    return Turned(source, int(str(code))) if str(code) in map(str, _FLIPPED_AXES) else source
+    return int(str(code)) if str(code) in map(str, _FLIPPED_AXES) else None

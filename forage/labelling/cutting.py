@@ -28,7 +28,6 @@ from forage.mapping.workers import run_on, thread_pool
 from forage.model import Model, load_model
 from forage.outputs import replacing_all, safe_name
 from forage.progress import progress
-from forage.sheets import parse_date
 
 log = logging.getLogger(__name__)
 
@@ -94,10 +93,10 @@ def chips(
         )
     folder, threads = Path(output), thread_count(threads)
     if model is not None:
-        model = model if isinstance(model, Model) else load_model(model)
-        full_scale = full_scale or model.full_scale
+        model = load_model(model)
+        full_scale = full_scale or model.full_scale or 255
         log.info("Choosing and drafting with %s", model.path or "the model given")
-    inputs = find_inputs(images, site, parse_date(date))
+    inputs = find_inputs(images, site, date)
     pictures = [
         open_picture(each.source, bands=bands, gsd_cm=gsd_cm, full_scale=full_scale) for each in inputs
     ]

@@ -113,7 +113,7 @@ def _decide(
     if lacks:
         raise LabelError(
             f"{source.name} draws no ground, so it looks complete, but it lacks {', '.join(lacks)}, "
-            "which another source has. Pass --unlabelled ground if every flower in its pictures is drawn, "
-            "and --unlabelled ignore if not."
+            "which another source has. If every flower in its pictures is drawn, tick their flag "
+            "'complete'; if not, draw some 'ground'. Or pass --unlabelled ground or ignore, for all sources."
         )
     return True, "it never draws ground, so it is taken as complete"

@@ -1,7 +1,6 @@
 """A flight sheet as a source of labels."""
 
 import logging
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from forage.sheets import Flight, read_flights
 log = logging.getLogger(__name__)
 
 
-def read_flight_labels(table: Any, options: Options) -> Iterator[Source]:
-    """One source for each file or folder in the labels column. A flight with none gives nothing."""
+def read_flight_labels(table: Any, options: Options) -> list[Source]:
+    """One source for each file or folder in the labels column, however many flights it serves."""
     sheet = "The DataFrame" if hasattr(table, "columns") else table
     flights = [flight for flight in read_flights(table) if flight.labels]
     if not flights:
@@ -25,6 +24,7 @@ def read_flight_labels(table: Any, options: Options) -> Iterator[Source]:
             f"{sheet} lists no labels. Add a column 'labels' with each labelled flight's file or folder."
         )
     first_use: dict[Path, Flight] = {}
+    sources: dict[Path, Source] = {}
     for flight in flights:
         mosaic = options.pairing.open(flight.mosaic)
         pairing = replace(options.pairing, image=mosaic, folder=None, grids={}, sole=False)
@@ -44,7 +44,9 @@ def read_flight_labels(table: Any, options: Options) -> Iterator[Source]:
             if source.kind in (Kind.GIS, Kind.CROPS) and earlier.date != flight.date:
                 dates = f"{earlier.date} and {flight.date}"
                 log.warning("%s uses %s on both %s. Check that the same plants bloomed.", sheet, path, dates)
-            yield replace(source, pictures=[_of_flight(labels, flight) for labels in own])
+            whole = sources.setdefault(path.resolve(), replace(source, pictures=[]))
+            whole.pictures += [_of_flight(labels, flight) for labels in own]
+    return list(sources.values())
 
 
 def _of_flight(labels: Labels, flight: Flight) -> Labels:

@@ -1,14 +1,16 @@
 """Which picture a label file belongs to. Labels never land on another flight's picture unasked."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from forage.classes import name_key
 from forage.errors import LabelError
-from forage.imagery import PICTURE_SUFFIXES, Grid, Picture, PictureLike
+from forage.imagery import PICTURE_SUFFIXES, Grid, Picture, PictureLike, open_picture
 from forage.labels.chip import Chip
 from forage.labels.labels import Labels
 from forage.sheets import local_path
@@ -29,8 +31,8 @@ class Pairing:
 
     Attributes
     ----------
-    open
-        `open_picture`, with the user's options.
+    options
+        The user's, for `open_picture`.
     image
         The picture that the user named.
     folder
@@ -41,12 +43,17 @@ class Pairing:
         Whether the file being read is the run's only source, so that `image` must be meant for it.
     """
 
-    open: Callable[[PictureLike], Picture]
+    options: Mapping[str, Any]
     image: Picture | None = None
     folder: Path | None = None
     grids: Mapping[str, Grid] = field(default_factory=dict)
     sole: bool = False
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
+
+    def open(self, source: PictureLike) -> Picture:
+        """A chip already has its mosaic's red, green and blue, whichever bands those were."""
+        is_chip = isinstance(source, str | os.PathLike) and Chip.of(Path(source))
+        return open_picture(source, **({**self.options, "bands": None} if is_chip else self.options))
 
     def by_name(self, name: str, guesses: Iterable[Path]) -> Labels | None:
         """Empty labels on the picture that a file names, looked for at `guesses` and where the user said."""

@@ -30,10 +30,13 @@ def to_pixels(geometries: Geometries, crs: object, labels: Labels, file: str) ->
             f"{file} is in map coordinates, but {labels.picture or labels.name} isn't georeferenced. "
             "Give the georeferenced mosaic."
         )
-    # QGIS hangs a picture without georeferencing below the x axis.
-    hangs = grid.transform.is_identity and (points[:, 1] < 0).mean() > 0.5 if len(points) else False
-    inverse = Affine.scale(1, -1) if hangs else ~grid.transform
+    inverse = Affine.scale(1, -1) if hang_below(points, grid) else ~grid.transform
     return shapely.set_coordinates(np.array(geometries), np.column_stack(inverse @ tuple(points.T)))
+
+
+def hang_below(points: NDArray[np.float64], grid: Grid) -> bool:
+    """Whether points were drawn in QGIS, which hangs a picture without georeferencing below the x axis."""
+    return grid.transform.is_identity and 2 * np.count_nonzero(points[:, 1] < 0) > len(points)
 
 
 def _reprojected(points: NDArray[np.float64], crs: object, grid: Grid, file: str) -> NDArray[np.float64]:

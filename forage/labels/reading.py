@@ -1,10 +1,10 @@
 """`read_labels`: any sources, into one set."""
 
+import datetime as dt
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from rasterio.io import DatasetReaderBase
 
 from forage.classes import GROUND_NAME, class_colours
 from forage.errors import LabelError, UsageError
-from forage.imagery import Bands, Grid, PictureLike, open_picture
+from forage.imagery import Bands, Grid, PictureLike
 from forage.labels.blanks import BlankRule, Extent, settle_blanks
 from forage.labels.flights import read_flight_labels
 from forage.labels.labels import Labels
@@ -40,7 +40,7 @@ def read_labels(
     gsd_cm: float | None = None,
     full_scale: float | None = None,
     site: str | None = None,
-    date: str | None = None,
+    date: str | dt.date | None = None,
     grids: Mapping[str, Grid] | None = None,
 ) -> LabelSet:
     """Read labels of any kinds into one set, with one `Labels` for each picture.
@@ -81,12 +81,12 @@ def read_labels(
         raise UsageError(f"unlabelled must be 'ground' or 'ignore', not {unlabelled!r}.")
     date = parse_date(date)
     listed = _listed(sources)
-    opener = partial(open_picture, bands=bands, gsd_cm=gsd_cm, full_scale=full_scale)
-    pairing = Pairing(opener, grids=grids or {}, sole=len(listed) == 1)
+    opening = {"bands": bands, "gsd_cm": gsd_cm, "full_scale": full_scale}
+    pairing = Pairing(opening, grids=grids or {}, sole=len(listed) == 1)
     if isinstance(image, str | os.PathLike) and Path(image).is_dir():
         pairing = replace(pairing, folder=Path(image))
     elif image is not None:
-        pairing = replace(pairing, image=opener(image))
+        pairing = replace(pairing, image=pairing.open(image))
     options = Options(pairing, read_species(species), class_field, class_names, date)
 
     read = list(_read_all(listed, options))

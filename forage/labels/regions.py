@@ -115,14 +115,7 @@ class Area:
     @classmethod
     def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
         """One area for each polygon, multipolygon or collection of them."""
-        members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
-        parts, member_of_part = shapely.get_parts(members, return_index=True)
-        rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-        corners, ring = shapely.get_coordinates(rings, return_index=True)
-        is_edge = ring[1:] == ring[:-1]
-        edges = np.hstack([corners[:-1], corners[1:]])[is_edge]
-        owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
-        starts = np.searchsorted(owner, np.arange(len(polygons) + 1)).tolist()
+        edges, starts = edges_of(polygons)
         bounds = np.nan_to_num(shapely.bounds(polygons)).clip(-_FAR_PX, _FAR_PX)
         boxes = np.ceil(bounds - 0.5).astype(np.int64).tolist()
         return [cls(edges[starts[index] : starts[index + 1]], Box(*box)) for index, box in enumerate(boxes)]
@@ -173,6 +166,18 @@ class Bitmap:
         rows, columns = part.within(self.box)
         packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.box.shape[0], -1)
         return np.unpackbits(packed[rows], axis=1, count=columns.stop)[:, columns].view(np.bool_)
+
+
+def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Every edge as (x0, y0, x1, y1), and where each polygon's edges begin, with their end as the last."""
+    members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
+    parts, member_of_part = shapely.get_parts(members, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring[1:] == ring[:-1]
+    owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
+    starts = np.searchsorted(owner, np.arange(len(polygons) + 1))
+    return np.hstack([corners[:-1], corners[1:]])[is_edge], starts
 
 
 def disc(centre: NDArray[np.float64], radius_px: float = POINT_RADIUS_PX) -> Drawing:

@@ -54,7 +54,7 @@ class MapBatch(Result, Sequence[SpeciesMap]):
         flight = [key for key in ("site", "date") if any(getattr(found, key) for found in self.maps)]
         rows = []
         for outcome in self.outcomes:
-            summary = outcome.map.summary if outcome.map else {}
+            summary = outcome.map.to_dict() if outcome.map else {}
             unit = "area_m2" if outcome.map and outcome.map.grid.gsd_m else "pixels"
             unfamiliar = summary.get("unfamiliar_share")
             rows.append(

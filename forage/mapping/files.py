@@ -1,9 +1,7 @@
 """The files that make up one map."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 SPECIES_SUFFIX = ".species.tif"
 
@@ -69,14 +67,6 @@ class MapFiles:
     def lock(self) -> Path:
         # Names that differ only in case are one name on macOS and Windows.
         return self.folder / f".{self.name.casefold()}.lock"
-
-    def read_summary(self) -> dict[str, Any]:
-        """Empty unless a run finished."""
-        try:
-            summary = json.loads(self.summary.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
-        return summary if isinstance(summary, dict) else {}
 
     def _file(self, suffix: str) -> Path:
         return self.folder / (self.name + suffix)

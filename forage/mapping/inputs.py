@@ -1,5 +1,6 @@
 """From the arguments of `map` to a list of pictures, each with its site, date and model."""
 
+import datetime as dt
 import glob
 import os
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,7 @@ from forage.errors import ImageError, UsageError
 from forage.imagery import PICTURE_SUFFIXES, Picture, PictureLike
 from forage.mapping.files import is_output
 from forage.mapping.job import absolute
-from forage.sheets import SHEET_SUFFIXES, read_flights, read_text
+from forage.sheets import SHEET_SUFFIXES, parse_date, read_flights, read_text
 from forage.sheets.files import local_path
 
 if TYPE_CHECKING:
@@ -50,8 +51,9 @@ def is_one_picture(images: Any) -> bool:
     return isinstance(images, bytes | np.ndarray) or not isinstance(images, Iterable)
 
 
-def find_inputs(images: Images, site: str | None, date: str | None) -> list[Input]:
+def find_inputs(images: Images, site: str | None, date: str | dt.date | None) -> list[Input]:
     """Expand folders, patterns, lists and flight sheets. A file that is named twice is mapped once."""
+    site, date = site and site.strip(), parse_date(date)
     inputs: dict[object, Input] = {}
     for found in _expand(images):
         for option, given, listed in (("site", site, found.site), ("date", date, found.date)):

@@ -2,14 +2,16 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from forage import __version__
 from forage.imagery import Picture
 from forage.mapping.files import MapFiles
+from forage.mapping.species_map import SpeciesMap
 from forage.model import Model
+from forage.outputs import read_record
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Job:
     @property
     def source(self) -> Path | None:
         return self.picture.path and absolute(self.picture.path)
+
+    def keeping_flight_of(self, earlier: SpeciesMap) -> "Job":
+        """With the site and date that this very picture was given before, where it now has none."""
+        if earlier.source_fingerprint != self.picture.fingerprint:
+            return self
+        return replace(self, site=self.site or earlier.site, date=self.date or earlier.date)
 
     def record(self, files: MapFiles) -> dict[str, Any]:
         """The summary's account of where the map came from."""
@@ -54,7 +62,7 @@ class Job:
 
     def changes(self, files: MapFiles) -> list[str]:
         """Why the map in `files` isn't this job's finished result. Empty if it is."""
-        old, new = files.read_summary(), self.record(files)
+        old, new = read_record(files.summary), self.record(files)
         if not (old and all(path.is_file() for path in files.all)):
             return ["its map is unfinished"]
         deciding = {

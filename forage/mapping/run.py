@@ -24,7 +24,6 @@ from forage.mapping.species_map import SpeciesMap, open_map
 from forage.mapping.workers import Runner, dask_runner, run_here, run_on, thread_pool
 from forage.model import Model, load_model
 from forage.progress import Advance, progress
-from forage.sheets import parse_date
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -89,7 +88,7 @@ def map(
         After the rest have been mapped, if some pictures of a batch failed. Its ``batch`` has the rest.
     """
     threads = thread_count(threads)
-    inputs = find_inputs(images, site and site.strip(), parse_date(date))
+    inputs = find_inputs(images, site, date)
     options = {"bands": bands if bands is None or isinstance(bands, str) else ",".join(f"{n}" for n in bands)}
     models = _load_models(inputs, model)
     what = inputs[0] if len(inputs) == 1 else f"{len(inputs):,} pictures"
@@ -173,6 +172,7 @@ class _Run:
     ) -> tuple[str, SpeciesMap]:
         with claim(job, self.output, subfolder, self.overwrite, partial(advance, 0)) as files:
             if files.species.exists() and not self.overwrite:
+                job = job.keeping_flight_of(open_map(files.species))
                 if not (changes := job.changes(files)):
                     log.info("%s is up to date", files.species)
                     return "up to date", open_map(files.species)

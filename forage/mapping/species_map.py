@@ -20,6 +20,7 @@ from forage.errors import ImageError
 from forage.imagery import Grid, Picture, PictureLike, open_picture, open_raster, overlap, paste
 from forage.mapping.files import SPECIES_SUFFIX, MapFiles
 from forage.model import Footprint
+from forage.outputs import read_record
 
 PREVIEW_PX = 1200
 _COUNTING_PX = 2048
@@ -163,7 +164,8 @@ class SpeciesMap(Result):
             if not (self.source and self.source.is_file()):
                 return None
             picture = open_picture(self.source, **self.source_options)
-            return picture if picture.fingerprint == self.source_fingerprint else None
+            is_same = (picture.fingerprint, picture.grid.shape) == (self.source_fingerprint, self.grid.shape)
+            return picture if is_same else None
         picture = open_picture(image, **self.source_options)
         if picture.grid.shape != self.grid.shape:
             raise ImageError(
@@ -178,12 +180,8 @@ class SpeciesMap(Result):
             return dataset.read(1, out_shape=self.grid.fitted(max_side).shape)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "map": str(self.path),
-            "site": self.site,
-            "date": self.date,
-            "classes": self.areas,
-        } | self.summary
+        flight = {"site": self.site, "date": self.date}
+        return {"map": str(self.path), **flight, **self.summary, "classes": self.areas}
 
     def describe(self) -> list[Part]:
         size = f"{self.grid.width:,} x {self.grid.height:,} px"
@@ -241,9 +239,7 @@ def open_map(source: MapLike) -> SpeciesMap:
         if dataset.colorinterp[0] == ColorInterp.palette:
             table = dataset.colormap(1)
             colours = tuple(table.get(code, colour)[:3] for code, colour in enumerate(colours))
-        return SpeciesMap(
-            path, Grid.of(dataset), classes, colours, tags, MapFiles.beside(path).read_summary()
-        )
+        return SpeciesMap(path, Grid.of(dataset), classes, colours, tags, _summary_of(path))
 
 
 def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
@@ -274,6 +270,14 @@ def class_areas(classes: Iterable[str], counts: NDArray[np.int64], grid: Grid) -
         }
         for name, pixels in zip(classes, counts.tolist(), strict=True)
     }
+
+
+def _summary_of(path: Path) -> dict[str, Any]:
+    """Without its areas if the raster is newer, since a GIS may have edited that."""
+    file = MapFiles.beside(path).summary
+    if (summary := read_record(file)) and file.stat().st_mtime < path.stat().st_mtime:
+        summary.pop("classes", None)
+    return summary
 
 
 def _class_names(tag: str) -> tuple[str, ...]:

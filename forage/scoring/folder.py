@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from forage.errors import OutputError
-from forage.outputs import replacing_all
+from forage.outputs import read_record, replacing_all
 from forage.scoring.tally import Tally
 
 RECORD_SUFFIX = ".comparison.json"
@@ -35,7 +35,7 @@ class Claim:
     def writing(self, folder: Path, document: dict[str, Any]) -> Iterator[dict[str, Path]]:
         """Yield a temporary path for each name. All arrive together, and an earlier run's leftovers go."""
         paths = [folder / name for name in self.names]
-        earlier = _listed(_read_record(paths[-1]))
+        earlier = _listed(read_record(paths[-1]))
         with replacing_all(paths) as temporaries:
             yield dict(zip(self.names, temporaries, strict=True))
             text = json.dumps(document | {"inputs": self._inputs}, indent=2, allow_nan=False)
@@ -51,20 +51,12 @@ class Claim:
     def _is_free(self, folder: Path) -> bool:
         taken = {name for name in self.names if (folder / name).exists()}
         inputs = self._inputs
-        for record in map(_read_record, folder.glob(f"[!.]*{RECORD_SUFFIX}")):
+        for record in map(read_record, folder.glob(f"[!.]*{RECORD_SUFFIX}")):
             # Overlap is enough: a picture or a chip may have been added since.
             theirs = record.get("inputs", [[], []])
             if all(set(ours) & set(other) for ours, other in zip(inputs, theirs, strict=True)):
                 taken -= _listed(record)
         return not taken
-
-
-def _read_record(path: Path) -> dict[str, Any]:
-    try:
-        record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return {}
-    return record if isinstance(record, dict) else {}
 
 
 def _listed(record: dict[str, Any]) -> set[str]:

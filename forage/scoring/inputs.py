@@ -11,8 +11,9 @@ import numpy as np
 from rasterio.io import DatasetReaderBase
 
 from forage.errors import ImageError, UsageError
-from forage.imagery import PICTURE_SUFFIXES, open_picture
+from forage.imagery import PICTURE_SUFFIXES
 from forage.labels import BlankRule, LabelSet, read_labels
+from forage.labels.pairing import Pairing
 from forage.mapping import MapBatch, SpeciesMap, find_maps
 from forage.mapping.files import SPECIES_SUFFIX
 from forage.mapping.placement import subfolders
@@ -67,6 +68,8 @@ def read_inputs(first: Any, second: Any, species: Any, other_flight: bool, optio
         for key in "gsd_cm", "full_scale":
             if len(as_mapped := {each.source_options.get(key) for each in maps}) == 1:
                 options[key] = options[key] or as_mapped.pop()
+        if len(dates := {each.date for each in maps}) == 1 and not other_flight:
+            options["date"] = options["date"] or dates.pop()
     elif _is_forages_map(second):
         raise UsageError(f"{_named(second)} is a map and {_named(first)} is not. Give the map first.")
     else:
@@ -118,7 +121,7 @@ def _offer_image(subjects: list[Subject], options: dict[str, Any]) -> None:
     """Chips don't bring their mosaic, so where it has moved, the user's picture stands in for it."""
     image = options["image"]
     if image is not None and not (isinstance(image, str | os.PathLike) and Path(image).is_dir()):
-        picture = open_picture(image, **{key: options[key] for key in ("bands", "gsd_cm", "full_scale")})
+        picture = Pairing({key: options[key] for key in ("bands", "gsd_cm", "full_scale")}).open(image)
         options["image"] = picture
         for subject in subjects:
             if subject.fingerprint == picture.fingerprint:

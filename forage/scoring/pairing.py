@@ -7,22 +7,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
-from rasterio.windows import Window
 
 from forage.classes import name_key
 from forage.errors import LabelError
 from forage.imagery import Grid, Picture, open_picture
+from forage.imagery.likeness import shows_the_same
 from forage.labels import Labels
 from forage.mapping import SpeciesMap
-from forage.scoring.sides import Piece, centre_of
+from forage.scoring.sides import Piece
 
 _REMEDY = "Give both sides for one picture"
-_SAMPLE_PX, _SAMPLED_PLANTS = 192, 4
-# Saving as JPEG moves a 5 px average by a few levels. A bloom that has opened or gone moves it by far more.
-_AVERAGE_PX, _CHANGED_LEVELS, _MOST_CHANGED_SHARE = 5, 24, 0.003
-_MOST_LOST_DETAIL = 0.25
 
 
 @dataclass(eq=False)
@@ -89,17 +84,18 @@ def pair_up(
     LabelError
         If nothing pairs, or labels fit several subjects, or they are of another flight unasked.
     """
-    by_fingerprint, by_name = defaultdict(list), defaultdict(list)
+    by_picture, by_name = defaultdict(list), defaultdict(list)
     for subject in subjects:
-        by_fingerprint[subject.fingerprint].append(subject)
+        # A map that was clipped or warped in a GIS still has its picture's fingerprint.
+        by_picture[subject.fingerprint, subject.grid.shape].append(subject)
         by_name[name_key(subject.name)].append(subject)
 
     paired, strays = defaultdict(list), []
     for labels in pictures:
         chip, piece = labels.chip, _in_place(labels)
-        if labels.picture and (fits := by_fingerprint[labels.picture.fingerprint]):
+        if labels.picture and (fits := by_picture[labels.picture.fingerprint, labels.grid.shape]):
             piece = Piece(labels, labels.grid.whole)  # even for a chip, which was mapped by itself
-        elif not (chip and (fits := by_fingerprint[chip.fingerprint])):
+        elif not (chip and (fits := by_picture[chip.fingerprint, chip.grid.shape])):
             # With one of each, or chips and one mosaic, the user has said which goes with which.
             is_sole = len(subjects) == 1 and (len(pictures) == 1 or chip is not None)
             named = subjects if is_sole else by_name[name_key(chip.mosaic.stem if chip else labels.name)]
@@ -133,7 +129,8 @@ def _objection(subject: Subject, piece: Piece, other_flight: bool) -> str:
             f"{drawn} ({grid.width} x {grid.height} pixels), but {subject.file} is of a picture of "
             f"{subject.grid.width} x {subject.grid.height}. {_REMEDY}."
         )
-    if picture and subject.original and _shows_the_same(piece, picture, subject.original):
+    plants = [plant.window for plant in labels.plants]
+    if picture and subject.original and shows_the_same(picture, subject.original, piece.window, plants):
         return ""
     if grid.crs and subject.grid.crs and not _lie_together(grid, subject.grid):
         return f"{drawn}, whose pixels lie elsewhere than those of {subject.file}. {_REMEDY}."
@@ -177,24 +174,3 @@ def _lie_together(first: Grid, second: Grid) -> bool:
     onto_first = ~first.transform @ second.transform
     corners = np.array([[0, first.width, 0], [0, 0, first.height]])
     return first.crs == second.crs and np.allclose(onto_first @ tuple(corners), corners, rtol=0, atol=0.5)
-
-
-def _shows_the_same(piece: Piece, labelled: Picture, original: Picture) -> bool:
-    """Whether one is a copy of the other in another format, judged where flights differ most: on plants.
-
-    In a copy the fine detail lines up, as it never does between flights, and no spot has changed colour.
-    """
-    plants = piece.labels.plants
-    places = [plant.window for plant in plants[:: max(1, len(plants) // _SAMPLED_PLANTS)]]
-    samples = []
-    for column, row in map(centre_of, [*places, labelled.grid.whole]):
-        window = Window(column - _SAMPLE_PX // 2, row - _SAMPLE_PX // 2, _SAMPLE_PX, _SAMPLE_PX)
-        one, other = labelled.read(window), original.read(piece.outward(window))
-        inside = cv2.erode((one.valid & other.valid).view(np.uint8), np.ones((_AVERAGE_PX, _AVERAGE_PX))) > 0
-        both = np.array([one.rgb, other.rgb], np.float32)
-        averaged = np.array([[cv2.blur(band, (_AVERAGE_PX, _AVERAGE_PX)) for band in rgb] for rgb in both])
-        change = np.abs(averaged[0] - averaged[1]).max(axis=0)
-        samples.append(np.array([*(both - averaged).mean(axis=1), change])[:, inside])
-    detail, other_detail, change = np.concatenate(samples, axis=1)
-    lines_up = np.sum((detail - other_detail) ** 2) < _MOST_LOST_DETAIL * np.sum(detail**2 + other_detail**2)
-    return bool(lines_up and np.mean(change > _CHANGED_LEVELS) < _MOST_CHANGED_SHARE)

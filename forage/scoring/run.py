@@ -1,5 +1,6 @@
 """`forage.compare`: read both sides, pair them, count, and draw."""
 
+import datetime as dt
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -40,7 +41,7 @@ def compare(
     extent: Any = None,
     species: Any = None,
     site: str | None = None,
-    date: str | None = None,
+    date: str | dt.date | None = None,
     other_flight: bool = False,
     bands: Bands = None,
     gsd_cm: float | None = None,
@@ -64,7 +65,8 @@ def compare(
     image
         The picture that the labels were drawn on, where they or the map don't lead to it.
     unlabelled, class_field, extent, species, site, date, bands, gsd_cm, full_scale
-        As for `read_labels`. The species table applies to the map's names too.
+        As for `read_labels`. The species table applies to the map's names too, and the date is by default
+        the maps' own.
     other_flight
         Use labels of another date, site or picture, as long as they lie on the same grid.
     overlays

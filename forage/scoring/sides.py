@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, UNKNOWN, means_ground, name_key
+from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, UNKNOWN, means_ground
 from forage.errors import LabelError
-from forage.imagery import Grid, Picture, overlap, within
+from forage.imagery import Grid, Picture, centre_of, overlap, shifted, within
 from forage.labels import Labels, Plant
 from forage.mapping import SpeciesMap
 from forage.sheets import SpeciesTable
@@ -49,8 +49,8 @@ class Vocabulary:
         return table
 
     def _key(self, name: str) -> str:
-        name = self._table.resolve(name)
-        return GROUND_NAME if means_ground(name) else name_key(name)
+        key = self._table.key(name)
+        return GROUND_NAME if means_ground(key) else key
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ class Piece:
 
     def inward(self, window: Window) -> Window:
         """From the grid's pixels to those of the labelled picture."""
-        return _shifted(window, -self.window.col_off, -self.window.row_off)
+        return shifted(window, -self.window.col_off, -self.window.row_off)
 
     def outward(self, window: Window) -> Window:
-        return _shifted(window, self.window.col_off, self.window.row_off)
+        return shifted(window, self.window.col_off, self.window.row_off)
 
 
 @dataclass(frozen=True)
@@ -153,12 +153,3 @@ class Pair:
 def look_up(table: Codes, codes: Codes) -> Codes:
     """``table[codes]``, without numpy's widening of every code to eight bytes."""
     return np.asarray(cv2.LUT(codes, table), np.uint8)
-
-
-def centre_of(window: Window) -> tuple[int, int]:
-    """The column and row."""
-    return window.col_off + window.width // 2, window.row_off + window.height // 2
-
-
-def _shifted(window: Window, columns: int, rows: int) -> Window:
-    return Window(window.col_off + columns, window.row_off + rows, window.width, window.height)

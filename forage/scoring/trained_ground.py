@@ -48,9 +48,9 @@ def _rings(footprint: "Footprint", place: Window | None, grid: Grid) -> NDArray[
     """(boxes, 4, 2) corners in the grid's pixels. `place` is where its picture is known to lie, if it is."""
     boxes = np.array(footprint.boxes, np.float64).reshape(-1, 1, 4)
     corners = boxes[..., :2] + _UNIT_SQUARE * boxes[..., 2:]
-    if place:
-        scale = place.width / footprint.width, place.height / footprint.height
-        return corners * scale + (place.col_off, place.row_off)
+    # A map of another size than its picture was clipped or warped, and only its transform says how.
+    if place and (place.width, place.height) == (footprint.width, footprint.height):
+        return np.add(corners, (place.col_off, place.row_off))
 
     transform = Affine(*footprint.transform)
     crs = CRS.from_wkt(footprint.crs) if footprint.crs else None

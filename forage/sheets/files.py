@@ -28,6 +28,7 @@ def check_size(path: Path, error: type[ForageError] = SheetError) -> None:
 
 
 def read_text(path: Path, error: type[ForageError] = SheetError) -> str:
+    """By its byte-order mark, or as UTF-8, or as Windows-1252. Guessing misreads short files."""
     from bs4.dammit import UnicodeDammit
 
     check_size(path, error)

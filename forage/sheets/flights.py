@@ -58,7 +58,7 @@ def is_flight_sheet(source: Any) -> bool:
             return False
     elif not hasattr(source, "columns") or hasattr(source, "active_geometry_name"):
         return False
-    sheet = read_sheet(source, {**_COLUMNS, "species": SPECIES_HEADINGS})
+    sheet = read_sheet(source, {**_COLUMNS, "species": (*SPECIES_HEADINGS, "label")})
     return sheet.has("mosaic") and not sheet.has("species")
 
 
@@ -83,7 +83,7 @@ def read_flights(source: "str | os.PathLike[str] | DataFrame") -> list[Flight]:
         mosaic = local_path(row["mosaic"], sheet.folder)
         if mosaic.resolve() in flights:
             raise sheet.error(index, f"{row['mosaic']} is listed twice. Give each mosaic one row.")
-        labels = filter(str.strip, re.split("[;|\n]", row["labels"]))
+        labels = filter(str.strip, re.split(r"[;\n]|\|(?!layername=)", row["labels"]))
         flights[mosaic.resolve()] = Flight(
             mosaic,
             sites.setdefault(name_key(row["site"]), row["site"]) or None,

@@ -46,6 +46,10 @@ class SpeciesTable:
         name = " ".join(as_text(name).split())
         return self.names.get(name_key(name), name)
 
+    def key(self, name: str) -> str:
+        """What all the spellings, codes and aliases of one species have in common."""
+        return name_key(self.resolve(name))
+
 
 def means_no_flowers(text: str) -> bool:
     """Whether a species cell says that there was none."""

@@ -64,14 +64,14 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
     return marks.pop() if len(marks) == 1 else None
 
 
-def parse_number(text: str, mark: str | None = None, usual_mark: str = ".") -> float:
+def parse_number(text: str, mark: str | None = None, usual_mark: str | None = ".") -> float:
     """A finite number. `mark` is the decimal mark where known, `usual_mark` that of files like this one."""
     digits = _digits(text)
     if _EITHER_MARK.fullmatch(digits):
-        if mark is None and usual_mark not in digits:
+        mark = mark or (usual_mark if usual_mark == digits[-4] else None)
+        if mark is None:
             whole, decimal = re.sub("[.,]", "", digits), digits.replace(",", ".") + "0"
             raise ValueError(f"could be thousands or decimals. Write {whole} or {decimal}")
-        mark = mark or usual_mark
     else:
         mark = decimal_mark([digits]) or "."
     point, thousands = re.escape(mark), re.escape(".,".replace(mark, ""))

@@ -5,7 +5,7 @@ import os
 import re
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from forage.errors import SheetError
 from forage.sheets.files import MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
@@ -22,15 +22,13 @@ _JSON_SUFFIXES = (".geojson", ".json")
 VECTOR_SUFFIXES = (*_SIGNATURES, *_XML_SUFFIXES, *_JSON_SUFFIXES)
 
 
-def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame", crs: Any = None) -> "GeoDataFrame":
+def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFrame":
     """Read a GeoPackage, Shapefile, GeoJSON, FlatGeobuf, KML or GPX file, or tidy a GeoDataFrame.
 
     Parameters
     ----------
     source
         The file. Where a GeoPackage has several layers, ``file.gpkg|layername=NAME`` picks one, as in QGIS.
-    crs
-        Reproject to this. Features that have no CRS are left as they are, with ``crs`` None.
 
     Returns
     -------
@@ -55,8 +53,6 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame", crs: Any = Non
     if not vertices.all():
         log.warning("%s: features without geometry are left out (%d).", name, (vertices == 0).sum())
         features = features[vertices > 0]
-    if crs is not None and features.crs is not None:
-        features = _reprojected(name, features, crs)
     if not np.isfinite(shapely.get_coordinates(features.geometry.array)).all():
         raise SheetError(
             f"{name} has coordinates that are impossible in its CRS. Set the right CRS on the layer."
@@ -72,18 +68,6 @@ def split_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """The file and the layer in ``file.gpkg|layername=NAME``."""
     path, _, layer = os.fspath(source).partition("|layername=")
     return Path(path), layer or None
-
-
-def _reprojected(name: str, features: "GeoDataFrame", crs: Any) -> "GeoDataFrame":
-    from pyproj.exceptions import ProjError
-
-    try:
-        return features.to_crs(crs)
-    except ProjError:
-        raise SheetError(
-            f"{name} is in {features.crs.name}, which can't be converted to the picture's CRS. "
-            "Set the right CRS on the layer."
-        ) from None
 
 
 def _read(name: str) -> "GeoDataFrame":

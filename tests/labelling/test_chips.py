@@ -1,3 +1,4 @@
+import base64
 import json
 
 import cv2
@@ -231,3 +232,13 @@ def test_the_command(ortho, cli):
     assert run.code == 0
     assert [Image.open(chip["path"]).size for chip in json.loads(run.out)["chips"]] == [(SIZE, SIZE)] * 2
     assert "labelme 'to label'" in cli("chips", ortho, "--size", SIZE, "-n", 1, "-o", "to label").out
+
+
+@pytest.mark.parametrize("embeds", [False, True])
+def test_a_mosaics_bands_are_not_chosen_again_in_its_chips(tmp_path, embeds):
+    bgr = raster(tmp_path / "bgr.tif", field()[..., ::-1])
+    (chip,) = cut(bgr, count=1, bands="3,2,1").chips
+    label(chip, [square("a", 0, 0)], imageData=embeds and base64.b64encode(chip.path.read_bytes()).decode())
+    (labels,) = forage.read_labels("chips", bands="3,2,1")
+    assert labels.chip
+    np.testing.assert_array_equal(np.dstack(labels.picture.read().rgb), field()[chip.place.window.toslices()])

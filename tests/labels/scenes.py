@@ -66,6 +66,15 @@ def labelme(path, shapes, picture=True, **more):
     return path
 
 
+def xml(path, *objects, head=""):
+    return text_file(path, f"<annotation><filename>plot.png</filename>{head}{''.join(objects)}</annotation>")
+
+
+def polygon(name, points, more=""):
+    corners = "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in points)
+    return f"<object><name>{name}</name>{more}<polygon>{corners}</polygon></object>"
+
+
 def layer(geometries, transform=TRANSFORM, **columns):
     """Geometries given in pixels, on the map."""
     return GeoDataFrame(

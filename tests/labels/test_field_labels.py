@@ -228,3 +228,16 @@ def test_a_date_comes_only_from_the_user(tmp_path):
     assert read_labels(file)[0].date is None
     (labels,) = read_labels(file, site="Hill", date="3 June 2024")
     assert (labels.site, labels.date) == ("Hill", "2024-06-03")
+
+
+def test_a_folder_that_serves_two_flights_has_one_rule_for_blanks(tmp_path, sheet):
+    for seed, (month, more) in enumerate({"june": [square("ground", 50, 0)], "july": []}.items()):
+        mosaic(tmp_path / f"drawn/{month}.tif", seed=seed)
+        labelme(tmp_path / f"drawn/{month}.json", [square("a", 0, 0), *more], picture=False)
+    labels = read_labels(sheet("mosaic,labels", "drawn/june.tif,drawn", "drawn/july.tif,drawn"))
+    assert [each.pixel_counts.tolist() for each in labels] == [[400, 400], [0, 400]]
+
+
+def test_boxes_headed_filename_and_label_are_no_flight_sheet(image, sheet):
+    labels = read_labels(sheet("filename,label,xmin,ymin,xmax,ymax", "ortho.tif,a,0,0,40,40"), image=image)
+    assert len(labels[0].plants) == 1

@@ -222,3 +222,10 @@ def test_a_photo_or_a_mask_of_another_size_is_no_class_raster(tmp_path, image, t
         read_labels(image)
     with pytest.raises(LabelError, match="is 300 x 100 pixels"):
         read_labels(truth[:100], image=image, class_names=list(PLANTS))
+
+
+def test_a_layer_of_a_whole_season_is_not_put_on_one_flight(image):
+    plants = layer([shapely.box(0, 0, 20, 20), shapely.box(50, 0, 70, 20)], species=["a", "ground"])
+    assert read_labels(plants.assign(Date=["2024-06-01", "2024-06-05"]), image=image)[0].plants
+    with pytest.raises(LabelError, match=r"2024-06-01 to 2024-08-01.*'mosaic'"):
+        read_labels(plants.assign(Date=["2024-06-01", "2024-08-01"]), image=image)

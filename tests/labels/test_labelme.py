@@ -18,22 +18,15 @@ from tests.labels.scenes import (
     mosaic,
     names,
     photo,
+    polygon,
     shape,
     square,
     text_file,
     texture,
+    xml,
 )
 
 TRIANGLE = [[10, 10], [60, 10], [10, 60]]
-
-
-def xml(path, *objects, head=""):
-    return text_file(path, f"<annotation><filename>plot.png</filename>{head}{''.join(objects)}</annotation>")
-
-
-def polygon(name, points, more=""):
-    corners = "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in points)
-    return f"<object><name>{name}</name>{more}<polygon>{corners}</polygon></object>"
 
 
 @pytest.mark.parametrize(
@@ -76,11 +69,29 @@ def test_an_embedded_picture_wins_over_a_namesake_but_not_over_its_own_georefere
         assert (labels.name, labels.grid.crs is not None) == ("plot", has_crs)
 
 
-def test_an_embedded_picture_is_not_turned_by_its_exif(tmp_path):
-    pixels, exif, jpeg = texture(), Image.Exif(), io.BytesIO()
+def test_an_embedded_picture_wins_over_the_same_place_on_another_date(tmp_path):
+    mosaic(tmp_path / "plot.tif")
+    in_bloom = texture()
+    in_bloom[10:30, 10:30] = (230, 70, 190)
+    file = labelme(tmp_path / "plot.json", [square("a", 10, 10)], picture=False, imageData=encoded(in_bloom))
+    assert read_labels(file)[0].picture.read().rgb[:, 20, 20].tolist() == [230, 70, 190]
+
+
+def test_a_georeferenced_picture_that_labelme_turns_is_refused(tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(texture()).save(tmp_path / "plot.jpg", exif=exif)
+    text_file(tmp_path / "plot.jgw", "0.02", "0", "0", "-0.02", "434000", "3774000")
+    with pytest.raises(LabelError, match="orientation tag"):
+        read_labels(labelme(tmp_path / "plot.json", [square("a", 10, 10)], picture=False))
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_an_embedded_picture_is_not_turned_by_its_exif(tmp_path, kind):
+    pixels, exif, stored = texture(), Image.Exif(), io.BytesIO()
     pixels[10:30, 10:30], exif[ExifTags.Base.Orientation] = 220, 3
-    Image.fromarray(pixels).save(jpeg, "JPEG", exif=exif)
-    data = base64.b64encode(jpeg.getvalue()).decode()
+    Image.fromarray(pixels).save(stored, kind, exif=exif)
+    data = base64.b64encode(stored.getvalue()).decode()
     (labels,) = read_labels(
         labelme(tmp_path / "plot.json", [square("a", 10, 10)], picture=False, imageData=data)
     )

@@ -168,3 +168,18 @@ def test_a_sheet_of_flights(mosaic, model, forage_map, monkeypatch):
 
 def test_a_date_never_comes_from_the_file(mosaic, model):
     assert forage.map(mosaic("2026-05-15.tif", size=SMALL), model).date is None
+
+
+def test_a_rerun_without_site_and_date_keeps_them(mosaic, model):
+    forage.map(path := mosaic(size=SMALL), model, site="Hill", date="2026-05-01")
+    assert statuses(forage.map([path], model)) == ["up to date"]
+    again = forage.map(path, colour_model(ColourRule(halo_px=20)))
+    assert (again.site, again.date) == ("Hill", "2026-05-01")
+
+
+def test_a_map_edited_in_a_gis_is_counted_again(mosaic, model):
+    found = forage.map(mosaic(size=SMALL), model)
+    assert found.areas["pink"]["pixels"] > 0
+    with rasterio.open(found.path, "r+") as dataset:
+        dataset.write(dataset.read() * 0)
+    assert forage.open_map(found.path).to_dict()["classes"]["pink"]["pixels"] == 0

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import rasterio
 from PIL import Image, PngImagePlugin
 from rasterio.crs import CRS
 from rasterio.windows import Window
@@ -32,6 +33,15 @@ def species_map(path, codes, of=None, classes=CLASSES, **tags):
         grid = picture.grid
     write_raster(Path(path), codes, grid, tags={"CLASS_NAMES": json.dumps(classes), **tags})
     return Path(path)
+
+
+def clipped(path, left, top):
+    """Cut a map down in place, as a GIS does: its tags stay."""
+    with rasterio.open(path) as dataset:
+        window = Window(left, top, dataset.width - left, dataset.height - top)
+        codes, grid, tags = dataset.read(1, window=window), Grid.of(dataset).cropped(window), dataset.tags()
+    write_raster(path, codes, grid, tags=tags)
+    return path
 
 
 def labelled(path, shapes, on, **more):

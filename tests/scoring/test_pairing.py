@@ -14,7 +14,7 @@ from forage import compare, open_map, read_labels
 from forage.errors import LabelError
 from forage.synthetic import bloom_scene
 from tests.labels.scenes import TRANSFORM, labelme, layer, mosaic, photo, raster, square, text_file, texture
-from tests.scoring.maps import chip, counts, labelled, painted, species_map
+from tests.scoring.maps import chip, clipped, counts, labelled, painted, species_map
 
 POPPY, ITS_MAP = [square("poppy", 10, 10)], painted((1, 10, 10, 20))
 
@@ -189,3 +189,17 @@ def test_bad_input_gets_one_message_and_no_output(cli, ortho, arguments, code, c
     run = cli("compare", *arguments)
     assert (run.code, run.out, Path("comparison").exists()) == (code, "", False)
     assert cause in run.err.splitlines()[-1]
+
+
+def test_junes_field_sheet_doesnt_score_augusts_map_unasked(ortho):
+    found = species_map("m.tif", ITS_MAP, ortho, DATE="2024-08-01")
+    sheet = text_file(Path("marked.csv"), "date,species,x1,y1,x2,y2", "2024-06-01,poppy,10,10,30,30")
+    with pytest.raises(LabelError, match="never within 7 days"):
+        compare(found, sheet, None)
+    assert compare(found, sheet, None, other_flight=True).flower.recall == 1
+
+
+def test_a_map_clipped_in_a_gis_is_not_scored_out_of_place(ortho):
+    found = clipped(species_map("m.tif", painted((1, 110, 60, 20)), ortho), left=100, top=50)
+    with pytest.raises(LabelError, match="200 x 150"):
+        compare(found, labelled("l.json", [square("poppy", 110, 60)], ortho), None)

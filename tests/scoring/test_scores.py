@@ -15,8 +15,20 @@ import forage
 from forage import compare
 from forage.errors import LabelError
 from forage.imagery import open_picture
-from tests.labels.scenes import TRANSFORM, UTM, layer, mosaic, photo, raster, square, text_file, texture
-from tests.scoring.maps import CLASSES, chip, counts, labelled, painted, species_map
+from tests.labels.scenes import (
+    TRANSFORM,
+    UTM,
+    layer,
+    mosaic,
+    photo,
+    polygon,
+    raster,
+    square,
+    text_file,
+    texture,
+    xml,
+)
+from tests.scoring.maps import CLASSES, chip, clipped, counts, labelled, painted, species_map
 
 SHAPES = [square("poppy", 110, 50, 40), square("salvia_apiana", 200, 120), square("POPPY", 10, 150)]
 # Three quarters of the first plant, the second as the wrong species, none of the third, and a false alarm.
@@ -67,7 +79,11 @@ def test_the_same_labels_in_each_format_give_the_same_comparison(ortho, found):
     polygons.to_file("l.gpkg")
     classes = species_map("classes.tif", painted((1, 110, 50, 40), (2, 200, 120, 20), (1, 10, 150, 20)))
     expected = compare(found, labelled("l.json", SHAPES, ortho), None).confusion
-    for labels in polygons, "l.gpkg", classes:
+    outlines = (
+        polygon(each["label"], shapely.box(*np.ravel(each["points"])).exterior.coords) for each in SHAPES
+    )
+    web_tool = xml(Path("ortho.xml"), *outlines)
+    for labels in polygons, "l.gpkg", classes, web_tool:
         assert compare(found, labels, None, unlabelled="ground").confusion == expected
 
 
@@ -205,6 +221,13 @@ def test_the_same_ground_on_another_date_is_trained_on(ortho, crs):
     result = compare(found, labelled("l.json", SHAPES, ortho), None)
     assert result.trained_on.pixels == pytest.approx(80 * 80, rel=0.02)
     assert counts(result.trained_on.species["Poppy"]) == (1200, 400, 400)
+
+
+def test_trained_on_ground_keeps_its_place_on_a_clipped_map(ortho):
+    found = species_map("m.tif", MAPPED, ortho, FOOTPRINTS=footprint(ortho, (100, 40, 80, 60)))
+    plants = layer([shapely.box(110, 50, 150, 90)], species=["poppy"])
+    result = compare(clipped(found, left=100, top=20), plants, None, unlabelled="ground")
+    assert (result.trained_on.pixels, result.flower.tp) == (4800, 0)
 
 
 def test_other_places_and_photos_are_not_trained_on(ortho):

@@ -135,7 +135,7 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
 def test_flights(saved, tmp_path):
     file = saved(
         "Orthomosaic,Site,Flight date,Labels,Model\n"
-        'may\\o.tif,Hill,14/5/2024,"a.gpkg; chips",m.forage\nj.tif,HILL ,1/6/2024,NA,'
+        'may\\o.tif,Hill,14/5/2024,"a.gpkg|layername=may| chips",m.forage\nj.tif,HILL ,1/6/2024,NA,'
     )
     assert is_flight_sheet(file)
     assert read_flights(file) == [
@@ -143,7 +143,7 @@ def test_flights(saved, tmp_path):
             tmp_path / "may/o.tif",
             "Hill",
             "2024-05-14",
-            (tmp_path / "a.gpkg", tmp_path / "chips"),
+            (tmp_path / "a.gpkg|layername=may", tmp_path / "chips"),
             tmp_path / "m.forage",
         ),
         Flight(tmp_path / "j.tif", "Hill", "2024-06-01"),

@@ -16,11 +16,11 @@ def plots(*geometries):
 
 
 @pytest.mark.parametrize("suffix", ["gpkg", "shp", "geojson", "fgb", "kml"])
-def test_each_format_arrives_in_the_crs_asked_for(tmp_path, suffix):
+def test_each_format_arrives_flat_and_with_its_crs(tmp_path, suffix):
     plots(shapely.force_3d(PLOT)).to_crs(4326).to_file(
         tmp_path / f"plots.{suffix}", driver={"kml": "KML"}.get(suffix)
     )
-    features = read_vectors(tmp_path / f"plots.{suffix}", crs=32611)
+    features = read_vectors(tmp_path / f"plots.{suffix}").to_crs(32611)
     assert shapely.hausdorff_distance(features.geometry[1], PLOT) < 0.001
     assert not features.has_z.any() and "Süd" in features.to_numpy()
 

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from forage.errors import LabelError
-from forage.imagery import Grid
+from forage.imagery import Grid, open_raster
+from forage.imagery.orientation import orientation_of
 from forage.labels.labels import Labels
 from forage.labels.regions import Mask
 from forage.labels.shapes import Shape
@@ -83,7 +84,15 @@ def without_picture(name: str, size: Size | None, shapes: Iterable[Shape]) -> La
 
 
 def drawn_on(labels: Labels, path: Path, size: Size | None, shapes: Sequence[Shape]) -> Labels:
-    """Put `shapes` on a picture, having checked that it has the size on which they were drawn."""
+    """Put `shapes` on a picture, having checked that it has the size and pose in which they were drawn."""
+    if labels.picture and labels.picture.path and not labels.grid.transform.is_identity:
+        with open_raster(labels.picture.path) as dataset:
+            if orientation_of(dataset):
+                raise LabelError(
+                    f"{labels.picture} has an orientation tag, which labelling tools obey and its "
+                    f"georeferencing doesn't, so {path} would lie on the wrong pixels. Remove the "
+                    "georeferencing, or remove the tag and label it again."
+                )
     if size and size != (labels.grid.width, labels.grid.height):
         raise LabelError(
             f"{path} was drawn on a picture of {size[0]} x {size[1]} pixels, but "

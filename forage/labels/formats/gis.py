@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ import numpy as np
 import shapely
 
 from forage.errors import LabelError
+from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.labels import Labels
 from forage.labels.placing import point_shapes, to_pixels
 from forage.labels.regions import Area
@@ -17,7 +19,7 @@ from forage.labels.sources import Options
 from forage.sheets.flights import MOSAIC_HEADINGS
 from forage.sheets.sheet import heading_key
 from forage.sheets.species import SPECIES_HEADINGS
-from forage.sheets.values import as_text, is_missing
+from forage.sheets.values import as_text, day_comes_first, is_missing, parse_day
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -32,6 +34,7 @@ _CLASS_KEYS = {
 }
 _BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic")
 _MOSAIC_KEYS = {heading_key(name) for name in ("mosaic", *MOSAIC_HEADINGS)} - {"image", "picture", "photo"}
+_DATE_KEYS = {"date", "surveydate", "flightdate"}
 
 
 def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labels]:
@@ -60,9 +63,11 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
             (texts for name, texts in columns.items() if heading_key(name) in keys), [""] * len(names)
         )
 
-    groups = column({"groupid"})
+    groups, mosaics = column({"groupid"}), column(_MOSAIC_KEYS)
+    if not any(mosaics):
+        _refuse_several_flights(file, set(column(_DATE_KEYS)))
     pictures = []
-    for labels, name, rows in options.pairing.for_rows(file, column(_MOSAIC_KEYS)):
+    for labels, name, rows in options.pairing.for_rows(file, mosaics):
         if labels is None:
             raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
         geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
@@ -78,6 +83,19 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
                 shapes.append(Shape(names[row], area, file, numbers[row], group))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
     return pictures
+
+
+def _refuse_several_flights(file: str, written: set[str]) -> None:
+    """Features aren't picked by date, as a sheet's rows are, since it may be the day that they were drawn."""
+    dates, day_first = [], day_comes_first(written)
+    for text in written:
+        with suppress(ValueError):
+            dates.append(parse_day(text, day_first))
+    if dates and (max(dates) - min(dates)).days > 2 * DAYS_FROM_FLIGHT:
+        raise LabelError(
+            f"{file} has features dated from {min(dates)} to {max(dates)}, but labels hold for one flight. "
+            "Add a field 'mosaic' that names each one's."
+        )
 
 
 def _class_field(file: str, columns: dict[str, list[str]], chosen: str | None) -> str:

@@ -1,20 +1,19 @@
 """The JSON of the LabelMe app, in every version, and of X-AnyLabeling."""
 
 import base64
-import io
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
 
+from forage.classes import means_ground
 from forage.errors import ImageError, LabelError
-from forage.imagery import Picture
+from forage.imagery import Picture, open_picture
+from forage.imagery.likeness import shows_the_same
 from forage.labels.chip import CHECKED_FLAG, COMPLETE_FLAG
 from forage.labels.formats import drawn
 from forage.labels.labels import Labels
@@ -29,8 +28,6 @@ _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 _FEWEST_POINTS = dict.fromkeys(_POLYGONS, 3) | {
     "rectangle": 2, "circle": 2, "line": 2, "linestrip": 2, "point": 1, "points": 1, "mask": 1,
 }  # fmt: skip
-# LabelMe encodes an embedded picture afresh, which moves its pixels by a few levels.
-_REENCODING_LEVELS = 6
 
 
 def is_labelme(document: object) -> bool:
@@ -55,9 +52,10 @@ def read_labelme_json(path: Path, document: dict[str, Any], pairing: Pairing) ->
     named = local_path(written or name, path.parent)
     labels = pairing.by_name(name, [named, path.parent / named.name, path.with_suffix("")])
     if document.get("imageData") and not (pairing.sole and pairing.image):
-        embedded = _embedded(path, document["imageData"], name, pairing)
+        opener = open_picture if labels and labels.chip else pairing.open
+        embedded = _embedded(path, document["imageData"], name, opener)
         # The file is preferred where it is the same picture, for its georeferencing.
-        if not (labels and labels.picture and _look_alike(labels.picture, embedded)):
+        if not (labels and labels.picture and _is_copy(embedded, labels.picture, shapes)):
             labels = pairing.on(embedded)
     labels = labels or pairing.for_stray(path, name) or drawn.without_picture(name, size, shapes)
     return replace(drawn.drawn_on(labels, path, size, shapes), complete=bool(_flag(document, COMPLETE_FLAG)))
@@ -117,27 +115,14 @@ def _from_base64(text: object, what: str) -> bytes:
         raise ValueError(f"{what} is not valid base64") from None
 
 
-def _embedded(path: Path, text: object, name: str, pairing: Pairing) -> Picture:
+def _embedded(path: Path, text: object, name: str, opener: Callable[[bytes], Picture]) -> Picture:
     try:
-        return replace(pairing.open(_as_stored(_from_base64(text, "its embedded picture"))), name=name)
+        return replace(opener(_from_base64(text, "its embedded picture")), name=name)
     except (ImageError, ValueError) as cause:
         raise LabelError(f"{path}: {cause}") from None
 
 
-def _as_stored(encoded: bytes) -> bytes | np.ndarray:
-    """LabelMe shows an embedded picture unturned, whatever its EXIF says."""
-    with (
-        suppress(OSError, Image.DecompressionBombError),
-        Image.open(io.BytesIO(encoded), formats=["JPEG"]) as image,
-    ):
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            return np.asarray(image)
-    return encoded
-
-
-def _look_alike(first: Picture, second: Picture) -> bool:
-    if first.grid.shape != second.grid.shape:
-        return False
-    (one, one_valid), (other, other_valid) = first.thumbnail(64), second.thumbnail(64)
-    differences = np.abs(one.astype(int) - other)[:, one_valid & other_valid]
-    return differences.sum() <= _REENCODING_LEVELS * differences.size
+def _is_copy(embedded: Picture, original: Picture, shapes: list[Shape]) -> bool:
+    plants = [shape.region.box.window for shape in shapes if not means_ground(shape.name)]
+    whole = original.grid.whole
+    return embedded.grid.whole == whole and shows_the_same(embedded, original, whole, plants)
