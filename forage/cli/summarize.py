@@ -37,8 +37,8 @@ def command(
         str | None,
         Option(metavar="PERCENT,...", help="Upper limits of cover classes. Default: Daubenmire's."),
     ] = None,
-    class_names: Annotated[
-        str | None, Option(metavar="NAME,...", help="One more than there are breaks.")
+    cover_names: Annotated[
+        str | None, Option(metavar="NAME,...", help="Of the cover classes: one more than there are breaks.")
     ] = None,
     gap_percent: Annotated[
         float, Option(help="A flight with at most this % of peak supply is in a gap.")
@@ -61,7 +61,7 @@ def command(
         species=species,
         estimates=estimate or (),
         breaks_percent=None if breaks is None else _numbers(breaks, "--breaks"),
-        class_names=None if class_names is None else [name.strip() for name in class_names.split(",")],
+        cover_names=None if cover_names is None else [name.strip() for name in cover_names.split(",")],
         gap_percent=gap_percent,
         overwrite=overwrite,
     )

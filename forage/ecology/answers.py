@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from forage.classes import GROUND, name_key
+from forage.classes import GROUND
 from forage.ecology.design import DESIGN_FILE, Design
 from forage.ecology.sources import Source
 from forage.errors import SheetError
@@ -39,7 +39,7 @@ def read_answers(
     points = _points(sheet, design, path)
 
     codes: dict[str, int | None] = {OTHER: len(design.classes), UNSURE: None, "?": None}
-    codes |= {name_key(aliases.resolve(name)): code for code, name in enumerate(design.classes)}
+    codes |= {aliases.key(name): code for code, name in enumerate(design.classes)}
     answers = sheet.texts("species")
     choices = ", ".join([*design.classes, OTHER]) + f" or {UNSURE}"
     for index, answer in enumerate(answers):
@@ -48,9 +48,9 @@ def read_answers(
             raise sheet.error(
                 index, f"there is no answer ({blank} of {len(answers)} have none). Write {choices}."
             )
-        if name_key(aliases.resolve(answer)) not in codes and not means_no_flowers(answer):
+        if aliases.key(answer) not in codes and not means_no_flowers(answer):
             raise sheet.error(index, f"{answer!r} is none of the map's classes. Write {choices}.")
-    truths = (codes.get(name_key(aliases.resolve(answer)), GROUND) for answer in answers)
+    truths = (codes.get(aliases.key(answer), GROUND) for answer in answers)
     return design, dict(zip(points, truths, strict=True))
 
 

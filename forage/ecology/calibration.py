@@ -20,7 +20,7 @@ from forage.labels.formats import marked_plants
 from forage.labels.names import are_alike
 from forage.sheets import Sheet, SpeciesTable, read_sheet
 from forage.sheets.places import has_places
-from forage.sheets.values import parse_number
+from forage.sheets.values import decimal_mark, parse_number
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +57,7 @@ def calibrate(
 
 def _counts_and_areas(sheet: Sheet, study: Study, places: Zones, aliases: SpeciesTable) -> pd.DataFrame:
     """Each usable count, beside the area of its species that was mapped at its place."""
-    columns, flowers = _species_columns(sheet, study, aliases), sheet.parsed("flowers", _parse_count)
+    columns, flowers = _species_columns(sheet, study, aliases), _flower_counts(sheet)
     found = [study.measure(survey, places) for survey in study.surveys(by_site=False)]
     pairs, seen, unusable = [], set(), []
     for index, (column, date) in enumerate(zip(columns, sheet.dates("date"), strict=True)):
@@ -85,9 +85,9 @@ def _counts_and_areas(sheet: Sheet, study: Study, places: Zones, aliases: Specie
 
 def _species_columns(sheet: Sheet, study: Study, aliases: SpeciesTable) -> list[int | None]:
     """Which of the study's species each row is of. Field sheets also have species that no map has."""
-    known = {name_key(aliases.resolve(name)): column for column, name in enumerate(study.species)}
+    known = {aliases.key(name): column for column, name in enumerate(study.species)}
     names = sheet.texts("species")
-    columns = [known.get(name_key(aliases.resolve(name))) for name in names]
+    columns = [known.get(aliases.key(name)) for name in names]
     unmapped = {name: index for index, name in enumerate(names) if columns[index] is None}
     for name, index in unmapped.items():
         if not name:
@@ -101,12 +101,19 @@ def _species_columns(sheet: Sheet, study: Study, aliases: SpeciesTable) -> list[
     return columns
 
 
-def _parse_count(text: str) -> float:
-    """Flowers come whole, so 1,210 and 1.210 are both thousands."""
-    count = parse_number(re.sub(r"(?<=\d)[.,](?=\d{3}(?!\d))", "", text))
-    if count < 0 or not count.is_integer():
-        raise ValueError("is not a number of flowers. Write a whole number, or leave it empty")
-    return count
+def _flower_counts(sheet: Sheet) -> list[float | None]:
+    """Flowers come whole, so 1,210 and 1.210 are both thousands. 12.000 may be 12, as a GIS exports it."""
+    texts = sheet.texts("flowers")
+    thousands = (text for text in texts if re.fullmatch(r"[1-9]\d{0,2}[.,](?!000)\d{3}", text))
+    mark = decimal_mark(texts) or next(("," if "." in text else "." for text in thousands), None)
+
+    def parse(text: str) -> float:
+        count = parse_number(text, mark, usual_mark=None)
+        if count < 0 or not count.is_integer():
+            raise ValueError("is not a number of flowers. Write a whole number, or leave it empty")
+        return count
+
+    return sheet.parsed("flowers", parse)
 
 
 def _flight_for(sheet: Sheet, index: int, date: str | None, found: Sequence[Findings]) -> Findings | None:

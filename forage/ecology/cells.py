@@ -27,10 +27,10 @@ class Cells:
     def under(cls, layer: Layer, grid: Grid, window: Window) -> Self:
         to_cells = ~layer.grid.transform @ grid.transform
         (top, bottom), (left, right) = window.toranges()
-        rows = ((np.arange(top, bottom) + 0.5) * to_cells.e).astype(np.int64).clip(max=layer.grid.height - 1)
-        columns = (
-            ((np.arange(left, right) + 0.5) * to_cells.a).astype(np.int64).clip(max=layer.grid.width - 1)
-        )
+        down = (np.arange(top, bottom) + 0.5) * to_cells.e + to_cells.f
+        across = (np.arange(left, right) + 0.5) * to_cells.a + to_cells.c
+        rows = down.astype(np.int64).clip(0, layer.grid.height - 1)
+        columns = across.astype(np.int64).clip(0, layer.grid.width - 1)
         cells = Window.from_slices((rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1))
         return cls(window, layer.read(cells), rows - rows[0], columns - columns[0])
 

@@ -29,7 +29,7 @@ class CoverScale:
         if not len(names) == len(set(names)) == len(breaks) + 1:
             raise UsageError(
                 f"the breaks {list(breaks)} make {len(breaks) + 1} classes, each needing a name of its own; "
-                f"--class-names has {list(names)}"
+                f"--cover-names has {list(names)}"
             )
         return cls(breaks, names)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.compiled import kernel
+from forage.labels.regions import edges_of
 
 Floats = NDArray[np.float64]
 
@@ -56,14 +57,8 @@ def count_inside(
 
 
 def _edges(shapes: NDArray[np.object_]) -> tuple[Floats, NDArray[np.int64]]:
-    """Every edge as (x0, y0, x1, y1), with holes wound against shells, and where each shape's edges begin."""
-    polygons, shape_of_polygon = shapely.get_parts(shapely.orient_polygons(shapes), return_index=True)
-    rings, polygon_of_ring = shapely.get_rings(polygons, return_index=True)
-    points, ring = shapely.get_coordinates(rings, return_index=True)
-    starts = np.flatnonzero(ring[:-1] == ring[1:])
-    shape_of_edge = shape_of_polygon[polygon_of_ring[ring[starts]]]
-    edges = np.column_stack([points[starts], points[starts + 1]])
-    return edges, np.searchsorted(shape_of_edge, np.arange(len(shapes) + 1))
+    """Holes must be wound against their shells, so that they take coverage away."""
+    return edges_of(shapely.orient_polygons(shapes))
 
 
 @kernel

@@ -128,7 +128,7 @@ def patches(
             raise UsageError(f"{option} is {value:g}. Give 0 or more.")
         if value:
             require_ground_size(species_map, option)
-    files = [path.with_suffix(".png"), path]
+    files = [path.with_name(f"{path.stem.removesuffix('.patches')}.patches.png"), path]
     for file in reversed(files):
         refuse_existing(file, overwrite)
 

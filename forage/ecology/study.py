@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -50,7 +50,7 @@ class Study:
     """Maps that are summarized together. Their species are joined by name, never by code."""
 
     def __init__(self, maps: Sequence[SpeciesMap]) -> None:
-        self.maps = maps
+        self.maps = _with_sites_alike(maps)
         self.unit = area_unit(maps[0].grid)
         for species_map in maps:
             if area_unit(species_map.grid) != self.unit:
@@ -112,6 +112,17 @@ class Study:
         values[:, columns] = 0
         np.add.at(values.T, columns, by_code.T)
         return values
+
+
+def _with_sites_alike(maps: Sequence[SpeciesMap]) -> list[SpeciesMap]:
+    """Sites match as species do, and are spelled as they were first met."""
+    tags: dict[str, dict[str, str]] = {}
+    return [
+        replace(each, tags=each.tags | tags.setdefault(name_key(each.site), {"SITE": each.site}))
+        if each.site
+        else each
+        for each in maps
+    ]
 
 
 def _extents_meet(first: SpeciesMap, second: SpeciesMap) -> bool:

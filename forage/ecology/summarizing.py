@@ -44,7 +44,7 @@ def summarize(
     species: Source | None = None,
     estimates: EstimateLike | Sequence[EstimateLike] = (),
     breaks_percent: Sequence[float] | None = None,
-    class_names: Sequence[str] | None = None,
+    cover_names: Sequence[str] | None = None,
     gap_percent: float = 10,
     overwrite: bool = False,
 ) -> Summary:
@@ -71,7 +71,7 @@ def summarize(
         A sheet of the codes and aliases that the other sheets use.
     estimates
         Results of `forage.estimate`, or the filled sheets behind them, to adjust their maps' whole areas.
-    breaks_percent, class_names
+    breaks_percent, cover_names
         The upper limit of each cover class but the last, and every class's name. Default: Daubenmire's.
     gap_percent
         A flight with at most this share of the season's peak supply is in a gap.
@@ -85,7 +85,7 @@ def summarize(
     """
     radii_m = sorted(set(np.atleast_1d(radii_m).tolist()))
     _check_settings(grid_m, radii_m, alpha_m, gap_percent)
-    scale = CoverScale.choose(breaks_percent, class_names)
+    scale = CoverScale.choose(breaks_percent, cover_names)
     study = Study(find_maps(maps))
     for option, value in {"--grid": grid_m, "--hives": hives, "--traits": traits, "--counts": counts}.items():
         if value is not None:

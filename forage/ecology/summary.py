@@ -81,7 +81,7 @@ class Summary(Result):
         return {
             "unit": self.unit,
             "breaks_percent": breaks,
-            "class_names": names,
+            "cover_names": names,
             "gap_percent": self.gap_percent,
         }
 

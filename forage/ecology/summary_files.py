@@ -14,7 +14,7 @@ from forage.ecology.summary_figures import figures_of
 from forage.ecology.tables import write_table
 from forage.errors import OutputError
 from forage.imagery import write_raster
-from forage.outputs import refuse_existing, replacing_all
+from forage.outputs import read_record, refuse_existing, replacing_all
 
 _RECORD = "summary.json"
 
@@ -22,17 +22,16 @@ _RECORD = "summary.json"
 def files_to_replace(folder: Path, inputs: Sequence[str], overwrite: bool) -> list[Path]:
     """The files of an earlier summary here. Unasked, it gives way only to one with all of its inputs."""
     record = folder / _RECORD
-    try:
-        earlier = json.loads(record.read_bytes())
-        dropped, names = set(earlier["inputs"]) - set(inputs), earlier["files"]
-    except (OSError, ValueError, LookupError, TypeError):
+    earlier = read_record(record)
+    if not {"inputs", "files"} <= earlier.keys():
         return []
+    dropped = set(earlier["inputs"]) - set(inputs)
     if dropped and not overwrite:
         raise OutputError(
             f"{folder} holds a summary of other inputs ({min(dropped)}). Choose another folder with -o, or "
             "pass --overwrite."
         )
-    return [folder / Path(name).name for name in names] + [record]
+    return [folder / Path(name).name for name in earlier["files"]] + [record]
 
 
 def write_summary(
@@ -56,12 +55,11 @@ def write_summary(
     writers[_RECORD] = partial(Path.write_text, data=json.dumps(record, indent=2))
 
     paths = [folder / name for name in writers]
-    for path in set(paths) - set(replaced):
-        # Users keep their own hives.csv and traits.csv, perhaps in this very folder.
+    # Users keep their own hives.csv and traits.csv, perhaps in this very folder, or reuse a summary's.
+    for path in (*paths, *replaced):
         if identity_of(path) in inputs:
-            raise OutputError(
-                f"{path} is an input, and a table would replace it. Choose another folder with -o."
-            )
+            raise OutputError(f"{path} is an input, and would be replaced. Choose another folder with -o.")
+    for path in set(paths) - set(replaced):
         refuse_existing(path, overwrite)
     with replacing_all(paths) as temporaries:
         for write, temporary in zip(writers.values(), temporaries, strict=True):

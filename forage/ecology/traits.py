@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from forage.classes import name_key
 from forage.ecology.sources import Source
 from forage.errors import SheetError
 from forage.labels.names import are_alike
@@ -56,13 +55,13 @@ def read_traits(source: Source, species: Sequence[str], aliases: SpeciesTable) -
             f"{sheet.name} has no trait. Head a column {DENSITY}, and others such as sugar_mg_per_flower."
         )
     values = pd.DataFrame({column: amounts(sheet, column) for column in columns})
-    keys = pd.Index([name_key(aliases.resolve(name)) for name in sheet.texts("species")])
+    keys = pd.Index([aliases.key(name) for name in sheet.texts("species")])
     if (unnamed := (keys == "") & values.notna().any(axis=1)).any():
         raise sheet.error(unnamed.argmax(), "the species is empty. Name it.")
     repeated = values.assign(key=keys).duplicated().to_numpy()
     if (conflicting := keys.duplicated() & ~repeated).any():
         raise sheet.error(conflicting.argmax(), "this species already has other values. Keep one row for it.")
-    wanted = [name_key(aliases.resolve(name)) for name in species]
+    wanted = [aliases.key(name) for name in species]
     if not keys.isin(wanted).any():
         raise SheetError(
             f"{sheet.name} has none of the mapped species ({', '.join(species)}). "
@@ -110,7 +109,9 @@ def _with_reward_columns(sheet: Sheet) -> Sheet:
     """Find the columns of rewards. Units are never converted: they stay in the columns' names."""
     positions = dict(sheet.positions)
     for position, heading in enumerate(sheet.header):
-        if match := _REWARD.fullmatch(heading_key(heading)):
+        match = _REWARD.fullmatch(heading_key(heading))
+        # "Sugar (%)" and "sugar (mg/ml)" are concentrations, not amounts.
+        if match and "%" not in heading and not (match[2] and match[3]):
             reward, unit = match[1], (match[2] or match[3] or "").replace("μ", "u")
             name = f"{reward}{unit and '_'}{unit}{PER_FLOWER}{'_per_day' if match[4] else ''}"
             if positions.setdefault(name, position) != position:

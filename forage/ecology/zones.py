@@ -16,6 +16,7 @@ from forage.ecology.placing import Shapes, in_pixels, metres_per_pixel, transfor
 from forage.ecology.sources import Source, name_of
 from forage.errors import SheetError, UsageError
 from forage.imagery import Grid
+from forage.labels.placing import hang_below
 from forage.mapping import SpeciesMap
 from forage.sheets import PLACE_COLUMNS, SHEET_SUFFIXES, Sheet, read_places, read_sheet, read_vectors
 from forage.sheets.sheet import heading_key
@@ -97,8 +98,7 @@ def read_zones(source: Source, field: str | None, maps: Sequence[SpeciesMap]) ->
     features = _features(source, maps, {"Polygon", "MultiPolygon"}, "Draw plots as polygons, or buffer them.")
     labels = pd.DataFrame({"zone": _names(features, field, ZONE_HEADINGS), "feature": features.index})
     shapes = features.geometry.to_numpy()
-    # QGIS hangs a picture without georeferencing below the x axis.
-    if maps[0].grid.transform.is_identity and (shapely.get_coordinates(shapes)[:, 1] < 0).mean() > 0.5:
+    if hang_below(shapely.get_coordinates(shapes), maps[0].grid):
         shapes = transformed(shapes, Affine.scale(1, -1))
     return Zones(labels, shapes, features.crs)
 

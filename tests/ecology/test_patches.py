@@ -89,6 +89,12 @@ def test_a_geopackage_is_not_replaced_unasked(tmp_path, cli):
     assert run.code == 1 and plots.read_text() == "mine"
 
 
+def test_the_figure_never_replaces_a_photo(tmp_path):
+    (photo := tmp_path / "plot.png").write_text("mine")
+    forage.patches(paint_map(tmp_path / "a.species.tif", []), tmp_path / "plot.gpkg", overwrite=True)
+    assert photo.read_bytes() == b"mine" and (tmp_path / "plot.patches.png").is_file()
+
+
 def test_names_stay_text(tmp_path):
     names = ("ground", "=1+1", "<script>", r"$\x$")
     found = forage.patches(write_map(tmp_path / "a.species.tif", [[1, 2, 3]], classes=names)).polygons

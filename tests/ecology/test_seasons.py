@@ -100,3 +100,9 @@ def test_a_season_without_a_site_or_any_bloom(tmp_path):
     assert column(summary.peaks, "date") == [None] * 3
     assert column(summary.gaps, "last_date") == ["2024-06-01"]
     assert "Gaps" in str(summary)
+
+
+def test_a_site_is_one_however_it_was_typed(tmp_path):
+    flight(tmp_path, "2024-04-01", 100, 0, site="North Ridge")
+    flight(tmp_path, "2024-05-01", 50, 0, site="north_ridge")
+    assert column(forage.summarize(tmp_path, None).season, "site", species="Salvia") == ["North Ridge"] * 2

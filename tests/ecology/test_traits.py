@@ -44,10 +44,16 @@ def test_a_species_without_a_row_is_missing_and_codes_are_resolved(summarize, ca
     assert "no row for 'Acmispon'. Is it 'Acmsipon'?" in caplog.text
 
 
-def test_a_column_that_is_not_per_flower_is_not_taken_for_one(summarize, caplog):
-    summary = summarize(traits="species,flowers_per_m2,sugar mg per m2\nSalvia,2,900\n")
+@pytest.mark.parametrize("heading", ["sugar mg per m2", "Nectar sugar (%)", "Sugar (mg/µl)"])
+def test_a_column_that_is_not_per_flower_is_not_taken_for_one(summarize, caplog, heading):
+    summary = summarize(traits=f"species,flowers_per_m2,{heading}\nSalvia,2,40\n")
     assert not summary.maps.filter(like="sugar").size
-    assert "'sugar mg per m2' isn't used" in caplog.text
+    assert f"{heading!r} isn't used" in caplog.text
+
+
+def test_counts_exported_with_three_decimals_are_not_thousands(summarize):
+    summary = summarize(zones=PLOTS, counts="plot,species,flowers\nA,Salvia,0.000\nB,Salvia,80.000\n")
+    assert column(summary.traits, "flowers_per_m2")[0] == pytest.approx(2)
 
 
 def test_counts_in_plots_give_a_ratio_estimate(summarize, caplog):
@@ -94,6 +100,7 @@ def test_counts_go_with_the_flight_of_their_date(summarize, tmp_path):
         ({"counts": "plot,species,flowers\nA,Salvia,1\nA,Salvia,2\n"}, "already counted"),
         ({"counts": "plot,species,flowers\nA,Salvia,1\nB,Slavia,2\n"}, "is 'Slavia' the map's 'Salvia'"),
         ({"counts": "plot,species,flowers\nA,Salvia,2.5\n"}, "not a number of flowers"),
+        ({"counts": "plot,species,flowers\nA,Salvia,12.000\n"}, "thousands or decimals"),
         ({"counts": "species,flowers\nSalvia,1\n"}, "doesn't say where"),
     ],
 )

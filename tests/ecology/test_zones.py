@@ -49,7 +49,7 @@ def test_cover_classes_richness_and_diversity(tmp_path):
     assert column(table, "shannon", species="Salvia") == [pytest.approx(shannon), 0, None]
 
     own = summarize(
-        path, zones=plots, breaks_percent=[0, 10, 90], class_names=["none", "a little", "a lot", "full"]
+        path, zones=plots, breaks_percent=[0, 10, 90], cover_names=["none", "a little", "a lot", "full"]
     )
     assert column(own.zones, "all_cover_class", species="Salvia") == ["a lot", "a little", "none"]
 
@@ -158,6 +158,16 @@ def test_a_table_never_replaces_the_sheet_it_came_from(tmp_path):
     assert hives.read_text() == text
 
 
+def test_nor_the_table_of_an_earlier_summary_that_is_now_an_input(tmp_path):
+    path, traits = paint_map(tmp_path / "a.species.tif", []), tmp_path / "out/traits.csv"
+    (first := tmp_path / "first.csv").write_text(text := "species,flowers_per_m2\nSalvia,2\nLupinus,5\n")
+    forage.summarize(path, traits.parent, traits=first)
+    traits.write_text(text)
+    with pytest.raises(ForageError, match="is an input"):
+        forage.summarize(path, traits.parent, traits=traits, overwrite=True)
+    assert traits.read_text() == text
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -165,7 +175,7 @@ def test_a_table_never_replaces_the_sheet_it_came_from(tmp_path):
         ["--alpha", "nan"],
         ["--radius", "1,000"],
         ["--breaks", "5,100"],
-        ["--class-names", "a,b"],
+        ["--cover-names", "a,b"],
     ],
 )
 def test_senseless_options_are_wrong_usage(tmp_path, cli, options):
