@@ -27,10 +27,11 @@ def print_figure(height_in: float) -> Figure:
     return Figure((PAGE_WIDTH_IN, height_in), dpi=min(PRINT_DPI, 6000 / height_in))
 
 
-def on_paper(colour: Colour) -> tuple[float, ...]:
+def on_paper(colour: Colour) -> tuple[float, float, float]:
     """A map colour, darkened if it is too pale to see on white."""
     rgb = np.array(colour) / 255
-    return tuple(rgb * min(1, 0.78 / max(rgb @ [0.299, 0.587, 0.114], 0.01)))
+    red, green, blue = rgb * min(1, 0.78 / max(rgb @ [0.299, 0.587, 0.114], 0.01))
+    return red, green, blue
 
 
 def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
@@ -98,7 +99,7 @@ def stacked_figure(
     axes.set(
         xlabel=axis, ylim=(len(places) - 0.4, -0.6), xlim=(0, 1.03 * widths.sum(axis=0).max(initial=0) or 1)
     )
-    for row in rows:
+    for row in rows.tolist():
         notes = ["a species unknown"] * bool(np.isnan(values[row]).any())
         if surveyed_percent is not None and (share := surveyed_percent[row]) < 99.5:
             notes = [f"{share:.2g}% surveyed", *notes] if share else ["not surveyed"]

@@ -1,6 +1,7 @@
 """Bloom curves."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,7 +14,7 @@ from forage.classes import Colour
 from forage.figures.areas import add_legend, legend_height_in, on_paper, print_figure
 from forage.figures.style import INK, as_png, short_name
 
-_GAP = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
+_GAP: dict[str, Any] = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
 _MOST_DATED_TICKS = 9
 
 

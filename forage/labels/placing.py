@@ -36,7 +36,7 @@ def to_pixels(geometries: Geometries, crs: object, labels: Labels, file: str) ->
 
 def hang_below(points: NDArray[np.float64], grid: Grid) -> bool:
     """Whether points were drawn in QGIS, which hangs a picture without georeferencing below the x axis."""
-    return grid.transform.is_identity and 2 * np.count_nonzero(points[:, 1] < 0) > len(points)
+    return grid.transform.is_identity and 2 * int(np.count_nonzero(points[:, 1] < 0)) > len(points)
 
 
 def _reprojected(points: NDArray[np.float64], crs: object, grid: Grid, file: str) -> NDArray[np.float64]:

@@ -16,7 +16,7 @@ from rasterio.windows import Window
 
 from forage.classes import NO_DATA, Colour, class_colours
 from forage.display import Part, Result, Table
-from forage.errors import ImageError
+from forage.errors import ImageError, UsageError
 from forage.imagery import Grid, Picture, PictureLike, open_picture, open_raster, overlap, paste
 from forage.mapping.files import SPECIES_SUFFIX, MapFiles
 from forage.model import Footprint
@@ -230,10 +230,10 @@ def open_map(source: MapLike) -> SpeciesMap:
     with open_raster(path) as dataset:
         tags = dataset.tags()
         classes = _class_names(tags.get("CLASS_NAMES", ""))
-        if not classes or dataset.dtypes != ("uint8",):
+        if len(classes) < 2 or dataset.dtypes != ("uint8",):
             raise ImageError(
-                f"{path} is not a species map, which has one band of bytes and a CLASS_NAMES tag. "
-                f"Give the {SPECIES_SUFFIX} file that `forage map` writes."
+                f"{path} is not a species map, which has one band of bytes and a CLASS_NAMES tag that "
+                f"names ground and some species. Give the {SPECIES_SUFFIX} file that `forage map` writes."
             )
         colours = class_colours(classes)
         if dataset.colorinterp[0] == ColorInterp.palette:
@@ -252,6 +252,8 @@ def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
             maps += map(open_map, paths)
         else:
             maps.append(open_map(source))
+    if not maps:
+        raise UsageError("No maps were given.")
     return list({found.path.resolve(): found for found in maps}.values())
 
 

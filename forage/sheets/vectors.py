@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from forage.errors import SheetError
+from forage.errors import SheetError, UsageError
 from forage.sheets.files import MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
     import numpy as np
     import shapely
 
+    if not (isinstance(source, str | os.PathLike) or getattr(source, "active_geometry_name", None)):
+        raise UsageError(f"This {type(source).__name__} has no shapes. Give a vector file or a GeoDataFrame.")
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "The GeoDataFrame"
     features = _read(name) if isinstance(source, str | os.PathLike) else source.copy()
     if features.active_geometry_name != "geometry":

@@ -193,3 +193,12 @@ def test_a_stated_ground_size_gives_square_metres_and_a_grid(tmp_path):
     path = write_map(tmp_path / "a.species.tif", np.ones((20, 30)), crs=None, GSD_M=0.1)
     cells = forage.summarize(path, tmp_path / "out", grid_m=2).grid
     assert column(cells, "area_m2", species="Salvia") == pytest.approx([4, 2])
+
+
+def test_what_holds_no_map_species_or_shape_is_refused(tmp_path):
+    with pytest.raises(ForageError, match="No maps"):
+        forage.summarize([], None)
+    with pytest.raises(ForageError, match="some species"):
+        forage.summarize(paint_map(tmp_path / "bare.species.tif", [], classes=["ground"]), None)
+    with pytest.raises(ForageError, match="DataFrame has no shapes"):
+        forage.summarize(paint_map(tmp_path / "a.species.tif", []), None, zones=pd.DataFrame({"plot": ["A"]}))
