@@ -134,7 +134,7 @@ def wrong_species(bench):
             portray(maps, bench.threads), find_mistakes(maps), labels.classes, bench.seed
         )
         found = planting.found_among(suspects[: len(planted)], planted)
-        yield name, len(planted), f"{found} ({found / len(planted):.0%})"
+        yield name, len(planted), f"{found} ({found / len(planted):.1%})"
 
 
 def estimates(bench):
@@ -197,8 +197,8 @@ def timing(bench):
 
 
 def alarms(verdicts):
-    found = (f"{each.kind} ({', '.join(each.species) or 'all'})" for each in verdicts if each.level == ALARM)
-    return ", ".join(found) or "none"
+    found = (" ".join([f"`{each.kind}`", *each.species]) for each in verdicts if each.level == ALARM)
+    return "; ".join(found) or "none"
 
 
 PARTS = {

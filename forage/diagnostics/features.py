@@ -1,5 +1,7 @@
 """A window model's two stages, opened up by family and scale."""
 
+import numpy as np
+
 from forage.errors import ModelError
 from forage.features.survey import FeatureGroup, Survey
 from forage.model import Model
@@ -21,4 +23,4 @@ def window_predictor(model: Model) -> WindowPredictor:
 
 def input_groups(stage: Stage, survey: Survey) -> list[FeatureGroup]:
     """The group that each of a stage's inputs belongs to."""
-    return [group for group in stage.groups for _ in survey.features([group])[0]]
+    return [group for group in stage.groups for _ in survey.inputs([group], np.array([0]))]

@@ -34,7 +34,9 @@ class Portrait:
     found_share
         How much of it was mapped as any flower.
     looks
-        Its outline, colours and window features. Empty where there is only one species.
+        Its outline and colours.
+    windows
+        The mean of the species stage's inputs over it. Empty where there is only one species.
     """
 
     plant: Plant
@@ -43,6 +45,7 @@ class Portrait:
     flower_probability: float
     found_share: float
     looks: NDArray[np.float64]
+    windows: NDArray[np.float64]
 
 
 def portray(maps: Sequence[TileMap], threads: int) -> list[Portrait]:
@@ -63,9 +66,8 @@ def portray(maps: Sequence[TileMap], threads: int) -> list[Portrait]:
                 np.log(species / species.sum() + _LEAST_PROBABILITY),
                 float(1 - probability[GROUND].min()),
                 float((tile_map.layers.species[patch.box][patch.mask] != GROUND).mean()),
-                np.r_[_outline(patch), _colours(patch), _windows(patch, stages, survey)]
-                if survey
-                else np.r_[:0],
+                np.r_[_outline(patch), _colours(patch)],
+                _windows(patch, stages, survey) if survey else np.empty(0),
             )
 
     with_plants = [each for each in maps if plants[each.tile]]
@@ -85,13 +87,13 @@ def tell_species_apart(portraits: Sequence[Portrait], classes: Sequence[str], se
 
 
 def _outline(patch: Patch) -> NDArray[np.float64]:
-    """Size, thickness and how much of its convex hull it fills."""
+    """Size, thickness, how much of its convex hull it fills, and whether the picture's edge cuts it."""
     mask = np.pad(patch.mask, 1).view(np.uint8)
     depth = cv2.distanceTransform(mask, cv2.DIST_L2, 3)[mask > 0]
     hull = cv2.contourArea(cv2.convexHull(cv2.findNonZero(mask))) + 1
-    return np.log(
-        [len(depth), depth.mean(), depth.max(), depth.mean() / len(depth) ** 0.5, len(depth) / hull]
-    )
+    area, sides = len(depth), zip(patch.box, patch.tile.valid.shape, strict=True)
+    is_cut = any(side.start < 2 or side.stop > length - 2 for side, length in sides)
+    return np.r_[np.log([area, depth.mean(), depth.max(), depth.mean() / area**0.5, area / hull]), is_cut]
 
 
 def _colours(patch: Patch) -> NDArray[np.float64]:
@@ -101,7 +103,6 @@ def _colours(patch: Patch) -> NDArray[np.float64]:
 
 
 def _windows(patch: Patch, stages: Stages, survey: Survey) -> NDArray[np.float64]:
-    """The mean of the species stage's inputs."""
     assert stages.species
     rows, columns = (side // stages.grid.stride_px for side in patch.positions())
     cells, pixels = np.unique(rows * survey.pixel_counts.shape[1] + columns, return_counts=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_val_predict
+from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from forage.classes import GROUND, GROUND_NAME
@@ -19,6 +20,8 @@ COLUMNS = ("kind", "doubt", "labelled", "looks_like", "picture", "column", "row"
 
 _LEAST_DOUBT = 2 / 3
 _FOLDS = 5
+_LOOKS_WEIGHT = 3
+"""The few measures of the plant itself would otherwise be drowned by the many of its windows."""
 _PEERS = 20
 _FOUND_SHARE = 0.02
 _BESIDE_PLANT = 0.1
@@ -82,13 +85,29 @@ def _of_another_species(portraits: Sequence[Portrait], seed: int) -> Iterator[tu
     if len(species) < 2:
         return
     looks = [np.r_[each.looks, each.species_logits - each.species_logits.mean()] for each in judged]
-    inputs = StandardScaler().fit_transform(looks)
-    folds = StratifiedKFold(_FOLDS, shuffle=True, random_state=seed)
-    classifier = LogisticRegression(C=0.02, max_iter=500)
-    probability = cross_val_predict(classifier, inputs, own, cv=folds, method="predict_proba")
-    for portrait, label, chances in zip(judged, own, probability, strict=True):
-        if (doubt := chances.max() / (chances.max() + chances[label])) > _LEAST_DOUBT:
-            yield portrait, int(species[chances.argmax()]), doubt
+    inputs = np.hstack([
+        _LOOKS_WEIGHT * StandardScaler().fit_transform(looks),
+        StandardScaler().fit_transform([each.windows for each in judged]),
+    ])  # fmt: skip
+    _, doubts = _vote(inputs, own, np.ones(len(own), np.bool_), seed)
+    # Then again without the suspects' votes. Half of a species always stays, or a rare one could vanish.
+    limits = np.array([max(_LEAST_DOUBT, np.median(doubts[own == each])) for each in range(len(species))])
+    rivals, doubts = _vote(inputs, own, doubts <= limits[own], seed)
+    for index in np.flatnonzero(doubts > _LEAST_DOUBT):
+        yield judged[index], int(species[rivals[index]]), doubts[index]
+
+
+def _vote(
+    inputs: NDArray[np.float64], own: NDArray[np.intp], voters: NDArray[np.bool_], seed: int
+) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Each plant's likeliest species by the `voters` of other folds, and the doubt that it casts."""
+    chances = np.zeros((len(own), own.max() + 1))
+    for others, fold in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(inputs, own):
+        others = others[voters[others]]
+        classifier = LogisticRegression(C=0.02, max_iter=500).fit(inputs[others], own[others])
+        chances[np.ix_(fold, classifier.classes_)] = classifier.predict_proba(inputs[fold])
+    best = chances.max(axis=1)
+    return chances.argmax(axis=1), best / (best + chances[np.arange(len(own)), own])
 
 
 def _not_there(portraits: Sequence[Portrait]) -> Iterator[tuple[Portrait, float]]:

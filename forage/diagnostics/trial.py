@@ -8,18 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from rasterio.windows import Window
 
 from forage.classes import name_key
 from forage.diagnostics.features import window_predictor
 from forage.diagnostics.plants import Patch
 from forage.errors import LabelError
+from forage.imagery import shifted
 from forage.labels import Labels, LabelSet
 from forage.model import ClassCount, Finding, Model, Validation
 from forage.model.predictor import Layers
 from forage.model.window_predictor import WindowPredictor
 from forage.scoring import Confusion
-from forage.scoring.trained_ground import _rings as footprint_rings
+from forage.scoring.trained_ground import footprint_rings
 from forage.training.collage import with_collages
 from forage.training.folds import Fold
 from forage.training.ground import LabelledGround
@@ -133,9 +133,7 @@ def has_seen(model: Model, pictures: Sequence[Labels]) -> bool:
 def _overlaps_training(model: Model, labels: Labels) -> bool:
     places = {labels.require_picture().fingerprint: labels.grid.whole}
     if chip := labels.chip:
-        places[chip.fingerprint] = Window(
-            -chip.window.col_off, -chip.window.row_off, chip.grid.width, chip.grid.height
-        )
+        places[chip.fingerprint] = shifted(chip.grid.whole, -chip.window.col_off, -chip.window.row_off)
     rings = [
         ring
         for footprint in model.footprints

@@ -34,7 +34,8 @@ def explanation_figure(
     text = "\n".join(fill(sentence, 125) for sentence in sentences)
     figure = Figure(figsize=(10, 5 + 1.7 * len(bars) + 0.2 * text.count("\n")))
     figure.suptitle(text, x=0.01, ha="left", fontsize=11)
-    pictures, charts = figure.subfigures(2, height_ratios=[4.4, 0.3 + 1.7 * len(bars)])
+    rows = figure.add_gridspec(2, height_ratios=[4.4, 0.3 + 1.7 * len(bars)])
+    pictures, charts = map(figure.add_subfigure, (rows[0], rows[1]))
 
     seen, weighed = pictures.subplots(1, 2)
     seen.imshow(photo)

@@ -30,7 +30,7 @@ class TrainedGround:
             places = {picture.fingerprint: window for picture, window in pictures if picture}
             places[found.source_fingerprint or ""] = pair.grid.whole
             for footprint in found.footprints:
-                rings += list(_rings(footprint, places.get(footprint.fingerprint), pair.grid))
+                rings += list(footprint_rings(footprint, places.get(footprint.fingerprint), pair.grid))
         shapes = [Shape("", Area.inside(ring), "", 0) for ring in rings if np.isfinite(ring).all()]
         self._canvas = Canvas(shapes, [1] * len(shapes), pair.grid.width, pair.grid.height)
 
@@ -44,7 +44,7 @@ class TrainedGround:
         return mask
 
 
-def _rings(footprint: "Footprint", place: Window | None, grid: Grid) -> NDArray[np.float64]:
+def footprint_rings(footprint: "Footprint", place: Window | None, grid: Grid) -> NDArray[np.float64]:
     """(boxes, 4, 2) corners in the grid's pixels. `place` is where its picture is known to lie, if it is."""
     boxes = np.array(footprint.boxes, np.float64).reshape(-1, 1, 4)
     corners = boxes[..., :2] + _UNIT_SQUARE * boxes[..., 2:]
