@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Scalar = Any
+"""A number inside a kernel, where the compiler, not the annotation, decides its width."""
 
 # Enough freedom to vectorise sums, while NaN and infinity keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
@@ -19,7 +21,7 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 def kernel(function: Function) -> Function:
     """Compile a serial function that releases the GIL, so that callers choose the threads."""
     compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
-    if not numba.config.DISABLE_JIT:
+    if compiled is not function:  # It is with NUMBA_DISABLE_JIT.
         # With nowhere to write (see NUMBA_CACHE_DIR), each run compiles afresh.
         with suppress(RuntimeError):
             compiled.enable_caching()

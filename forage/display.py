@@ -14,7 +14,7 @@ class Table:
     """Rows of text and numbers. ``None`` is an undefined value."""
 
     columns: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    rows: Sequence[Sequence[Any]]
 
     def as_text(self) -> str:
         lines = [list(self.columns), *([_cell(value) for value in row] for row in self.rows)]

@@ -1,8 +1,6 @@
 """How much of a shared machine is ours to use."""
 
 import atexit
-import gc
-import atexit
 import ctypes
 import gc
 import math
@@ -48,16 +46,9 @@ def single_threaded_libraries() -> Iterator[None]:
         cv2.setNumThreads(before)
 
 
-def start_and_exit_quickly() -> None:
-    """For a process that only maps, before it imports numpy. This saves a third of a small picture's time."""
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and numba make a great many objects and no garbage, yet the collector would keep searching them.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-
-
 def tune_process() -> None:
-    """Settings for a process that is forage's own. Together they save a tenth of a large map's time."""
+    """Settings for forage's own process, before it imports numpy. They save a tenth of a map's time."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make a million lasting objects, which the collector would walk again and again, and at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -5,7 +5,6 @@ from typer import Argument, Option
 
 import forage
 from forage.cli import options
-from forage.machine import start_and_exit_quickly
 
 
 def command(
@@ -30,7 +29,6 @@ def command(
     as_json: options.AsJson = False,
 ) -> None:
     """Map the species in pictures or mosaics."""
-    start_and_exit_quickly()
     from forage.mapping import IncompleteBatch
 
     try:

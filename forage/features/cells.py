@@ -7,7 +7,7 @@ gathered into cells once at its end. With a `row_step` above 1, only some of a c
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.compiled import kernel
+from forage.compiled import Scalar, kernel
 
 GREY_LEVELS = 8
 PAIR_KINDS = GREY_LEVELS * (GREY_LEVELS + 1) // 2
@@ -17,7 +17,8 @@ EDGE_STEP = 16
 COLOUR_CHANNELS = 16
 
 _SPAN = 384  # Columns summed at a time: their running sums fit the first-level cache.
-_ONE, _ZERO = np.float32(1), np.float32(0)
+_ONE: Scalar = np.float32(1)
+_ZERO: Scalar = np.float32(0)
 
 
 @kernel
@@ -33,7 +34,7 @@ def _gather(columns: NDArray, left: int, count: int, stride: int, cells: NDArray
 
 
 @kernel
-def _total(values: NDArray, start: int, stop: int) -> float:
+def _total(values: NDArray, start: int, stop: int) -> Scalar:
     total = _ZERO
     for x in range(np.uint64(start), np.uint64(stop)):
         total += np.float32(values[x])
@@ -85,7 +86,7 @@ def colour_sums(rgb: NDArray, evidence: NDArray, bloom_above: int, stride: int, 
 
 
 @kernel
-def _hsv(red: float, green: float, blue: float) -> tuple[float, float, float]:
+def _hsv(red: Scalar, green: Scalar, blue: Scalar) -> tuple[Scalar, Scalar, Scalar]:
     """Each from 0 to 1. Grey has hue 0, and black has saturation 0."""
     top = max(red, green, blue)
     spread = top - min(red, green, blue)
@@ -146,7 +147,7 @@ def histograms(
 
 
 @kernel
-def _pair_slot(first: int, second: int) -> int:
+def _pair_slot(first: Scalar, second: Scalar) -> Scalar:
     darker, lighter = min(first, second), max(first, second)
     high = np.uint8(lighter >> 5)
     slot = np.uint8((np.uint8(high * (high + 1)) >> 1) + np.uint8(darker >> 5) + 1)

@@ -45,13 +45,13 @@ _MIXED = (_GAP > 0).astype(np.float32)
 _LINEAR = np.array([_GAP**2, _GAP, 1 / (1 + _GAP**2), _MIXED], np.float32)
 # Twice the variance is the mean squared gap between two independent draws, which has no cancellation.
 _LEVEL_SHARES = np.array(
-    [(_HIGH == level) / 2 + (_LOW == level) / 2 for level in range(GREY_LEVELS)], np.float32
+    [(level == _HIGH) / 2 + (level == _LOW) / 2 for level in range(GREY_LEVELS)], np.float32
 )
 _SQUARED_GAPS = np.subtract.outer(*[np.arange(GREY_LEVELS, dtype=np.float32)] * 2) ** 2
 
 
 def _co_occurrence(counts: Values) -> Values:
-    """Haralick's measures of the symmetric matrix, in which a mixed pair's share is split over two entries."""
+    """Haralick's measures of the symmetric matrix, where a mixed pair's share is split over two entries."""
     shares = _shares(counts)
     contrast, dissimilarity, homogeneity, mixed = _LINEAR @ shares
     energy = np.sqrt((1 - _MIXED / 2) @ (shares * shares))

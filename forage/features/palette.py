@@ -60,9 +60,9 @@ class Palette:
         return int(self.bins.max()) + 1
 
     @cached_property
-    def packed(self) -> NDArray[np.uint16]:
+    def packed(self) -> NDArray[np.unsignedinteger]:
         """Both columns in one word, so that a pixel costs one look-up."""
-        return (self.bins.astype(np.uint16) << 8) | self.evidence
+        return self.bins.astype(np.uint16) * np.uint16(256) + self.evidence
 
 
 def table_colours() -> NDArray[np.uint8]:

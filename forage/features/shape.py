@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.compiled import kernel
+from forage.compiled import Scalar, kernel
 from forage.features.planes import Planes
 
 SPOT_PX = 4
 
-_ZERO, _ONE, _HALF, _QUARTER = np.float32(0), np.float32(1), np.float32(0.5), np.float32(0.25)
+_ONE: Scalar = np.float32(1)
+_ZERO, _HALF, _QUARTER = np.float32(0), np.float32(0.5), np.float32(0.25)
 _SHADE = np.float32(16)  # Added to brightness before dividing by it, so that noise in shadows stays small.
 _CONTRAST = np.float32(64)
 _FINE, _PER_LEVEL = 4 + 8, 12
@@ -83,7 +84,7 @@ def _halved(planes: NDArray, more: int = 0) -> NDArray[np.float32]:
 
 
 @kernel
-def _halve(plane: NDArray, half: NDArray, rounding: float) -> None:
+def _halve(plane: NDArray, half: NDArray, rounding: Scalar) -> None:
     for y in range(1, len(half) - 1):
         upper, lower, out = plane[2 * y - 1, 1:], plane[2 * y, 1:], half[y, 1:-1]
         for x in range(len(out)):
@@ -116,7 +117,7 @@ def _colour_shares(rgb: NDArray, grey: NDArray, shares: NDArray) -> None:
 
 
 @kernel
-def _four(values: NDArray, x: int) -> float:
+def _four(values: NDArray, x: int) -> Scalar:
     return np.float32(np.int32(values[4 * x] + values[4 * x + 1] + values[4 * x + 2] + values[4 * x + 3]))
 
 
@@ -181,17 +182,17 @@ def _grain(plane: NDArray, spot_row: int, steps: NDArray, bends: NDArray) -> Non
 
 
 @kernel
-def _apart(first: int, second: int) -> int:
+def _apart(first: Scalar, second: Scalar) -> Scalar:
     return np.uint16(max(first, second) - min(first, second))
 
 
 @kernel
-def _or(neighbour: float, centre: float) -> float:
+def _or(neighbour: Scalar, centre: Scalar) -> Scalar:
     return neighbour if neighbour > 0 else centre
 
 
 @kernel
-def _near(neighbour: float, centre: float) -> float:
+def _near(neighbour: Scalar, centre: Scalar) -> Scalar:
     return _or(np.float32(neighbour), centre)
 
 

@@ -26,7 +26,9 @@ MAX_WINDOWS = 5_000_000
 _BLOCK_PX = 2400
 # Textons are learned, so there are none without a model.
 _GROUPS = [FeatureGroup(family, scale) for scale in SCALES for family in FAMILIES if "textons" not in family]
-_NO_TEXTONS = Textons(np.zeros((1, MEASURES), np.float32), *np.zeros((2, 1), np.float32), plant_bias=0.0)
+_NO_TEXTONS = Textons(
+    np.zeros((1, MEASURES), np.float32), np.zeros(1, np.float32), np.zeros(1, np.float32), 0
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.compiled import kernel
+from forage.compiled import Scalar, kernel
 from forage.features.shape import MEASURES, MEASURES_AT, SPOT_PX, Pyramid
 
 _ZERO, _HALF, _FOUR = np.float32(0), np.float32(0.5), np.float32(4)
@@ -25,7 +25,7 @@ class TextonSums(NamedTuple):
 
 @dataclass(frozen=True)
 class Textons:
-    """One rectified layer over a spot's shape measures, and the sum of its units that tells plant from ground."""
+    """One rectified layer over a spot's shape measures, and the mix of it that tells plant from ground."""
 
     weights: NDArray[np.float32]
     biases: NDArray[np.float32]
@@ -86,7 +86,7 @@ class Textons:
 
 
 def first_spots(cells: int, stride_px: int, spots: int) -> NDArray[np.int64]:
-    """Along one axis, the first spot of each cell, and the end of the last. A spot goes with its last pixel."""
+    """Along one axis, each cell's first spot, and the end of the last. A spot goes with its last pixel."""
     starts = np.arange(cells + 1) * stride_px // SPOT_PX
     starts[-1] = spots
     return starts
@@ -108,7 +108,7 @@ def _pool(
     responses: NDArray,
     biases: NDArray,
     plant_weights: NDArray,
-    plant_bias: float,
+    plant_bias: Scalar,
     has_data: NDArray,
     first_row: int,
     tops: NDArray,

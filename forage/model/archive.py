@@ -6,7 +6,6 @@ The document mirrors the model's dataclasses, so their field names are the forma
 import hashlib
 import io
 import json
-import math
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
@@ -22,6 +21,7 @@ from forage.model.predictor import Predictor
 
 FORMAT = 1
 MAX_BYTES = 500_000_000
+_LARGEST = 1e30
 _DOCUMENT = "model.json"
 _DAMAGE = (
     ValueError,
@@ -64,7 +64,7 @@ def pack(contents: Mapping[str, Any]) -> bytes:
 def unpack(
     path: Path, root: type[Stored], predictor_type: Callable[[str], type | None]
 ) -> tuple[Stored, str]:
-    """Read a file into the dataclass `root`, checking each value's type. Also gives the file's SHA-256."""
+    """Read a file into the dataclass `root`, checking each value's type. Also gives its SHA-256."""
     if path.stat().st_size > MAX_BYTES or not zipfile.is_zipfile(path):
         raise ModelError(
             f"{path} is not a forage model, or is cut short. Make one with `forage train LABELS`."
@@ -106,7 +106,7 @@ class _Decoder:
             types = get_type_hints(hint)
             names = [each.name for each in fields(hint) if each.metadata.get("stored", True)]
             return hint(**{name: self.decode(value[name], types[name]) for name in names})
-        if type(value) is hint is not float or (hint is float and math.isfinite(value)):
+        if type(value) is hint is not float or (hint is float and abs(value) < _LARGEST):
             return value
         raise TypeError(f"{value!r:.40} is not {getattr(hint, '__name__', hint)}")
 

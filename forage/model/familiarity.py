@@ -32,6 +32,8 @@ class Familiarity:
     def __post_init__(self) -> None:
         if not self.rows.shape == self.mean.shape == self.spread.shape == self.prototypes.shape[1:]:
             raise ValueError("the prototypes have the wrong shape")
+        if not (self.limit > 0 and self.spread.all() and self.prototypes.size):
+            raise ValueError("the prototypes have no scale")
 
     def unfamiliarity(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """For (features, windows), the distance to the nearest prototype, as a multiple of the limit."""

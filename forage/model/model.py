@@ -85,6 +85,8 @@ class Model(Result):
             or self.classes[0] != GROUND_NAME
         ):
             raise ValueError("its classes aren't ground and some species, each with a colour")
+        if self.predictor.class_count != len(self.classes):
+            raise ValueError("its predictor knows other classes")
         if not all(0 <= value <= 255 for colour in self.colours for value in colour):
             raise ValueError("a colour is out of range")
         if any(value is not None and value <= 0 for value in (self.gsd_m, self.full_scale)):
@@ -107,7 +109,7 @@ class Model(Result):
 
     def describe(self) -> list[Part]:
         size = f"{100 * self.gsd_m:.3g} cm a pixel" if self.gsd_m else "ground size unknown"
-        parts: list[Part] = [f"Model {self.path or 'in memory'}: {len(self.classes) - 1} species, {size}"]
+        parts: list[Part] = [f"Model {self.path or 'in memory'}: {', '.join(self.classes[1:])} ({size})"]
         if self.labelled:
             rows = [(count.name, count.pixels, count.plants, count.pictures) for count in self.labelled]
             parts += [Table(["class", "pixels", "plants", "pictures"], rows), "\n".join(self.blank_rules)]
@@ -136,7 +138,7 @@ class Model(Result):
                 **asdict(scores),
             },
             "findings": [asdict(finding) for finding in self.findings],
-            "trained_on": [footprint.name for footprint in self.footprints],
+            "trained_on": list(dict.fromkeys(footprint.name for footprint in self.footprints)),
         }
 
     def _packed(self) -> bytes:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.compiled import kernel
+from forage.compiled import Scalar, kernel
 
 _NEAR, _FAR = np.float32(0.875), np.float32(0.625)
 
@@ -16,7 +16,7 @@ def classify_pixels(
     core: tuple[slice, slice],
     no_data: int,
 ) -> NDArray[np.uint8]:
-    """Give a pixel its spot's code if the interpolated `margin` plus `weight` times its evidence is above 0."""
+    """A pixel takes its spot's code if the interpolated `margin` + `weight` * its evidence is above 0."""
     rows, columns = core
     codes = np.empty((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
     _classify(
@@ -30,10 +30,10 @@ def _classify(
     margin: NDArray,
     spot_codes: NDArray,
     evidence: NDArray,
-    weight: float,
+    weight: Scalar,
     top: int,
     left: int,
-    no_data: int,
+    no_data: Scalar,
     codes: NDArray,
 ) -> None:
     spot_rows, spots = margin.shape

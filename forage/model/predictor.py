@@ -36,6 +36,10 @@ class Predictor(Protocol):
     kind: ClassVar[str]
 
     @property
+    def class_count(self) -> int:
+        """Ground and the species."""
+
+    @property
     def stride_px(self) -> int:
         """The side of a cell."""
 

@@ -13,7 +13,8 @@ from forage.features.palette import EVEN_ODDS, STEPS_PER_LOGIT
 from forage.features.shape import SPOT_PX
 from forage.features.survey import Spots
 
-Plane = NDArray[np.float32]
+Plane = NDArray
+"""(rows, columns) of float32."""
 
 FLOWER_TERMS = ("cell", "cells_around", "spot", "spots_around", "spot_colour")
 SPECIES_TERMS = ("cell", "cells_around")
@@ -53,12 +54,14 @@ class SecondLook:
 
     def flower_logit(self, terms: NDArray[np.float32]) -> Plane:
         """Mix (terms, ...). The pixel's own part is still to be added."""
-        return np.tensordot(np.float32(self.flower_weights), terms, 1) + np.float32(self.flower_bias)
+        return np.tensordot(np.array(self.flower_weights, np.float32), terms, 1) + np.float32(
+            self.flower_bias
+        )
 
     def species_logits(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
         """Mix (terms, species, ...)."""
-        mixed = np.tensordot(np.float32(self.species_weights), terms, 1)
-        return (mixed.T + np.float32(self.species_biases)).T
+        mixed = np.tensordot(np.array(self.species_weights, np.float32), terms, 1)
+        return (mixed.T + np.array(self.species_biases, np.float32)).T
 
 
 def flower_terms(

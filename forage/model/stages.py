@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from forage.features.families import FAMILIES
 from forage.features.palette import Palette
 from forage.features.survey import Cells, Survey, survey_block
 from forage.features.textons import Textons
@@ -28,6 +29,22 @@ class Stages:
     flower: Stage
     species: Stage | None
     familiarity: Familiarity
+
+    def __post_init__(self) -> None:
+        widths = {"histogram": self.palette.bin_count, "textons": len(self.textons.biases)}
+        widths["plant_textons"] = 1 + widths["textons"]
+        for stage in filter(None, (self.flower, self.species)):
+            width = sum(
+                widths.get(group.family) or len(FAMILIES[group.family].names) for group in stage.groups
+            )
+            if stage.network.weights[0].shape[1] != width:
+                raise ValueError("a classifier doesn't fit its features")
+        rows = self.familiarity.rows
+        if (
+            len(self.flower.network.biases[-1]) != 1
+            or not 0 <= rows.min() <= rows.max() < self.flower.network.weights[0].shape[1]
+        ):
+            raise ValueError("the flower stage has the wrong shape")
 
     @property
     def species_count(self) -> int:

@@ -37,6 +37,10 @@ class WindowPredictor:
             raise ValueError("the stages and the second look know different species")
 
     @property
+    def class_count(self) -> int:
+        return 1 + self.stages.species_count
+
+    @property
     def stride_px(self) -> int:
         return self.stages.grid.stride_px
 
@@ -74,7 +78,7 @@ class WindowPredictor:
 
         codes = _best_species(species_logits, look.species_offsets, stride, spot_logit.shape)
         weight = look.pixel_weight / STEPS_PER_LOGIT
-        spot_logit -= np.float32([0, *look.thresholds]).take(codes) + np.float32(weight * EVEN_ODDS)
+        spot_logit -= np.array([0, *look.thresholds], np.float32).take(codes) + np.float32(weight * EVEN_ODDS)
         species = classify_pixels(spot_logit, codes, survey.evidence, weight, core, NO_DATA)
 
         probability = np.vstack([1 - flower_share[None], flower_share * softmax(species_logits)])
@@ -94,7 +98,7 @@ class WindowPredictor:
         look = self.second_look
         if not self.stages.species:
             return np.zeros((1, *share.shape), np.float32)
-        most_from_colour = abs(look.pixel_weight) * colour_logit(np.float32(255))
+        most_from_colour = abs(look.pixel_weight) * EVEN_ODDS / STEPS_PER_LOGIT
         possible = _per_cell(np.maximum, spot_logit, survey) + most_from_colour > min(look.thresholds)
         wanted = _grown(possible | (share > _LEAST_SHARE)) & consulted
         logits = self.stages.name_species(survey, wanted)

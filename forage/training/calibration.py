@@ -98,8 +98,8 @@ def unfamiliar_beyond(answers: Answers) -> float:
     return max(float(upper + 1.5 * (upper - lower)), 1e-3)
 
 
-def fit_second_look(answers: Answers, areas: NDArray[np.float64], recipe: Recipe) -> SecondLook:
-    """Calibrate both stages and choose where their decisions fall. `areas` are the labelled pixels of each class."""
+def fit_second_look(answers: Answers, areas: NDArray[np.floating], recipe: Recipe) -> SecondLook:
+    """Calibrate both stages and place their decisions. `areas` are each class's labelled pixels."""
     weights = answers.weights * answers.taught
     *flower_weights, pixel_weight, flower_bias = _flower_mix(answers, weights, recipe)
     # The species stage was fitted as if each species had the square root of its area.
@@ -127,7 +127,7 @@ def _flower_mix(answers: Answers, weights: NDArray[np.float64], recipe: Recipe) 
     if not (weights[is_flower].any() and weights[~is_flower].any()):
         mix[0] = 1
         return mix.tolist()
-    # Neighbouring pixels are far from independent, so the penalty is set as if there were a thousand.
+    # Neighbouring pixels are far from independent, so they are penalised as if they were a thousand.
     fitted = LogisticRegression(C=1000 / weights.sum(), max_iter=500)
     fitted.fit(answers.flower_terms[used].T.astype(np.float64), is_flower, weights)
     mix[:-1][used], mix[-1] = fitted.coef_[0], fitted.intercept_[0]

@@ -28,8 +28,8 @@ def with_collages(tiles: Sequence[Tile], class_count: int, rng: np.random.Genera
         return pictures
     counts = class_pixels(crops, class_count)
     supply = {
-        int(code): [_Source(crops[index], code) for index in np.flatnonzero(counts[:, code])]
-        for code in np.flatnonzero(counts.any(axis=0))
+        code: [_Source(crops[index], code) for index in np.flatnonzero(counts[:, code])]
+        for code in np.flatnonzero(counts.any(axis=0)).tolist()
     }
     reach = int(min(np.median([source.reach for source in sources]) for sources in supply.values()))
     if GROUND not in supply and len(
@@ -51,7 +51,7 @@ class _Source:
     def piece(self, reach: int, rng: np.random.Generator) -> NDArray[np.uint8]:
         reach = min(reach, self.reach)
         y, x = rng.choice(np.argwhere(self.room >= reach))
-        return np.rot90(self.rgb[y - reach : y + reach + 1, x - reach : x + reach + 1], rng.integers(4))
+        return np.rot90(self.rgb[y - reach : y + reach + 1, x - reach : x + reach + 1], int(rng.integers(4)))
 
 
 def _collage(crop: Tile, supply: dict[int, list[_Source]], reach: int, rng: np.random.Generator) -> Tile:

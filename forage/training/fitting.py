@@ -85,7 +85,7 @@ class _Fitter:
         return Textons(network.weights[0], network.biases[0], plant.weights[0][0], float(plant.biases[0][0]))
 
     def stages(self, palette: Palette, textons: Textons) -> Stages:
-        """A window is labelled by a random spot of its centre cell, so its logit estimates that cell's cover."""
+        """A window takes the label of a random spot of its centre cell, so it learns that cell's cover."""
         recipe, flowers, species = self.recipe, Samples(), Samples()
         for view, variation in self._views(280):
             survey = survey_block(view.planar, view.valid, recipe.grid, palette, textons)

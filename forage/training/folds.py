@@ -117,8 +117,8 @@ def _group(labels: Labels, group: str | None) -> Hashable:
                 raise UsageError(f"--group {pattern!r} is not a regular expression: {error}.") from error
     if not found:
         raise UsageError(
-            f"--group {group!r} gives {labels.name} no group. Use one of {', '.join(GROUPINGS)} (site needs a "
-            "sheet of flights), or a regular expression that matches a part of every picture's name."
+            f"--group {group!r} gives {labels.name} no group. Use one of {', '.join(GROUPINGS)} (site "
+            "needs a sheet of flights), or a regular expression that matches a part of every picture's name."
         )
     return found
 

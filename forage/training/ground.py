@@ -65,7 +65,8 @@ def _resolution(labels: LabelSet) -> float | None:
     gsd_m = median_high(sizes)
     if unsized := len(labels) - len(sizes):
         log.warning(
-            "%d pictures have no ground size, and are taken to have the others' %.3g cm. If they don't, pass --gsd-cm.",
+            "%d pictures have no ground size, and are taken to have the others' %.3g cm. "
+            "If they don't, pass --gsd-cm.",
             unsized,
             100 * gsd_m,
         )
@@ -76,7 +77,7 @@ def _full_scale(labels: LabelSet) -> float | None:
     scales = {(each.chip or each.require_picture()).full_scale for each in labels} - {None}
     if len(scales) > 1:
         raise LabelError(
-            f"The pictures reach white at different values ({', '.join(map(str, scales))}), and a model keeps "
-            "one rule. Export them all in the same way."
+            f"The pictures reach white at different values ({', '.join(map(str, scales))}), and a model "
+            "keeps one rule. Export them all in the same way."
         )
     return scales.pop() if scales else None

@@ -28,7 +28,7 @@ class Nursery:
     def __init__(self, tiles: Sequence[Tile], class_count: int) -> None:
         self.cuttings: dict[int, list[_Cutting]] = defaultdict(list)
         for tile, counts in zip(tiles, class_pixels(tiles, class_count), strict=True):
-            for code in 1 + np.flatnonzero(counts[1:]):
+            for code in (1 + np.flatnonzero(counts[1:])).tolist():
                 _, pieces, boxes, _ = cv2.connectedComponentsWithStats((tile.codes == code).view(np.uint8))
                 for piece, (x, y, width, height, pixels) in enumerate(boxes[1:], 1):
                     if pixels >= _MIN_PX:

@@ -29,7 +29,7 @@ class Variation:
 
 GENTLE = Variation((-0.3, 0.25), 0.03, 0.45, 0.05, 0.015, 0.05, 0.08, flower_density=0.6, species_density=4)
 """Keeps the fine shades and the leaf sizes in which species differ."""
-HARSH = Variation((-0.85, 0.2), 0.06, 0.45, 0.12, 0.055, 0.2, 0.15, flower_density=2.2, species_density=1.2)
+HARSH = Variation((-1, 0.1), 0.06, 0.45, 0.12, 0.07, 0.25, 0.15, flower_density=2.2, species_density=1.2)
 """Stands for other flights, in other light, and for plants smaller than the labelled ones."""
 
 
@@ -61,13 +61,13 @@ class Recipe:
         "colour", "histogram", "bloom", "edges", "plant_textons"
     )
     variations: tuple[Variation, ...] = (GENTLE, HARSH)
-    pasted_per_view: int = 6
+    pasted_per_view: int = 8
     colour_bins: int = 32
     textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)
     species_layers: tuple[int, ...] = (64,)
-    flower_decay: float = 0.03
-    species_decay: float = 0.3
+    flower_decay: float = 0.1
+    species_decay: float = 0.1
     second_look: bool = True
     pixel_edges: bool = True
     tuned_thresholds: bool = True

@@ -46,8 +46,10 @@ def train(
 
     Parameters
     ----------
-    sources, image, unlabelled, class_field, class_names, extent, species, bands, gsd_cm, full_scale, site, date
+    sources, image, unlabelled, class_field, class_names, extent, species, site, date
         As for `read_labels`.
+    bands, gsd_cm, full_scale
+        As for `map`.
     output
         Where to save the model. None keeps it in memory only.
     group
@@ -72,7 +74,8 @@ def train(
         refuse_existing(output, overwrite)
     labels = read_labels(
         sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,
-        extent=extent, species=species, bands=bands, gsd_cm=gsd_cm, full_scale=full_scale, site=site, date=date,
+        extent=extent, species=species, site=site, date=date,
+        bands=bands, gsd_cm=gsd_cm, full_scale=full_scale,
     )  # fmt: skip
     model, _ = fit_model(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)
     return model if output is None else model.save(output, overwrite=overwrite)
@@ -86,7 +89,9 @@ def fit_model(ground: LabelledGround, recipe: Recipe, seed: int, threads: int) -
     if study.folds:
         seen = study.predictor, with_collages(ground.tiles, len(classes), np.random.default_rng(seed))
         jobs = [seen, *((fold.predictor, fold.tiles) for fold in study.folds)]
-        training, *held_out = in_threads(lambda job: score_tiles(*job, classes), jobs, threads, "Validating")
+        training, *held_out = in_threads(
+            lambda job: score_tiles(job[0], job[1], classes), jobs, threads, "Validating"
+        )
         validation = summarise(held_out, training, ground.split.kind, recipe.grid.wide_px)
     labelled = tuple(ClassCount(*row) for row in labels.counts().rows)
     model = Model(

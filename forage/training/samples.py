@@ -1,4 +1,4 @@
-"""Drawing labelled places from a picture, so that a few pixels of a rare species are not lost among the rest."""
+"""Drawing labelled places, so that a few pixels of a rare species are not lost among the rest."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.features.shape import SPOT_PX
-from forage.training.tiles import count_codes
+from forage.mapping.species_map import count_classes
 
 
 class Places(NamedTuple):
@@ -21,7 +21,7 @@ class Places(NamedTuple):
 def draw_places(codes: NDArray[np.uint8], classes: range, density: float, rng: np.random.Generator) -> Places:
     """From each of `classes`, `density` times the square root of its count, or all that there are."""
     flat = np.ascontiguousarray(codes).ravel()
-    counts = count_codes(flat, classes.stop) if flat.size else np.zeros(classes.stop, np.int64)
+    counts = count_classes(flat, classes.stop)
     wanted = np.minimum(np.ceil(density * np.sqrt(counts)).astype(int), counts)
     drawn = [
         rng.choice(np.flatnonzero(flat == code), wanted[code], replace=False)
@@ -30,7 +30,8 @@ def draw_places(codes: NDArray[np.uint8], classes: range, density: float, rng: n
     ]
     places = np.concatenate([*drawn, np.empty(0, np.intp)])
     found = flat[places]
-    return Places(*np.unravel_index(places, codes.shape), found, counts[found] / wanted[found])
+    rows, columns = np.unravel_index(places, codes.shape)
+    return Places(rows, columns, found, counts[found] / wanted[found])
 
 
 def draw_spots(codes: NDArray[np.uint8], classes: range, density: float, rng: np.random.Generator) -> Places:

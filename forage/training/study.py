@@ -1,13 +1,14 @@
 """One round of fitting: a predictor from all the labels, and one for each fold that never saw it."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forage.machine import single_threaded_libraries
+from forage.mapping.workers import thread_pool
 from forage.model.predictor import Predictor
 from forage.model.stages import Stages
 from forage.model.window_predictor import WindowPredictor
@@ -20,7 +21,10 @@ from forage.training.folds import Fold, Split
 from forage.training.recipe import Recipe
 from forage.training.tiles import Tile, class_pixels
 
-Item, Outcome = TypeVar("Item"), TypeVar("Outcome")
+_NEGLIGIBLE = 0.1
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -44,31 +48,52 @@ def fit_study(
 ) -> Study:
     """Fit the stages once a fold and once on everything, then calibrate them on held-out answers.
 
-    A fold's own calibration comes from the other folds. Without folds, the training ground must do.
+    A fold's own calibration comes from the other folds. Where buffers took many labels from the folds, they
+    are much weaker than the final stages, whose answers on their own training ground then count as well.
     """
-    folds = [Fold(list(tiles), [] if split.folds else list(tiles)), *split.folds]
+    areas = _areas(tiles, class_count)
+    kept = sum(_areas(fold.training, class_count).sum() for fold in split.folds)
+    lost = 1 - min(kept / max(len(split.folds) - 1, 1) / areas.sum(), 1)
+    folds = [Fold(list(tiles), list(tiles) if lost > _NEGLIGIBLE else []), *split.folds]
 
-    def fit(job: tuple[Fold, np.random.Generator]) -> tuple[Stages, list[Tile], Answers | None]:
+    def fit(job: tuple[Fold, np.random.Generator]) -> tuple[Stages, list[Tile], list[Answers]]:
         fold, rng = job
         stages = fit_stages(fold.training, class_count, recipe, rng)
         held_out = with_collages(fold.held_out, class_count, rng)
-        taught = class_pixels(fold.training, class_count).any(axis=0)
-        return stages, held_out, ask(stages, held_out, taught, rng) if held_out else None
+        taught = _areas(fold.training, class_count) > 0
+        return stages, held_out, [ask(stages, held_out, taught, rng)] if held_out else []
 
     jobs = list(zip(folds, np.random.default_rng(seed).spawn(len(folds)), strict=True))
-    fits = in_threads(fit, jobs, threads, f"Fitting the model and {len(split.folds)} folds")
-    areas = [tile.weight for tile in tiles] @ class_pixels(tiles, class_count)
+    (stages, _, own), *others = in_threads(
+        fit, jobs, threads, f"Fitting the model and {len(split.folds)} folds"
+    )
+    answers = [found for _, _, (found,) in others]
+    share = lost / max(1 - lost, _NEGLIGIBLE)
+    final = calibrated(
+        stages, answers + [replace(each, weights=each.weights * share) for each in own], areas, recipe
+    )
+    return Study(
+        final,
+        [
+            HeldOut(calibrated(stages, answers[:index] + answers[index + 1 :], areas, recipe), held_out)
+            for index, (stages, held_out, _) in enumerate(others)
+        ],
+    )
 
-    def calibrate(index: int) -> WindowPredictor:
-        others = [fit[2] for other, fit in enumerate(fits) if fit[2] and (other != index or not split.folds)]
-        answers, stages = Answers.joined(others), fits[index][0]
-        familiarity = replace(stages.familiarity, limit=unfamiliar_beyond(answers))
+
+def calibrated(
+    stages: Stages, answers: Sequence[Answers], areas: NDArray[np.floating], recipe: Recipe
+) -> WindowPredictor:
+    joined = Answers.joined(answers)
+    familiarity = replace(stages.familiarity, limit=unfamiliar_beyond(joined))
+    with single_threaded_libraries():
         return WindowPredictor(
-            replace(stages, familiarity=familiarity), fit_second_look(answers, areas, recipe)
+            replace(stages, familiarity=familiarity), fit_second_look(joined, areas, recipe)
         )
 
-    final, *others = in_threads(calibrate, range(len(fits)), threads, "Calibrating")
-    return Study(final, [HeldOut(predictor, fit[1]) for predictor, fit in zip(others, fits[1:], strict=True)])
+
+def _areas(tiles: Sequence[Tile], class_count: int) -> NDArray[np.floating]:
+    return np.array([tile.weight for tile in tiles]) @ class_pixels(tiles, class_count)
 
 
 def score_tiles(predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[str]) -> Confusion:
@@ -87,12 +112,8 @@ def in_threads(
 ) -> list[Outcome]:
     """Do the work for each item, with progress. The outcomes don't depend on the number of threads."""
     outcomes = []
-    with progress(description, len(items)) as advance, single_threaded_libraries():
-        pool = ThreadPoolExecutor(threads)
-        try:
-            for outcome in pool.map(work, items):
-                outcomes.append(outcome)
-                advance(1)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+    with progress(description, len(items)) as advance, thread_pool(threads) as pool:
+        for outcome in pool.map(work, items):
+            outcomes.append(outcome)
+            advance(1)
     return outcomes

@@ -12,6 +12,7 @@ from rasterio.windows import Window
 from forage.classes import GROUND, UNKNOWN
 from forage.imagery import Grid, Pixels, grown, within
 from forage.labels import Labels
+from forage.mapping.species_map import count_classes
 from forage.model import Footprint
 
 MAX_PX = 64_000_000
@@ -57,14 +58,9 @@ class Tile:
         )
 
 
-def count_codes(codes: NDArray[np.uint8], class_count: int) -> NDArray[np.int64]:
-    counts = cv2.calcHist([codes], [0], None, [256], [0, 256]).ravel()
-    return counts[:class_count].astype(np.int64)
-
-
 def class_pixels(tiles: Sequence[Tile], class_count: int) -> NDArray[np.int64]:
     """(tiles, classes)"""
-    return np.array([count_codes(tile.codes, class_count) for tile in tiles]).reshape(-1, class_count)
+    return np.array([count_classes(tile.codes, class_count) for tile in tiles]).reshape(-1, class_count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,20 +98,16 @@ def footprints(tiles: Sequence[Tile]) -> tuple[Footprint, ...]:
     """For each picture, boxes around the labelled pixels of its tiles."""
     found = []
     for labels, run in groupby(tiles, lambda tile: tile.labels):
-        grid, boxes = labels.grid, tuple(box for tile in run for box in _labelled_boxes(tile))
-        crs, fingerprint = grid.crs.to_wkt() if grid.crs else None, labels.require_picture().fingerprint
-        found.append(
-            Footprint(labels.name, fingerprint, grid.width, grid.height, crs, grid.transform[:6], boxes)
-        )
-        if chip := labels.chip:
-            # A mosaic without a place on Earth can only be recognised by its own fingerprint.
-            left, top, whole = chip.window.col_off, chip.window.row_off, chip.grid
-            moved = tuple((col + left, row + top, width, height) for col, row, width, height in boxes)
-            if whole.transform.is_identity:
-                size = whole.width, whole.height
-                found.append(
-                    Footprint(labels.name, chip.fingerprint, *size, None, whole.transform[:6], moved)
-                )
+        boxes = [box for tile in run for box in _labelled_boxes(tile)]
+        places = [(labels.grid, labels.require_picture().fingerprint, 0, 0)]
+        if chip := labels.chip:  # Either the chip or its mosaic may be mapped.
+            places.append((chip.grid, chip.fingerprint, chip.window.col_off, chip.window.row_off))
+        for grid, fingerprint, left, top in places:
+            moved = tuple((column + left, row + top, width, height) for column, row, width, height in boxes)
+            crs = grid.crs.to_wkt() if grid.crs else None
+            found.append(
+                Footprint(labels.name, fingerprint, grid.width, grid.height, crs, grid.transform[:6], moved)
+            )
     return tuple(found)
 
 
@@ -144,7 +136,7 @@ def _candidates(labels: Labels, gsd_m: float | None, margin_px: int) -> Iterator
             across, down = grown(known, margin_px, grid), grown(core, margin_px, grid)
             if labels.require_picture().source.by_rows:
                 across = Window(across.col_off, down.row_off, across.width, down.height)
-            yield _Candidate(labels, grid, known, across, count_codes(codes, len(labels.classes)))
+            yield _Candidate(labels, grid, known, across, count_classes(codes, len(labels.classes)))
 
 
 def _scaled(window: Window, source: Grid, target: Grid) -> Window:

@@ -20,7 +20,8 @@ def summarise(folds: Sequence[Confusion], training: Confusion, split: str, buffe
     species = tuple(
         SpeciesScore(
             name, score.iou, score.precision, score.recall, score.false_alarm_rate,
-            area_ratio=share(score.tp + score.fp, score.tp + score.fn), training_iou=training.species[name].iou,
+            area_ratio=share(score.tp + score.fp, score.tp + score.fn),
+            training_iou=training.species[name].iou,
         )
         for name, score in pooled.species.items()
     )  # fmt: skip
@@ -51,9 +52,10 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
         yield Finding(
             "no_better_than_baseline",
             None,
-            f"On held-out ground the model is no better than the baseline: mean IoU {validation.mean_iou:.2f}, "
-            f"where guessing gives {validation.guessing_iou:.2f}. Don't use its maps. Check that the labels "
-            "belong to these pictures, and that the species can be told apart by eye.",
+            f"On held-out ground the model is no better than the baseline: mean IoU "
+            f"{validation.mean_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
+            "maps. Check that the labels belong to these pictures, and that the species can be "
+            "told apart by eye.",
         )
     for count in labelled[1:]:
         if (count.plants or 0) < MIN_PLANTS:
@@ -75,6 +77,7 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
             yield Finding(
                 "overfitting",
                 score.name,
-                f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but {score.iou:.2f} "
-                "on held-out ground. The model has memorised plants. Label more of them, in other places and light.",
+                f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but "
+                f"{score.iou:.2f} on held-out ground. The model has memorised plants. Label more of them, in "
+                "other places and light.",
             )

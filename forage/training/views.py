@@ -18,9 +18,9 @@ _MID_GREY = 110
 class View(NamedTuple):
     """(height, width, 3) colours, with validity and class codes as in a `Tile`."""
 
-    rgb: NDArray[np.uint8]
-    valid: NDArray[np.bool_]
-    codes: NDArray[np.uint8]
+    rgb: NDArray
+    valid: NDArray
+    codes: NDArray
 
     @property
     def planar(self) -> NDArray[np.uint8]:
@@ -28,7 +28,7 @@ class View(NamedTuple):
 
 
 class Viewer:
-    """Draws views of some tiles. Half follow the labels' own proportions; half give each class an equal turn."""
+    """Draws views of tiles. Half follow the labels' own proportions; half give each class an equal turn."""
 
     def __init__(
         self, tiles: Sequence[Tile], class_count: int, side_px: int, rng: np.random.Generator

@@ -19,6 +19,7 @@ class ColourRule:
     """Pink pixels are one species. White ones are another, but only within a halo's reach of pink."""
 
     kind = "colour rule"
+    class_count = len(CLASSES)
     stride_px: int = 10
     alignment_px: int = 20
     halo_px: int = 40

@@ -1,0 +1,34 @@
+"""A window predictor of random weights: it needs no training, and its answers vary from place to place."""
+
+import numpy as np
+
+from forage.features.families import FAMILIES
+from forage.features.palette import Palette
+from forage.features.shape import MEASURES
+from forage.features.survey import FeatureGroup, survey_block
+from forage.features.textons import Textons
+from forage.features.windows import SCALES, WindowGrid
+from forage.model.familiarity import Familiarity
+from forage.model.network import Network, Stage
+from forage.model.second_look import SecondLook
+from forage.model.stages import Stages
+from forage.model.window_predictor import WindowPredictor
+
+GROUPS = tuple(FeatureGroup(family, scale) for family in FAMILIES for scale in SCALES)
+
+
+def random_predictor(stride_px=20):
+    rng, grid, palette = np.random.default_rng(0), WindowGrid(5 * stride_px, stride_px), Palette.fixed()
+
+    def noise(*shape):
+        return rng.normal(size=shape).astype(np.float32)
+
+    textons = Textons(noise(4, MEASURES) / 300, noise(4), noise(4), 0.0)
+    blank = survey_block(np.zeros((3, 1, 1), np.uint8), np.ones((1, 1), bool), grid, palette, textons)
+    width = len(blank.inputs(GROUPS))
+    flower, species = (
+        Stage(GROUPS, Network((noise(count, width) / 20,), (noise(count),))) for count in (1, 2)
+    )
+    familiarity = Familiarity(np.arange(3), noise(3), 1 + noise(3) ** 2, noise(2, 3), 1.0)
+    look = SecondLook((0.3,) * 5, 0.5, 0.0, (1.0, 0.5), (0.0, 0.0), (0.0, 0.0), (0.0, 0.2))
+    return WindowPredictor(Stages(grid, palette, textons, flower, species, familiarity), look)

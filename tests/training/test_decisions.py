@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from forage.model import ClassCount
+from forage.model.network import softmax
+from forage.scoring import Confusion
+from forage.training.calibration import Answers, fit_second_look
+from forage.training.networks import fit_network
+from forage.training.recipe import Recipe
+from forage.training.verdicts import find_faults, summarise
+
+
+def test_a_network_learns_the_weighted_odds():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(500, 40, (20_000, 1)).astype(np.float32)
+    targets = rng.random(len(inputs)) < 1 / (1 + np.exp(-(inputs[:, 0] - 500) / 20))
+    network = fit_network(
+        inputs, targets, np.where(targets, np.e, 1), rng, layers=(8,), draws=200_000, rate=0.01
+    )
+    np.testing.assert_allclose(network(np.float32([[460, 500, 520]]))[0], [-1, 1, 2], atol=0.25)
+
+
+@pytest.fixture(scope="module")
+def overconfident():
+    """Stages that exaggerate their logits threefold, on ground with a common species and a faint rare one."""
+    rng, count = np.random.default_rng(0), 60_000
+    codes = rng.choice(3, count, p=[0.7, 0.29, 0.01]).astype(np.uint8)
+    flower, species = np.zeros((6, count), np.float32), np.zeros((2, 2, count), np.float32)
+    flower[0] = 3 * 4 * (rng.normal(size=count) + 4 * (codes > 0) - 2)
+    species[:, 1] = 3 * 1.5 * (rng.normal(size=count) + 1.5 * (codes == 2) - 0.75)
+    species[1] = 0
+    answers = Answers(
+        flower, species, codes, np.ones(count), np.ones(count, bool), np.ones(count, np.float32)
+    )
+    look = fit_second_look(answers, np.bincount(codes), Recipe())
+    return answers, look, look.flower_logit(flower[:-1]), look.species_logits(species)
+
+
+def test_calibration_recovers_the_true_odds(overconfident):
+    answers, look, _, species = overconfident
+    assert look.flower_weights[0] == pytest.approx(1 / 3, rel=0.1)
+    assert look.flower_bias == pytest.approx(np.log(0.3 / 0.7), abs=0.15)
+    assert softmax(species)[1, answers.codes > 0].mean() == pytest.approx(1 / 30, rel=0.2)
+
+
+def test_a_rare_species_keeps_its_area(overconfident):
+    answers, look, flower, species = overconfident
+    chosen = (species.T + look.species_offsets).argmax(axis=1)
+    mapped = np.where(flower > np.take(look.thresholds, chosen), chosen + 1, 0)
+    likeliest = np.where(flower > 0, species.argmax(axis=0) + 1, 0)
+    truth = np.bincount(answers.codes)
+    assert np.bincount(likeliest, minlength=3)[2] < 0.3 * truth[2]
+    np.testing.assert_allclose(np.bincount(mapped), truth, rtol=0.35)
+
+
+def test_each_fault_is_named():
+    classes = ("ground", "sound", "memorised", "unseen")
+    held_out = Confusion(classes, np.array([[900, 0, 0, 0], [0, 50, 0, 0], [20, 0, 10, 0], [20, 0, 0, 0]]))
+    validation = summarise([held_out, held_out], Confusion(classes, np.diag([900, 50, 30, 20])), "block", 300)
+    labelled = [
+        ClassCount(name, 1000, plants, 3) for name, plants in zip(classes, (None, 40, 40, 3), strict=True)
+    ]
+    assert {(fault.kind, fault.species) for fault in find_faults(validation, labelled)} == {
+        ("overfitting", "memorised"),
+        ("never_predicted", "unseen"),
+        ("too_few_plants", "unseen"),
+    }
+    assert (validation.accuracy, validation.always_ground_accuracy) == (0.96, 0.9)
+    assert validation.mean_iou == pytest.approx((1 + 1 / 3 + 0) / 3)
