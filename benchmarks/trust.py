@@ -1,6 +1,6 @@
 """Does the audit catch faults that were planted in the real sets, and do train's scores hold?
 
-Run it as `python -m benchmarks.trust`. Each part prints a table of docs/trust.md, as Markdown.
+Each part prints a table of docs/trust.md, as Markdown.
 """
 
 import argparse
@@ -13,9 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import planting
 
 import forage
-from benchmarks import planting
 from forage.classes import UNKNOWN
 from forage.diagnostics.judging import judge_scores, judge_species
 from forage.diagnostics.mistakes import find_mistakes
