@@ -77,8 +77,8 @@ def unpack(
             document = json.loads(archive.read(_DOCUMENT))
             if document["format"] > FORMAT or not (predictor := predictor_type(document["kind"])):
                 raise ModelError(
-                    f"{path} is a {document.get('kind')!r} model of format {document['format']}, from a newer "
-                    f"forage. This one reads up to format {FORMAT}: upgrade it."
+                    f"{path} is a {document.get('kind')!r} model of format {document['format']}, from a "
+                    f"newer forage. This one reads up to format {FORMAT}: upgrade it."
                 )
             return _Decoder(archive, predictor).decode(document, root), hashlib.sha256(data).hexdigest()
     except (*_DAMAGE, UsageError) as error:

@@ -120,7 +120,8 @@ def fit_second_look(answers: Answers, areas: NDArray[np.floating], recipe: Recip
 def _flower_mix(answers: Answers, weights: NDArray[np.float64], recipe: Recipe) -> list[float]:
     """A weight for each term, then the bias."""
     used = np.array([
-        (recipe.second_look or not name.endswith("around")) and (recipe.pixel_edges or name.startswith("cell"))
+        (recipe.second_look or not name.endswith("around"))
+        and (recipe.pixel_edges or name.startswith("cell"))
         for name in (*FLOWER_TERMS, "pixel")
     ])  # fmt: skip
     is_flower, mix = answers.codes != GROUND, np.zeros(len(used) + 1)

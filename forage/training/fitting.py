@@ -75,8 +75,8 @@ class _Fitter:
             samples.add(pyramid.measures_at(spots.rows, spots.columns).T, spots)
         inputs, codes, weights = samples.tempered()
         network = fit_network(
-            inputs, codes, weights, self.rng,
-            layers=(self.recipe.textons,), draws=800_000 * self.effort, rate=0.01, class_count=len(self.classes),
+            inputs, codes, weights, self.rng, class_count=len(self.classes),
+            layers=(self.recipe.textons,), draws=800_000 * self.effort, rate=0.01,
         )  # fmt: skip
         responses = np.maximum(inputs @ network.weights[0].T + network.biases[0], 0)
         plant = fit_network(
