@@ -104,7 +104,7 @@ class _Fitter:
         inputs, codes, weights = samples.tempered()
         network = fit_network(
             inputs, codes != GROUND, weights, self.rng,
-            layers=recipe.flower_layers, draws=500_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
+            layers=recipe.flower_layers, draws=1_250_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
         )  # fmt: skip
         compared = [group.scale == WINDOW and group.family in _FAMILIARITY_FAMILIES for group in groups]
         widths = [len(values) for values in example.features(groups)]
