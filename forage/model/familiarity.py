@@ -11,35 +11,37 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class Familiarity:
-    """Prototypes of the training windows, in standardised features.
+    """Prototypes of the training windows, in whitened features.
 
     Attributes
     ----------
     rows
         Which of the flower stage's inputs are compared.
-    mean, spread
-        What standardises them.
+    mean, whitening
+        What centres them, and the matrix that then evens out their spread.
     limit
         The distance beyond which a window is unfamiliar.
     """
 
     rows: NDArray[np.int64]
     mean: NDArray[np.float32]
-    spread: NDArray[np.float32]
+    whitening: NDArray[np.float32]
     prototypes: NDArray[np.float32]
     limit: float
 
     def __post_init__(self) -> None:
-        if not self.rows.shape == self.mean.shape == self.spread.shape == self.prototypes.shape[1:]:
-            raise ValueError("the prototypes have the wrong shape")
-        if not (self.limit > 0 and self.spread.all() and self.prototypes.size):
-            raise ValueError("the prototypes have no scale")
+        count = len(self.rows)
+        shapes = self.rows.shape, self.mean.shape, self.whitening.shape, self.prototypes.shape[1:]
+        if (
+            shapes != ((count,), (count,), (count, count), (count,))
+            or not self.prototypes.size
+            or self.limit <= 0
+        ):
+            raise ValueError("the prototypes have the wrong shape or limit")
 
     def unfamiliarity(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """For (features, windows), the distance to the nearest prototype, as a multiple of the limit."""
-        points = inputs[self.rows]
-        points -= self.mean[:, None]
-        points /= self.spread[:, None]
+        points = self.whitening @ (inputs[self.rows] - self.mean[:, None])
         closeness = self.prototypes @ points
         closeness -= (self.prototypes**2).sum(axis=1, keepdims=True) / 2
         squared = np.einsum("ij,ij->j", points, points) - 2 * closeness.max(axis=0)

@@ -4,22 +4,20 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.cluster import KMeans
 from sklearn.tree import DecisionTreeClassifier
 
 from forage.classes import GROUND
 from forage.features.palette import Palette, table_colours
 from forage.features.planes import make_planes
 from forage.features.shape import Pyramid
-from forage.features.survey import Survey, survey_block
+from forage.features.survey import survey_block
 from forage.features.textons import Textons
-from forage.features.windows import WINDOW
-from forage.model.familiarity import Familiarity
 from forage.model.network import Network, Stage
 from forage.model.stages import Stages
 from forage.training.collage import with_collages
 from forage.training.networks import fit_network
 from forage.training.pasting import Nursery
+from forage.training.prototypes import fit_familiarity
 from forage.training.recipe import Recipe, Variation
 from forage.training.samples import Samples, draw_spots
 from forage.training.tiles import Tile
@@ -27,8 +25,6 @@ from forage.training.views import View, Viewer, relit
 
 _AMPLE_PX = 16_000_000
 """With fewer pixels than this there is less to learn, and fitting is shortened."""
-_PROTOTYPES = 48
-_FAMILIARITY_FAMILIES = ("colour", "texture", "edges", "textons")
 
 
 def fit_stages(tiles: Sequence[Tile], class_count: int, recipe: Recipe, rng: np.random.Generator) -> Stages:
@@ -96,21 +92,21 @@ class _Fitter:
             for samples, groups, classes, density in wanted[: len(self.classes) - 1]:
                 spots = draw_spots(view.codes, classes, density, self.rng)
                 samples.add(survey.inputs(groups, survey.cells_at(spots.rows, spots.columns)).T, spots)
-        flower, familiarity = self._flower(flowers, survey)
-        return Stages(recipe.grid, palette, textons, flower, self._species(species), familiarity)
+        familiarity = fit_familiarity(
+            self.viewer.tiles, lambda tile: survey_block(*tile.pixels, recipe.grid, palette, textons),
+            recipe.flower_features, self.classes, self.rng,
+        )  # fmt: skip
+        return Stages(
+            recipe.grid, palette, textons, self._flower(flowers), self._species(species), familiarity
+        )
 
-    def _flower(self, samples: Samples, example: Survey) -> tuple[Stage, Familiarity]:
-        recipe, groups = self.recipe, self.recipe.flower_features
-        inputs, codes, weights = samples.tempered()
+    def _flower(self, samples: Samples) -> Stage:
+        recipe, (inputs, codes, weights) = self.recipe, samples.tempered()
         network = fit_network(
             inputs, codes != GROUND, weights, self.rng,
             layers=recipe.flower_layers, draws=1_250_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
         )  # fmt: skip
-        compared = [group.scale == WINDOW and group.family in _FAMILIARITY_FAMILIES for group in groups]
-        widths = [len(values) for values in example.features(groups)]
-        rows = np.flatnonzero(np.repeat(compared if any(compared) else [True] * len(groups), widths))
-        typical = inputs[self.rng.choice(len(inputs), 6000, p=weights / weights.sum())]
-        return Stage(groups, network), _prototypes(typical[:, rows], rows)
+        return Stage(recipe.flower_features, network)
 
     def _species(self, samples: Samples) -> Stage | None:
         if len(self.classes) == 2:
@@ -128,14 +124,6 @@ class _Fitter:
             for view in self.viewer.views(max(8, round(count * self.effort / len(variations))), variation):
                 self.nursery.plant(view, self.recipe.pasted_per_view, self.rng)
                 yield relit(view, variation, self.rng), variation
-
-
-def _prototypes(points: NDArray[np.float32], rows: NDArray[np.int64]) -> Familiarity:
-    """The limit is set later, from held-out ground."""
-    mean, spread = points.mean(axis=0), points.std(axis=0) + np.float32(1e-3)
-    count = min(_PROTOTYPES, len(np.unique(points, axis=0)))
-    centres = KMeans(count, max_iter=15, random_state=0).fit((points - mean) / spread).cluster_centers_
-    return Familiarity(rows, mean, spread, centres, limit=1.0)
 
 
 def _colour_axes(colours: NDArray[np.uint8]) -> NDArray[np.float32]:

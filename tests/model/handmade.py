@@ -29,6 +29,6 @@ def random_predictor(stride_px=20):
     flower, species = (
         Stage(GROUPS, Network((noise(count, width) / 20,), (noise(count),))) for count in (1, 2)
     )
-    familiarity = Familiarity(np.arange(3), noise(3), 1 + noise(3) ** 2, noise(2, 3), 1.0)
+    familiarity = Familiarity(np.arange(3), noise(3), noise(3, 3), noise(2, 3), 1.0)
     look = SecondLook((0.3,) * 5, 0.5, 0.0, (1.0, 0.5), (0.0, 0.0), (0.0, 0.0), (0.0, 0.2))
     return WindowPredictor(Stages(grid, palette, textons, flower, species, familiarity), look)
