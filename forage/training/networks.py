@@ -41,9 +41,10 @@ def fit_network(
     )
     snapshots = []
     for drawn in rounds:
-        classifier.partial_fit(
-            (inputs[drawn] - mean) / spread, targets[drawn].astype(int), classes=np.arange(class_count)
-        )
+        batch = inputs.take(drawn, axis=0)
+        batch -= mean
+        batch /= spread
+        classifier.partial_fit(batch, targets[drawn].astype(int), classes=np.arange(class_count))
         snapshots.append([array.copy() for array in (*classifier.coefs_, *classifier.intercepts_)])
     averages = [np.mean(history, axis=0) for history in zip(*snapshots[len(rounds) // 2 :], strict=True)]
     matrices, biases = (

@@ -19,7 +19,18 @@ _UNTOUCHED_SHARE = 0.3
 class _Cutting(NamedTuple):
     rgb: NDArray[np.uint8]
     mask: NDArray[np.bool_]
-    pixels: int
+    row_ends: NDArray[np.intp]
+    """How many pixels the plant has down to the end of each row."""
+
+    @property
+    def pixels(self) -> int:
+        return int(self.row_ends[-1])
+
+    def random_pixel(self, rng: np.random.Generator) -> NDArray[np.float64]:
+        """Its column and row."""
+        number = rng.integers(self.pixels)
+        row = np.searchsorted(self.row_ends, number, side="right")
+        return np.array([np.flatnonzero(self.mask[row])[number - self.row_ends[row]], row], np.float64)
 
 
 class Nursery:
@@ -33,7 +44,8 @@ class Nursery:
                 for piece, (x, y, width, height, pixels) in enumerate(boxes[1:], 1):
                     if pixels >= _MIN_PX:
                         box = np.s_[y : y + height, x : x + width]
-                        self.cuttings[code].append(_Cutting(tile.rgb[box], pieces[box] == piece, pixels))
+                        mask = pieces[box] == piece
+                        self.cuttings[code].append(_Cutting(tile.rgb[box], mask, mask.sum(axis=1).cumsum()))
         sizes = {code: np.array([each.pixels for each in found]) for code, found in self.cuttings.items()}
         self.class_chances = _chances(np.array([pixels.sum() ** -0.5 for pixels in sizes.values()]))
         self.chances = {
@@ -57,8 +69,7 @@ def _paste(cutting: _Cutting, code: int, view: View, rng: np.random.Generator) -
     side = int(np.hypot(*cutting.mask.shape) * zoom) + 4
     centre = np.array(cutting.mask.shape[::-1]) / 2
     if side > (limit := min(_MAX_SIDE_PX, *view.codes.shape)):
-        side, inside = limit, np.flatnonzero(cutting.mask)
-        centre = np.array(np.unravel_index(rng.choice(inside), cutting.mask.shape)[::-1], np.float64)
+        side, centre = limit, cutting.random_pixel(rng)
     turn = cv2.getRotationMatrix2D(tuple(centre), rng.uniform(0, 360), zoom)
     turn[:, 2] += side / 2 - centre
     rgb = cv2.warpAffine(
