@@ -26,7 +26,8 @@ ModelPath = Annotated[
 Bands = Annotated[str | None, Option(metavar="R,G,B", help="Numbers of the red, green and blue bands.")]
 GsdCm = Annotated[float | None, Option(help="Ground size of a pixel in cm, for pictures without a CRS.")]
 FullScale = Annotated[
-    float | None, Option(help="The value that is white in 16-bit or float pictures, such as 4095 for 12 bits.")
+    float | None,
+    Option(help="The value that is white in 16-bit or float pictures, such as 4095 for 12 bits."),
 ]
 Site = Annotated[str | None, Option(help="Name of the place that was flown.")]
 Date = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Day of the flight.")]
@@ -37,7 +38,9 @@ Unlabelled = Annotated[
 ]
 ClassField = Annotated[str | None, Option(help="Column of a GIS file that names the class.")]
 Extent = Annotated[Path | None, Option(help="Polygons inside which every flower was labelled.")]
-SpeciesTable = Annotated[Path | None, Option("--species", help="Sheet of species codes, aliases and colours.")]
+SpeciesTable = Annotated[
+    Path | None, Option("--species", help="Sheet of species codes, aliases and colours.")
+]
 
 Group = Annotated[
     str | None,
