@@ -109,9 +109,9 @@ def test_a_full_disk_leaves_earlier_results_whole(mosaic, model):
     before = contents()
     for room in [0, *(len(data) // 2 for data in before.values())]:
         with pytest.raises(OutputError, match="disk has room"), disk_full_at(room):
-            forage.map("ortho.tif", model)
+            forage.map("ortho.tif", model, overwrite=True)
         assert contents() == before
-    assert forage.map("ortho.tif", model).site is None
+    assert forage.map("ortho.tif", model, overwrite=True).site is None
 
 
 def test_a_read_only_install_with_no_home(mosaic, start):
