@@ -53,11 +53,13 @@ def tune_process() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
-        # Keep freed arrays for the next block, which would otherwise fault every page in afresh.
-        trim_threshold, mmap_threshold = -1, -3
+        # Keep freed arrays for the next block, which would otherwise fault every page in afresh. Threads
+        # share a few heaps, so that what one frees serves another.
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 128 * 2**20)
-        libc.mallopt(mmap_threshold, 32 * 2**20)
+        libc.mallopt(trim_threshold, 256 * 2**20)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(arena_max, math.ceil(available_cpus() / 4))
 
 
 def _cgroup_quotas() -> Iterator[int]:

@@ -108,7 +108,7 @@ class RasterFile:
         if window.width * window.height <= _PIECE_PX:
             return self._read_piece(dataset, window)
         # In pieces, so that wide values and the temporaries of decoding stay small.
-        pixels = Pixels.blank(window)
+        pixels = Pixels.unset(window)
         rows = 16 * max(1, _PIECE_PX // (16 * window.width)) if self.by_rows else TILE_MULTIPLE_PX
         for band in self.grid.tiles_under(window, (rows, self.grid.width)):
             piece = band.intersection(window)

@@ -46,7 +46,7 @@ class SharedSeams:
             yield partial(self._read, read)
 
     def _read(self, read: Read, window: Window) -> Pixels:
-        result = Pixels.blank(window)
+        result = Pixels.unset(window)
         for piece, part in self._pieces(window):
             with self._locks[piece]:
                 pixels = self._held.pop(piece, None) or read(piece)
@@ -78,7 +78,7 @@ def stream_rows(source: Source, windows: Sequence[Window]) -> Iterator[Pixels]:
     kept: list[tuple[Window, Pixels]] = []
     with source.opened() as read:
         for row, next_top in zip(rows, next_tops, strict=True):
-            filling = [Pixels.blank(window) for window in row]
+            filling = [Pixels.unset(window) for window in row]
             earlier, kept, bottom = kept, [], 0
             while earlier or bottom < row[0].row_off + row[0].height:
                 band, pixels = earlier.pop(0) if earlier else (new := next(bands), read(new))

@@ -26,6 +26,12 @@ class Pixels(NamedTuple):
         shape = window.height, window.width
         return cls(np.zeros((3, *shape), np.uint8), np.zeros(shape, bool))
 
+    @classmethod
+    def unset(cls, window: Window) -> "Pixels":
+        """For a caller that fills every pixel."""
+        shape = window.height, window.width
+        return cls(np.empty((3, *shape), np.uint8), np.empty(shape, bool))
+
     def paste_into(self, own_window: Window, target: "Pixels", target_window: Window) -> None:
         paste(self.rgb, own_window, target.rgb, target_window)
         paste(self.valid, own_window, target.valid, target_window)
