@@ -132,7 +132,9 @@ class _Place:
         (core,) = grid.tiles_under(Window(x, y, 1, 1), predictor.alignment_px)
         nearby = grown(core, max(windows.aligned(_NEARBY_PX), predictor.halo_px), grid)
         block = grown(core, predictor.halo_px, grid)
-        view = grown(Window(x, y, 1, 1), windows.wide_px // 2 + windows.stride_px, grid)
+        view = grown(
+            Window(x, y, 1, 1), min(windows.wide_px // 2 + windows.stride_px, predictor.halo_px), grid
+        )
 
         self.nearby = resampled.read(nearby)
         """Enough to compare the pixel with others."""

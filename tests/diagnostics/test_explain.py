@@ -97,3 +97,8 @@ def test_superpixels_get_the_weights_of_a_known_score():
     expected = np.zeros(segments.max() + 1)
     expected[[segments[57, 57], segments[10, 100]]] = 3, -1
     assert found.weights == pytest.approx(expected, abs=0.1)
+
+
+def test_a_pixel_in_the_first_corner_of_its_block(model):
+    found = forage.explain(soil(np.random.default_rng(0), (330, 330)), (240, 240), model, None)
+    assert found.mapped_as == "ground"
