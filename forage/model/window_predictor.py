@@ -51,7 +51,7 @@ class WindowPredictor:
     @property
     def halo_px(self) -> int:
         # The core's own cells see their whole wide window. Those just outside lose its last row or two,
-        # which changes about one pixel in 100,000; an exact halo would cost an eighth more time.
+        # which very rarely changes a pixel; an exact halo would cost an eighth more time.
         grid = self.stages.grid
         return grid.aligned(max(grid.cells_at(WIDE) // 2 + 1, _CELLS_CONSULTED + 2) * grid.stride_px)
 
