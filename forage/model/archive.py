@@ -46,6 +46,9 @@ def pack(contents: Mapping[str, Any]) -> bytes:
             np.save(buffer := io.BytesIO(), np.ascontiguousarray(value), allow_pickle=False)
             members[f"{name}.npy"] = buffer.getvalue()
             return f"{name}.npy"
+        if isinstance(value, bytes):
+            members[name] = value
+            return name
         if is_dataclass(value):
             return {
                 each.name: encode(getattr(value, each.name), f"{name}.{each.name}") for each in fields(value)
@@ -97,6 +100,8 @@ class _Decoder:
             return self.decode(value, self.predictor)
         if origin is UnionType:
             return None if value is None else self.decode(value, arguments[0])
+        if hint is bytes:
+            return self.archive.read(value)
         if origin is np.ndarray:
             return self._array(value, get_args(arguments[1])[0])
         if origin is tuple and isinstance(value, list):

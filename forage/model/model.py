@@ -176,6 +176,7 @@ def load_model(path: "str | os.PathLike[str] | Model | None" = None) -> Model:
 
 
 def _predictor_type(kind: str) -> type | None:
+    from forage.model.deep_predictor import DeepPredictor
     from forage.model.window_predictor import WindowPredictor
 
-    return {WindowPredictor.kind: WindowPredictor}.get(kind)
+    return {WindowPredictor.kind: WindowPredictor, DeepPredictor.kind: DeepPredictor}.get(kind)

@@ -45,11 +45,11 @@ class Predictor(Protocol):
 
     @property
     def alignment_px(self) -> int:
-        """Blocks and their cores start on multiples of this, itself a multiple of the stride."""
+        """Cores start on multiples of this, itself a multiple of the stride."""
 
     @property
     def halo_px(self) -> int:
-        """How far outside a core the pixels still matter. A multiple of the alignment."""
+        """How far outside a core the pixels still matter. A block starts just this far before its core."""
 
     def predict(
         self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: tuple[slice, slice] | None = None
@@ -58,3 +58,11 @@ class Predictor(Protocol):
 
         Whatever lies outside the block counts as no data, so a block at the rim needs no padding.
         """
+
+
+def bounded(core: tuple[slice, slice] | None, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    """A `predict` call's core, with its starts and stops spelled out."""
+    rows, columns = (
+        slice(*part.indices(side)[:2]) for part, side in zip(core or np.s_[:, :], shape, strict=True)
+    )
+    return rows, columns

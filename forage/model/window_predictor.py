@@ -14,7 +14,7 @@ from forage.features.textons import first_spots
 from forage.features.windows import WIDE
 from forage.model.network import softmax
 from forage.model.pixel_edges import classify_pixels
-from forage.model.predictor import Layers
+from forage.model.predictor import Layers, bounded
 from forage.model.second_look import Plane, SecondLook, colour_logit, flower_terms, species_terms, to_spots
 from forage.model.stages import Stages
 
@@ -58,11 +58,7 @@ class WindowPredictor:
     def predict(
         self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: tuple[slice, slice] | None = None
     ) -> Layers:
-        rows, columns = (
-            slice(*part.indices(side)[:2])
-            for part, side in zip(core or np.s_[:, :], valid.shape, strict=True)
-        )
-        return self.interpret(self.stages.survey(rgb, valid), (rows, columns))
+        return self.interpret(self.stages.survey(rgb, valid), bounded(core, valid.shape))
 
     def interpret(self, survey: Survey, core: tuple[slice, slice]) -> Layers:
         """The layers of a surveyed block's `core`."""

@@ -1,4 +1,4 @@
-"""A window predictor of random weights: it needs no training, and its answers vary from place to place."""
+"""Predictors that need no training, and whose answers vary from place to place."""
 
 import numpy as np
 
@@ -8,7 +8,9 @@ from forage.features.shape import MEASURES
 from forage.features.survey import FeatureGroup, survey_block
 from forage.features.textons import Textons
 from forage.features.windows import SCALES, WindowGrid
+from forage.model.deep_predictor import DeepPredictor
 from forage.model.familiarity import Familiarity
+from forage.model.graph import Graph
 from forage.model.network import Network, Stage
 from forage.model.second_look import SecondLook
 from forage.model.stages import Stages
@@ -32,3 +34,28 @@ def random_predictor(stride_px=20):
     familiarity = Familiarity(np.arange(3), noise(3), noise(3, 3), noise(2, 3), 1.0)
     look = SecondLook((0.3,) * 5, 0.5, 0.0, (1.0, 0.5), (0.0, 0.0), (0.0, 0.0), (0.0, 0.2))
     return WindowPredictor(Stages(grid, palette, textons, flower, species, familiarity), look)
+
+
+def colour_graph(species_count=2, blur_px=9):
+    """A network that calls a pixel a flower if its surroundings are less green than red or blue.
+
+    The first species is the red one, and any other the blue.
+    """
+    from onnx import numpy_helper, parser
+
+    mixes = np.array([[1, -2, 1], [1, 0, -1], *[[-1, 0, 1]] * (species_count - 1)], np.float32) / 20
+    weights = mixes[..., None, None] * np.full((blur_px, blur_px), blur_px**-2, np.float32)
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 18]>
+        colours (uint8[1, 3, height, width] rgb) => (float[1, {1 + species_count}, height, width] logits) {{
+            values = Cast <to = 1> (rgb)
+            logits = Conv <auto_pad = "SAME_UPPER"> (values, weights)
+        }}""")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "weights"))
+    return Graph(model.SerializeToString(), species_count)
+
+
+def handmade_deep_predictor(windows=None, plain_below=0.0):
+    """`colour_graph` behind a gate: random windows unless given, and wide open unless told."""
+    windows = windows or random_predictor()
+    return DeepPredictor(windows, plain_below, colour_graph(windows.class_count - 1))

@@ -1,0 +1,123 @@
+"""The optional predictor: the window model rules out plain ground, and a network decides on the rest."""
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.classes import GROUND, NO_DATA
+from forage.model.gate import MARGIN_PX, Box, pieces
+from forage.model.graph import STEP_PX, Graph
+from forage.model.network import softmax
+from forage.model.predictor import Layers, bounded
+from forage.model.window_predictor import WindowPredictor
+
+_TILE_PX = 960
+
+
+@dataclass(frozen=True)
+class DeepPredictor:
+    """A `Predictor`.
+
+    Attributes
+    ----------
+    windows
+        The gate, and the source of the unfamiliarity layer.
+    plain_below
+        A cell is plain ground if the windows expect flowers on less than this share of it. At 0, the
+        network sees everything.
+    """
+
+    kind: ClassVar[str] = "deep"
+
+    windows: WindowPredictor
+    plain_below: float
+    network: Graph
+
+    def __post_init__(self) -> None:
+        if 1 + self.network.species_count != self.class_count:
+            raise ValueError("the network and the window model know different species")
+
+    @property
+    def class_count(self) -> int:
+        return self.windows.class_count
+
+    @property
+    def stride_px(self) -> int:
+        return self.windows.stride_px
+
+    @property
+    def alignment_px(self) -> int:
+        """The side of the tiles that the network's pieces stay within."""
+        step = math.lcm(self.windows.alignment_px, STEP_PX)
+        return step * max(_TILE_PX // step, 1)
+
+    @property
+    def halo_px(self) -> int:
+        return max(self.windows.halo_px, self.windows.stages.grid.aligned(MARGIN_PX + STEP_PX))
+
+    def predict(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Box | None = None) -> Layers:
+        core, stride = bounded(core, valid.shape), self.stride_px
+        first = self.windows.predict(rgb, valid, core)
+        species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
+        for cells in self.pieces(first):
+            part = species[_scaled(cells, stride)]
+            corner = (core[0].start + cells[0].start * stride, core[1].start + cells[1].start * stride)
+            logits = self._logits(rgb, valid, corner, part.shape, core)
+            has_data = part == GROUND
+            np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
+            first.probability[:, *cells] = _shares(logits, has_data, stride)
+        return Layers(species, first.probability, first.unfamiliarity)
+
+    def pieces(self, first: Layers) -> list[Box]:
+        """The cells that the network decides, given the window model's answer. The rest is ground."""
+        open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.plain_below
+        return list(pieces(open_cells, self.alignment_px // self.stride_px, self.stride_px))
+
+    def _logits(
+        self,
+        rgb: NDArray[np.uint8],
+        valid: NDArray[np.bool_],
+        corner: tuple[int, int],
+        shape: tuple[int, ...],
+        core: Box,
+    ) -> NDArray[np.float32]:
+        """Every view starts on one lattice, since a network answers differently when a picture is moved."""
+        seen, wanted = [], []
+        for start, length, whole in zip(corner, shape, core, strict=True):
+            first = max(start - MARGIN_PX - (start - MARGIN_PX - whole.start) % STEP_PX, 0)
+            stop = start + length + MARGIN_PX
+            seen.append(slice(first, stop + (first - stop) % STEP_PX))
+            wanted.append(slice(start - first, start - first + length))
+        return self.network.logits(rgb[:, *seen], valid[*seen])[:, *wanted]
+
+
+def _scaled(cells: Box, stride_px: int) -> tuple[slice, ...]:
+    return tuple(slice(part.start * stride_px, part.stop * stride_px) for part in cells)
+
+
+def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """1 + `argmax`, which is slow along the first axis."""
+    codes, best = np.ones(logits.shape[1:], np.uint8), logits[0]
+    for code, rival in enumerate(logits[1:], 2):
+        np.copyto(codes, code, where=rival > best)
+        best = np.maximum(best, rival)
+    return codes
+
+
+def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px: int) -> NDArray[np.float32]:
+    """(classes, rows, columns) the mean probabilities of each cell's valid pixels."""
+    flower = (0.5 + 0.5 * np.tanh(logits[0] / 2)) * has_data
+    sums = np.array([
+        _cell_means(plane, stride_px) for plane in (has_data - flower, *(flower * softmax(logits[1:])))
+    ])  # fmt: skip
+    with np.errstate(invalid="ignore"):
+        return sums / sums.sum(axis=0)
+
+
+def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray[np.float32]:
+    whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
+    return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)
