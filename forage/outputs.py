@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from forage.errors import OutputError
+from forage.errors import OutputError, UsageError
 
 _MAX_NAME_BYTES = 100
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -73,6 +73,15 @@ def read_record(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
     return record if isinstance(record, dict) else {}
+
+
+def needed(output: str | os.PathLike[str] | None) -> Path:
+    """The output of a verb whose result is its files. To the other verbs, None means "write nothing"."""
+    if output is None:
+        raise UsageError(
+            "output=None would write nothing, but this result is its files. Leave it out, or give a path."
+        )
+    return Path(output)
 
 
 def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:

@@ -17,7 +17,7 @@ def command(
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the chips.")] = Path("chips"),
     count: Annotated[int, Option("--count", "-n", help="How many chips to add.")] = 20,
-    size_px: Annotated[int, Option("--size", help="Side of a chip, in the mosaic's pixels.")] = 1024,
+    size_px: Annotated[int, Option(help="Side of a chip, in the mosaic's pixels.")] = 1024,
     seed: options.Seed = 0,
     threads: options.Threads = None,
     site: options.Site = None,

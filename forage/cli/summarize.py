@@ -14,15 +14,13 @@ def command(
     ),
     zones: Annotated[Path | None, Option(help="Plots, as polygons in a vector file.")] = None,
     zone_field: Annotated[str | None, Option(help="Column that names the zones.")] = None,
-    grid: Annotated[float | None, Option(metavar="METRES", help="Side of square cells.")] = None,
+    grid_m: Annotated[float | None, Option(help="Side of square cells.")] = None,
     hives: Annotated[Path | None, Option(help="Points in a vector file, or a sheet of coordinates.")] = None,
-    radius: Annotated[
+    radius_m: Annotated[
         list[str] | None,
         Option(metavar="METRES,...", help="Outer radius of each ring. Default: 250,500,1000."),
     ] = None,
-    alpha: Annotated[
-        float, Option(metavar="METRES", help="Forage is weighted by exp(-distance / alpha).")
-    ] = 500,
+    alpha_m: Annotated[float, Option(help="Forage is weighted by exp(-distance / alpha).")] = 500,
     traits: Annotated[
         Path | None, Option(help="Sheet of flowers per m² of patch and reward per flower.")
     ] = None,
@@ -30,10 +28,10 @@ def command(
         Path | None, Option(help="Sheet of flowers counted in plots or on marked plants.")
     ] = None,
     species: options.SpeciesTable = None,
-    estimate: Annotated[
+    estimates: Annotated[
         list[Path] | None, Option(metavar="SHEET", help="Filled check points, to adjust their map's areas.")
     ] = None,
-    breaks: Annotated[
+    breaks_percent: Annotated[
         str | None,
         Option(metavar="PERCENT,...", help="Upper limits of cover classes. Default: Daubenmire's."),
     ] = None,
@@ -52,15 +50,15 @@ def command(
         output,
         zones=zones,
         zone_field=zone_field,
-        grid_m=grid,
+        grid_m=grid_m,
         hives=hives,
-        radii_m=[metres for text in radius or ["250,500,1000"] for metres in _numbers(text, "--radius")],
-        alpha_m=alpha,
+        radius_m=[metres for text in radius_m or ["250,500,1000"] for metres in _numbers(text, "--radius-m")],
+        alpha_m=alpha_m,
         traits=traits,
         counts=counts,
         species=species,
-        estimates=estimate or (),
-        breaks_percent=None if breaks is None else _numbers(breaks, "--breaks"),
+        estimates=estimates or (),
+        breaks_percent=None if breaks_percent is None else _numbers(breaks_percent, "--breaks-percent"),
         cover_names=None if cover_names is None else [name.strip() for name in cover_names.split(",")],
         gap_percent=gap_percent,
         overwrite=overwrite,

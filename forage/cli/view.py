@@ -9,9 +9,7 @@ from forage.cli import options
 
 def command(
     species_map: options.Map,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Page. Default: NAME.view.html beside the map.")
-    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("{map}.view.html"),
     image: options.MovedPhoto = None,
     comparison: Annotated[
         Path | None, Option(help="Folder from `forage compare`. Default: ./comparison, if it has this map.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from forage.classes import GROUND, name_key
+from forage.classes import GROUND
 from forage.ecology.cover_classes import CoverScale
 from forage.ecology.design import map_digest
 from forage.ecology.estimating import Estimate
@@ -36,7 +36,12 @@ def tidy_adjusted(study: Study, whole_map: Findings, estimate: Estimate, scale: 
     """A whole map's table from its estimate. A species is detected if any check point was of it."""
     area, low, high = np.full((3, len(study.species)), np.nan)
     for code, name in list(enumerate(estimate.design.classes))[GROUND + 1 :]:
-        interval, column = estimate.area(code), study.columns[name_key(name)]
+        interval, column = estimate.area(code), study.column_of(name)
+        if area[column] > 0:
+            raise SheetError(
+                f"--species joins {name} to another class of {estimate.design.map_name}, but its estimate "
+                "keeps them apart. Estimate it again with the same --species."
+            )
         area[column], low[column], high[column] = interval.value, interval.low, interval.high
     # False alarms are among the errors that the estimate has taken off.
     table = tidy(study, replace(whole_map, area=area[None], false_alarms=0 * area[None]), scale)

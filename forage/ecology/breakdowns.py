@@ -73,7 +73,7 @@ def by_hive(
     """The table of rings, and that of each hive's whole range, plain and weighted by distance."""
     reach_m = radii_m[-1]
     found = _survey_each_date(study, rings_around(hives, [reach_m]), "Adding up hives' ranges")
-    _check_reach(found, source, "hive", "Check its CRS, that x and y aren't swapped, and --radius.")
+    _check_reach(found, source, "hive", "Check its CRS, that x and y aren't swapped, and --radius-m.")
     totals = tidy_surveys(study, found, scale).reset_index(drop=True)
 
     found = _survey_each_date(study, rings_around(hives, [reach_m], alpha_m), "Weighting by distance")

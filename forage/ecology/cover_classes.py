@@ -24,7 +24,9 @@ class CoverScale:
         """The user's scale, or else Daubenmire's six classes, with 0 for none."""
         breaks = (0, 5, 25, 50, 75, 95) if breaks_percent is None else tuple(breaks_percent)
         if not breaks or not all(0 <= low < high for low, high in pairwise([*breaks, 100])):
-            raise UsageError(f"--breaks must be rising percentages from 0 to under 100; got {list(breaks)}")
+            raise UsageError(
+                f"--breaks-percent must be rising percentages from 0 to under 100; got {list(breaks)}"
+            )
         names = tuple(names or map(str, range(len(breaks) + 1)))
         if not len(names) == len(set(names)) == len(breaks) + 1:
             raise UsageError(

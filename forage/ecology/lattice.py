@@ -46,7 +46,7 @@ def lattice_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[Speci
     if width * height > MAX_CELLS:
         least_m = size_m * math.sqrt(width * height / MAX_CELLS)
         raise UsageError(
-            f"--grid {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is "
+            f"--grid-m {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is "
             f"{MAX_CELLS:,}. Use cells over {least_m:.2g} m, and map each place with its own --site."
         )
     return lattice

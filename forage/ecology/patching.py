@@ -97,7 +97,7 @@ class Patches(Result):
 
 def patches(
     species_map: MapLike,
-    output: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] = "{map}.patches.gpkg",
     *,
     min_area_m2: float = 0,
     simplify_m: float = 0,
@@ -110,7 +110,7 @@ def patches(
     species_map
         The map.
     output
-        The GeoPackage. Default: ``NAME.patches.gpkg`` beside the map. A figure is written beside it.
+        The GeoPackage, with a figure beside it. ``{map}`` stands for the map's path without its suffixes.
     min_area_m2
         Smaller patches are left out, and are nobody's nearest.
     simplify_m
@@ -120,10 +120,10 @@ def patches(
     """
     species_map = open_map(species_map)
     grid = species_map.grid
-    path = Path(output or species_map.path.with_name(f"{species_map.name}.patches.gpkg"))
+    path = species_map.files.output(output)
     if path.suffix.lower() != ".gpkg":
         raise UsageError(f"The output is {path}, but patches are a GeoPackage. End its name with .gpkg.")
-    for option, value in (("--min-area", min_area_m2), ("--simplify", simplify_m)):
+    for option, value in (("--min-area-m2", min_area_m2), ("--simplify-m", simplify_m)):
         if not 0 <= value < math.inf:
             raise UsageError(f"{option} is {value:g}. Give 0 or more.")
         if value:

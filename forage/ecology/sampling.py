@@ -72,7 +72,7 @@ class Sample(Result):
 
 def sample(
     species_map: MapLike,
-    output: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] = "{map}.sample",
     *,
     points: int | None = None,
     margin_percent: float = 25,
@@ -87,7 +87,7 @@ def sample(
     species_map
         The map.
     output
-        A folder. Default: ``NAME.sample`` beside the map.
+        A folder. ``{map}`` stands for the map's path without its suffixes.
     points
         How many. Default: as many as `margin_percent` needs, from 50 a stratum up to 600.
     margin_percent
@@ -100,9 +100,9 @@ def sample(
         Replace an earlier sample, and any answers in its sheet.
     """
     if not 1 <= margin_percent <= 100:
-        raise UsageError(f"--margin is {margin_percent:g}. Give a percentage from 1 to 100.")
+        raise UsageError(f"--margin-percent is {margin_percent:g}. Give a percentage from 1 to 100.")
     species_map = open_map(species_map)
-    folder = Path(output or species_map.path.with_name(f"{species_map.name}.sample"))
+    folder = species_map.files.output(output)
     for name in (SHEET_FILE, DESIGN_FILE, PAGE_FILE):
         refuse_existing(folder / name, overwrite)
     photo, strata, grid = photo_of(species_map, image), Strata(species_map), species_map.grid

@@ -17,6 +17,7 @@ from forage.ecology.tally import imaged_ground, tally
 from forage.ecology.zones import Zones
 from forage.errors import ImageError
 from forage.mapping import SpeciesMap
+from forage.sheets import SpeciesTable
 
 Survey = Sequence[SpeciesMap]
 """Maps of one day that can be placed on each other. Where they overlap, the earlier in the list counts."""
@@ -47,10 +48,10 @@ class Findings:
 
 
 class Study:
-    """Maps that are summarized together. Their species are joined by name, never by code."""
+    """Maps that are summarized together. Their species are joined by name or alias, never by code."""
 
-    def __init__(self, maps: Sequence[SpeciesMap]) -> None:
-        self.maps = _with_sites_alike(maps)
+    def __init__(self, maps: Sequence[SpeciesMap], aliases: SpeciesTable) -> None:
+        self.maps, self.aliases = _with_sites_alike(maps), aliases
         self.unit = area_unit(maps[0].grid)
         for species_map in maps:
             if area_unit(species_map.grid) != self.unit:
@@ -62,13 +63,20 @@ class Study:
         self.colours: dict[str, Colour] = {}
         for species_map in maps:
             for name, colour in zip(species_map.classes[1:], species_map.colours[1:], strict=True):
-                self.colours.setdefault(spellings.setdefault(name_key(name), name), colour)
+                spelling = spellings.setdefault(aliases.key(name), aliases.resolve(name))
+                self.colours.setdefault(spelling, aliases.colours.get(spelling, colour))
         self.species = list(self.colours)
         if len(set(self.colours.values())) < len(self.species):
-            self.colours = dict(zip(self.species, class_colours(["", *self.species])[1:], strict=True))
-        self.columns = {key: column for column, key in enumerate(spellings)}
+            self.colours = dict(
+                zip(self.species, class_colours(["", *self.species], aliases.colours)[1:], strict=True)
+            )
+        self._columns = {key: column for column, key in enumerate(spellings)}
         self.names = _distinct_names(maps)
         self.imaged_ground = cache(imaged_ground)
+
+    def column_of(self, name: str) -> int:
+        """The position in `species` of one of a map's classes."""
+        return self._columns[self.aliases.key(name)]
 
     def surveys(self, *, by_site: bool) -> list[Survey]:
         """Maps of one date together, in order of date. One without a date or a CRS stands alone."""
@@ -107,7 +115,7 @@ class Study:
 
     def _by_species(self, species_map: SpeciesMap, by_code: NDArray[np.float64]) -> NDArray[np.float64]:
         """A map's columns, put under the study's species. Those that its model lacks are NaN."""
-        columns = np.array([self.columns[name_key(name)] for name in species_map.classes[GROUND + 1 :]], int)
+        columns = np.array([self.column_of(name) for name in species_map.classes[GROUND + 1 :]], int)
         values = np.full((len(by_code), len(self.species)), np.nan)
         values[:, columns] = 0
         np.add.at(values.T, columns, by_code.T)

@@ -37,7 +37,7 @@ def summarize(
     zone_field: str | None = None,
     grid_m: float | None = None,
     hives: Source | None = None,
-    radii_m: float | Sequence[float] = (250, 500, 1000),
+    radius_m: float | Sequence[float] = (250, 500, 1000),
     alpha_m: float = 500,
     traits: Source | None = None,
     counts: Source | None = None,
@@ -60,7 +60,7 @@ def summarize(
         Plots, as a vector file or a GeoDataFrame, and the column that names them.
     grid_m
         The side of square cells.
-    hives, radii_m, alpha_m
+    hives, radius_m, alpha_m
         Points, as a vector file or a sheet; the outer radius of each ring; and the distance at which forage
         within the last ring counts 1/e as much as at the hive.
     traits
@@ -68,7 +68,7 @@ def summarize(
     counts
         A sheet of flowers counted in plots or on marked plants, from which flowers per m² are worked out.
     species
-        A sheet of the codes and aliases that the other sheets use.
+        A sheet of codes, aliases and colours, which applies to the maps' names and to the other sheets.
     estimates
         Results of `forage.estimate`, or the filled sheets behind them, to adjust their maps' whole areas.
     breaks_percent, cover_names
@@ -83,11 +83,17 @@ def summarize(
     Summary
         Its tables are DataFrames; those of zones and cells are GeoDataFrames.
     """
-    radii_m = sorted(set(np.atleast_1d(radii_m).tolist()))
+    radii_m = sorted(set(np.atleast_1d(radius_m).tolist()))
     _check_settings(grid_m, radii_m, alpha_m, gap_percent)
     scale = CoverScale.choose(breaks_percent, cover_names)
-    study = Study(find_maps(maps))
-    for option, value in {"--grid": grid_m, "--hives": hives, "--traits": traits, "--counts": counts}.items():
+    aliases = read_species(species)
+    study = Study(find_maps(maps), aliases)
+    for option, value in {
+        "--grid-m": grid_m,
+        "--hives": hives,
+        "--traits": traits,
+        "--counts": counts,
+    }.items():
         if value is not None:
             require_ground_size(study.maps[0], option)
     sources = [*(each.path for each in study.maps), zones, hives, traits, counts]
@@ -96,7 +102,6 @@ def summarize(
     folder = None if output is None else Path(output)
     replaced = files_to_replace(folder, inputs, overwrite) if folder else []
 
-    aliases = read_species(species)
     given = [estimates] if isinstance(estimates, Estimate | str | os.PathLike) else estimates
     read = [each if isinstance(each, Estimate) else read_estimate(each, None, aliases) for each in given]
     adjustments = match_estimates(read, study.maps)
@@ -134,12 +139,12 @@ def summarize(
 def _check_settings(
     grid_m: float | None, radii_m: Sequence[float], alpha_m: float, gap_percent: float
 ) -> None:
-    for option, metres in (("--grid", grid_m), ("--alpha", alpha_m)):
+    for option, metres in (("--grid-m", grid_m), ("--alpha-m", alpha_m)):
         if metres is not None and not 0 < metres < math.inf:
             raise UsageError(f"{option} is {metres:g}. Give a distance in metres, above 0.")
     if not radii_m or not all(0 < radius <= MAX_RADIUS_M for radius in radii_m):
         raise UsageError(
-            f"--radius is {radii_m}. Give distances in metres, above 0 and up to {MAX_RADIUS_M:,}."
+            f"--radius-m is {radii_m}. Give distances in metres, above 0 and up to {MAX_RADIUS_M:,}."
         )
     if not 0 <= gap_percent < 100:
         raise UsageError(f"--gap-percent is {gap_percent:g}. Give a percentage from 0 to under 100.")

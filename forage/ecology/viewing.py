@@ -21,6 +21,7 @@ from forage.scoring.report import ALL_SPECIES
 MAX_PIXELS = 16_000_000
 """About the largest picture that a phone's browser shows."""
 _MAX_SIDE_PX = 16_000
+_USUAL_PAGE = "{map}.view.html"
 _USUAL_COMPARISON = Path("comparison")
 _VERDICTS_SHOWN = (
     Verdict.BOTH,
@@ -61,7 +62,7 @@ class View(Result):
 
 def view(
     species_map: MapLike,
-    output: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] = _USUAL_PAGE,
     *,
     image: PictureLike | None = None,
     comparison: str | os.PathLike[str] | None = None,
@@ -74,7 +75,7 @@ def view(
     species_map
         The map. Over 16 megapixels, it is shown reduced.
     output
-        The page. Default: ``NAME.view.html`` beside the map, which is renewed without asking.
+        The page. ``{map}`` stands for the map's path without its suffixes. The default is renewed unasked.
     image
         The photo, if it is no longer where it was mapped.
     comparison
@@ -84,10 +85,10 @@ def view(
     """
     species_map = open_map(species_map)
     grid = species_map.grid
-    path = Path(output or species_map.path.with_name(f"{species_map.name}.view.html"))
+    path = species_map.files.output(output)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"The output is {path}, but the view is a web page. End its name with .html.")
-    refuse_existing(path, overwrite or output is None)
+    refuse_existing(path, overwrite or str(output) == _USUAL_PAGE)
     overlay = _overlay_of(species_map, Path(comparison or _USUAL_COMPARISON))
     if comparison and not overlay:
         raise ImageError(

@@ -26,7 +26,7 @@ from forage.machine import thread_count
 from forage.mapping.inputs import Images, Input, find_inputs
 from forage.mapping.workers import run_on, thread_pool
 from forage.model import Model, load_model
-from forage.outputs import replacing_all, safe_name
+from forage.outputs import needed, replacing_all, safe_name
 from forage.progress import progress
 
 log = logging.getLogger(__name__)
@@ -89,9 +89,9 @@ def chips(
     """
     if count < 1 or not MIN_SIZE_PX <= size_px <= MAX_SIZE_PX:
         raise UsageError(
-            f"--count must be at least 1, and --size between {MIN_SIZE_PX} and {MAX_SIZE_PX} pixels."
+            f"--count must be at least 1, and --size-px between {MIN_SIZE_PX} and {MAX_SIZE_PX} pixels."
         )
-    folder, threads = Path(output), thread_count(threads)
+    folder, threads = needed(output), thread_count(threads)
     if model is not None:
         model = load_model(model)
         full_scale = full_scale or model.full_scale or 255
@@ -113,7 +113,7 @@ def chips(
     if all(place.taken for place, _ in seen):
         left = "has all been cut or trained on already" if seen else "has no place that is mostly imagery"
         raise ImageError(
-            f"{', '.join(map(str, pictures[:3]))} {left}. Give another mosaic, or a smaller --size."
+            f"{', '.join(map(str, pictures[:3]))} {left}. Give another mosaic, or a smaller --size-px."
         )
     chosen = choose([look for _, look in seen], [place.taken for place, _ in seen], count)
     if len(chosen) < count:

@@ -1,7 +1,10 @@
 """The files that make up one map."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
+
+from forage.outputs import needed
 
 SPECIES_SUFFIX = ".species.tif"
 
@@ -67,6 +70,10 @@ class MapFiles:
     def lock(self) -> Path:
         # Names that differ only in case are one name on macOS and Windows.
         return self.folder / f".{self.name.casefold()}.lock"
+
+    def output(self, template: str | os.PathLike[str]) -> Path:
+        """Where something made from this map goes: ``{map}`` stands for its path without ``.species.tif``."""
+        return Path(str(needed(template)).replace("{map}", str(self._file(""))))
 
     def _file(self, suffix: str) -> Path:
         return self.folder / (self.name + suffix)

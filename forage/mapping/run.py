@@ -23,6 +23,7 @@ from forage.mapping.placement import claim, subfolders
 from forage.mapping.species_map import SpeciesMap, open_map
 from forage.mapping.workers import Runner, dask_runner, run_here, run_on, thread_pool
 from forage.model import Model, load_model
+from forage.outputs import needed
 from forage.progress import Advance, progress
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ def map(
         nullcontext() if scheduler is None else dask_runner(scheduler) as cluster,
         progress(f"Mapping {what}", sum(_weight(each) for each in inputs)) as advance,
     ):
-        run = _Run(Path(output), models, {**options, "gsd_cm": gsd_cm}, full_scale, overwrite, advance)
+        run = _Run(needed(output), models, {**options, "gsd_cm": gsd_cm}, full_scale, overwrite, advance)
         batch = run.map_all(inputs, threads, cluster)
 
     _warn(batch, models)

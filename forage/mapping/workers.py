@@ -63,7 +63,7 @@ def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
         import dask
         from distributed import Client, KilledWorker
     except ImportError as error:
-        raise ForageError("--scheduler needs Dask. Install it: pip install 'bee-forage[dask]'") from error
+        raise ForageError("--scheduler needs Dask. Install it: pip install 'dask[distributed]'") from error
 
     with ExitStack() as stack:
         try:

@@ -19,7 +19,7 @@ def test_rings_and_weights_across_seams(tmp_path, crs):
         tmp_path / "a.species.tif", [(salvia, 1), (acmispon, 2)], (0, 0, 70, 70), crs, gsd_m=0.05
     )
 
-    summary = summarize(path, hives=layer([point(50, 50)]), radii_m=[5, 25, 80], alpha_m=15)
+    summary = summarize(path, hives=layer([point(50, 50)]), radius_m=[5, 25, 80], alpha_m=15)
 
     rings = [disc(50, 50, 5), disc(50, 50, 25) - disc(50, 50, 5), disc(50, 50, 80) - disc(50, 50, 25)]
     for species, shape in (("Salvia", salvia), ("Acmispon", acmispon)):
@@ -44,7 +44,7 @@ def test_rings_and_weights_across_seams(tmp_path, crs):
 @pytest.mark.parametrize("crs", ["degrees", "web mercator"])
 def test_a_hive_kilometres_off_the_map(tmp_path, crs):
     path = paint_map(tmp_path / "a.species.tif", [(disc(30, 20, 10), 1)], crs=CRSS[crs], gsd_m=0.05)
-    summary = summarize(path, hives=layer([point(1230, 1620)]), radii_m=[1000, 3000], alpha_m=1000)
+    summary = summarize(path, hives=layer([point(1230, 1620)]), radius_m=[1000, 3000], alpha_m=1000)
     assert column(summary.rings, "area_m2", species="Salvia") == [None, pytest.approx(100 * np.pi, rel=0.005)]
     assert column(summary.rings, "surveyed_percent", species="Salvia")[0] == 0
     assert column(summary.hives, "weighted_area_m2")[0] == pytest.approx(100 * np.pi * np.exp(-2), rel=0.005)
@@ -61,7 +61,7 @@ def test_overlapping_maps_count_once_on_one_date_and_apart_on_two(tmp_path):
     )
     later = paint_map(tmp_path / "later.species.tif", [(bloom, 1)], date="2024-07-01")
 
-    table = summarize(west, east, later, hives=layer([point(50, 20)]), radii_m=100).hives
+    table = summarize(west, east, later, hives=layer([point(50, 20)]), radius_m=100).hives
 
     assert column(table, "map", species="Salvia") == ["west + east", "later"]
     expected = [bloom.area, (bloom & box(0, 0, 60, 40)).area]
@@ -89,7 +89,7 @@ def test_every_form_of_a_hives_place_gives_the_same(tmp_path):
         pd.read_csv(tmp_path / "utm.csv"),
         *map(tmp_path.joinpath, sheets),
     ):
-        table = summarize(path, hives=source, radii_m=9).hives
+        table = summarize(path, hives=source, radius_m=9).hives
         assert column(table, "area_m2", hive="Oak", species="Salvia") == [pytest.approx(expected, rel=0.005)]
 
 

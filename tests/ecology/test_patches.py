@@ -79,7 +79,7 @@ def test_a_plain_photo_is_measured_in_pixels(tmp_path, cli):
     path = write_map(tmp_path / "a.species.tif", [[1, 1, 0, 0, 0, 1]], crs=None)
     table = forage.patches(path).polygons
     assert (list(table["area_px"]), list(table["nearest_px"])) == ([2, 1], [3, 3])
-    run = cli("patches", path, "--min-area", 1, "--overwrite")
+    run = cli("patches", path, "--min-area-m2", 1, "--overwrite")
     assert run.code == 1 and "--gsd-cm" in run.err
 
 

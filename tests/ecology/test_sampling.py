@@ -128,6 +128,19 @@ def test_from_sample_to_adjusted_summary(survey, cli, tmp_path):
         forage.summarize(other, None, estimates=[forage.estimate(sample.sheet)])
 
 
+def test_classes_that_a_species_table_joins_are_estimated_as_one(survey):
+    path, truth = survey
+    fill_in(sample := forage.sample(path), truth)
+    joined = pd.DataFrame({"species": ["sage"], "aliases": ["Salvia; Acmispon"]})
+    apart = forage.estimate(sample.sheet)
+
+    table = forage.summarize(path, None, estimates=sample.sheet, species=joined).maps
+
+    assert column(table, "area_m2", species="sage") == pytest.approx([apart.table["area_m2"][1:].sum()])
+    with pytest.raises(ForageError, match="same --species"):
+        forage.summarize(path, None, estimates=apart, species=joined)
+
+
 def test_calibrated_flowers_are_not_adjusted_twice(survey):
     path, truth = survey
     fill_in(sample := forage.sample(path), truth)

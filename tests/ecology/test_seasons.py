@@ -106,3 +106,14 @@ def test_a_site_is_one_however_it_was_typed(tmp_path):
     flight(tmp_path, "2024-04-01", 100, 0, site="North Ridge")
     flight(tmp_path, "2024-05-01", 50, 0, site="north_ridge")
     assert column(forage.summarize(tmp_path, None).season, "site", species="Salvia") == ["North Ridge"] * 2
+
+
+def test_a_species_table_joins_the_names_of_two_models(tmp_path):
+    flight(tmp_path, "2024-05-01", 30, 0)
+    flight(tmp_path, "2024-06-01", 50, 0, classes=("ground", "SAAP", "Acmispon"))
+    species = pd.DataFrame({"species": ["Salvia apiana"], "code": ["SAAP"], "aliases": ["Salvia"]})
+
+    season = forage.summarize(tmp_path, None, species=species).season
+
+    assert set(season["species"]) == {"Salvia apiana", "Acmispon"}
+    assert column(season, "area_m2", species="Salvia apiana") == pytest.approx([30, 50])

@@ -171,10 +171,10 @@ def test_nor_the_table_of_an_earlier_summary_that_is_now_an_input(tmp_path):
 @pytest.mark.parametrize(
     "options",
     [
-        ["--grid", 0],
-        ["--alpha", "nan"],
-        ["--radius", "1,000"],
-        ["--breaks", "5,100"],
+        ["--grid-m", 0],
+        ["--alpha-m", "nan"],
+        ["--radius-m", "1,000"],
+        ["--breaks-percent", "5,100"],
         ["--cover-names", "a,b"],
     ],
 )

@@ -228,10 +228,10 @@ def test_the_loop_with_a_trained_model(meadow_model, other_meadow):
 
 
 def test_the_command(ortho, cli):
-    run = cli("chips", ortho, "--size", SIZE, "-n", 2, "-o", "to label", "--json")
+    run = cli("chips", ortho, "--size-px", SIZE, "-n", 2, "-o", "to label", "--json")
     assert run.code == 0
     assert [Image.open(chip["path"]).size for chip in json.loads(run.out)["chips"]] == [(SIZE, SIZE)] * 2
-    assert "labelme 'to label'" in cli("chips", ortho, "--size", SIZE, "-n", 1, "-o", "to label").out
+    assert "labelme 'to label'" in cli("chips", ortho, "--size-px", SIZE, "-n", 1, "-o", "to label").out
 
 
 @pytest.mark.parametrize("embeds", [False, True])

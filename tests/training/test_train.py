@@ -69,7 +69,7 @@ def test_one_species_in_one_small_picture_at_another_stride(cli, tmp_path):
     ]
     (tmp_path / "plot.json").write_text(json.dumps({"imagePath": "plot.png", "shapes": shapes}))
 
-    run = cli("train", tmp_path, "-o", tmp_path / "m.forage", "--window", 75, "--stride", 15)
+    run = cli("train", tmp_path, "-o", tmp_path / "m.forage", "--window-px", 75, "--stride-px", 15)
     assert run.code == 0
     assert ["pink", "9,600", "6", "1"] in [line.split() for line in run.out.splitlines()]
     model = forage.load_model(tmp_path / "m.forage")
