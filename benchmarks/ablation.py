@@ -12,11 +12,12 @@ import numpy as np
 from speed import SHARED, table
 
 import forage
+from forage.mapping.workers import in_threads
 from forage.training.calibration import ask
 from forage.training.fitting import fit_stages
 from forage.training.ground import prepare
 from forage.training.recipe import GENTLE, HARSH, Recipe, Variation
-from forage.training.study import calibrated, in_threads, score_tiles
+from forage.training.study import calibrated, score_tiles
 from forage.training.tiles import class_pixels
 from forage.training.views import View, relit
 

@@ -4,6 +4,10 @@ import colorsys
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from numpy import ndarray
 
 GROUND = 0
 GROUND_NAME = "ground"
@@ -30,6 +34,11 @@ _SPECIES_COLOURS: tuple[Colour, ...] = (
     (255, 180, 190),
 )
 _GOLDEN_RATIO = 0.618034
+
+
+def is_species(codes: "ndarray") -> "ndarray":
+    """Where the codes of a map or of labels are neither ground nor missing."""
+    return (codes != GROUND) & (codes != UNKNOWN)
 
 
 def name_key(name: str) -> str:

@@ -1,6 +1,6 @@
 """Where blocks run: in this thread, on a pool of threads, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, TypeVar
 from forage import __version__
 from forage.errors import ForageError
 from forage.machine import single_threaded_libraries
+from forage.progress import progress
 
 if TYPE_CHECKING:
     from distributed import Client
 
+Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 Runner = Callable[[Iterable[Callable[[], Answer]]], Iterator[Answer]]
 """Runs tasks, taking only a few more than it can start, and yields their answers in any order."""
@@ -54,6 +56,18 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
             yield pool
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def in_threads(
+    work: Callable[[Item], Answer], items: Sequence[Item], threads: int, description: str
+) -> list[Answer]:
+    """Do the work for each item, with progress. The answers don't depend on the number of threads."""
+    answers = []
+    with progress(description, len(items)) as advance, thread_pool(threads) as pool:
+        for answer in pool.map(work, items):
+            answers.append(answer)
+            advance(1)
+    return answers
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from forage.features.windows import WindowGrid
 from forage.imagery import Bands, PictureLike
 from forage.labels import read_labels
 from forage.machine import thread_count
+from forage.mapping.workers import in_threads
 from forage.model import ClassCount, Model
 from forage.outputs import refuse_existing
 from forage.training.collage import with_collages
 from forage.training.ground import LabelledGround, prepare
 from forage.training.recipe import Recipe
-from forage.training.study import Study, fit_study, in_threads, score_tiles
+from forage.training.study import Study, fit_study, score_tiles
 from forage.training.tiles import footprints
 from forage.training.verdicts import find_faults, summarise
 

@@ -1,18 +1,16 @@
 """One round of fitting: a predictor from all the labels, and one for each fold that never saw it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forage.machine import single_threaded_libraries
-from forage.mapping.workers import thread_pool
+from forage.mapping.workers import in_threads
 from forage.model.predictor import Predictor
 from forage.model.stages import Stages
 from forage.model.window_predictor import WindowPredictor
-from forage.progress import progress
 from forage.scoring import Confusion
 from forage.training.calibration import Answers, ask, fit_second_look, unfamiliar_beyond
 from forage.training.collage import with_collages
@@ -22,9 +20,6 @@ from forage.training.recipe import Recipe
 from forage.training.tiles import Tile, class_pixels
 
 _NEGLIGIBLE = 0.1
-
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -105,15 +100,3 @@ def score_tiles(predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[s
             * Confusion.from_codes(classes, tile.codes, predictor.predict(*tile.pixels).species).counts
         )
     return Confusion(tuple(classes), np.rint(counts).astype(np.int64))
-
-
-def in_threads(
-    work: Callable[[Item], Outcome], items: Sequence[Item], threads: int, description: str
-) -> list[Outcome]:
-    """Do the work for each item, with progress. The outcomes don't depend on the number of threads."""
-    outcomes = []
-    with progress(description, len(items)) as advance, thread_pool(threads) as pool:
-        for outcome in pool.map(work, items):
-            outcomes.append(outcome)
-            advance(1)
-    return outcomes
