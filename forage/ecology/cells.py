@@ -24,7 +24,7 @@ class Cells:
     columns: NDArray[np.int64]
 
     @classmethod
-    def under(cls, layer: Layer, grid: Grid, window: Window) -> Self:
+    def under(cls, layer: Layer, grid: Grid, window: Window, ground_only: bool = False) -> Self:
         to_cells = ~layer.grid.transform @ grid.transform
         (top, bottom), (left, right) = window.toranges()
         down = (np.arange(top, bottom) + 0.5) * to_cells.e + to_cells.f
@@ -32,7 +32,8 @@ class Cells:
         rows = down.astype(np.int64).clip(0, layer.grid.height - 1)
         columns = across.astype(np.int64).clip(0, layer.grid.width - 1)
         cells = Window.from_slices((rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1))
-        return cls(window, layer.read(cells), rows - rows[0], columns - columns[0])
+        probability = layer.read(cells, [GROUND + 1] if ground_only else None)
+        return cls(window, probability, rows - rows[0], columns - columns[0])
 
     def bloom_above(self, probability: float) -> NDArray[np.bool_]:
         """For each pixel, whether its cell's chance of any flower is above `probability`."""

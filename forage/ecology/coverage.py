@@ -20,6 +20,8 @@ _SLIVER = 1e-4
 _SAME_WEIGHT = 0.002
 # Further off, a weight would round to zero, and surveyed ground would look unsurveyed.
 _FARTHEST = 500.0
+# Most stretches of this length are all one class and have no edge in them, so they are added at once.
+_STRETCH_PX = 32
 
 
 def coverage(shape: shapely.Geometry, window: Window) -> Floats:
@@ -101,27 +103,53 @@ def _count(
     decays: Floats,
     pixels: Floats,
 ) -> None:
-    scratch = np.zeros(codes.shape)
+    scratch, plain = np.zeros(codes.shape), _plain_stretches(codes, counted)
     for shape in range(len(boxes)):
         left, top, right, bottom = boxes[shape]
-        changes = scratch[top:bottom, left:right]
         own_edges = edges[first_edge[shape] : first_edge[shape + 1]]
-        _note_changes(own_edges, block_left + left, block_top + top, changes)
+        _note_changes(own_edges, block_left + left, block_top + top, scratch[top:bottom, left:right])
         decay = decays[shape]
-        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), codes.shape[1])))
+        is_weighted = decay.any()
+        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), _STRETCH_PX)))
         for row in range(top, bottom):
             inside, column = 0.0, left
             while column < right:
-                # One stretch of one class and one weight.
-                code, first, last, total = codes[row, column], column, min(column + step, right), 0.0
+                # Pixels of one class and one weight.
+                code, first, total, stretch = codes[row, column], column, 0.0, column // _STRETCH_PX
+                last = min(column + step, right, (stretch + 1) * _STRETCH_PX)
+                if last - first == _STRETCH_PX and plain[row, stretch] and _is_level(scratch, row, first):
+                    total, column = (inside * _STRETCH_PX if inside > _SLIVER else 0.0), last
                 while column < last and codes[row, column] == code:
                     inside += scratch[row, column]
+                    scratch[row, column] = 0
                     share = inside * counted[row, column]
                     total += share if share > _SLIVER else 0.0
                     column += 1
-                if code < pixels.shape[1]:
-                    x, y = block_left + (first + column) / 2, block_top + row + 0.5
-                    east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
-                    north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
-                    pixels[shape, code] += total * np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST))
-            scratch[row, left:right] = 0
+                if total and code < pixels.shape[1]:
+                    if is_weighted:
+                        x, y = block_left + (first + column) / 2, block_top + row + 0.5
+                        east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
+                        north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
+                        total *= np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST))
+                    pixels[shape, code] += total
+
+
+@kernel
+def _plain_stretches(codes: NDArray[np.uint8], counted: Floats) -> NDArray[np.bool_]:
+    """Whether each stretch of each row is all one class, and counts in full."""
+    plain = np.empty((codes.shape[0], codes.shape[1] // _STRETCH_PX), np.bool_)
+    for row, stretch in np.ndindex(plain.shape):
+        first, odd = np.uint64(stretch * _STRETCH_PX), 0
+        for offset in range(_STRETCH_PX):
+            column = first + np.uint64(offset)
+            odd += (codes[row, column] != codes[row, first]) | (counted[row, column] != 1)
+        plain[row, stretch] = not odd
+    return plain
+
+
+@kernel
+def _is_level(changes: Floats, row: int, first: int) -> bool:
+    changed = 0
+    for offset in range(_STRETCH_PX):
+        changed += changes[row, np.uint64(first + offset)] != 0  # unsigned, so that it is vectorised
+    return not changed

@@ -2,16 +2,14 @@
 
 import logging
 
-import numpy as np
-
 from forage.errors import ImageError
-from forage.figures.legend import Image
-from forage.imagery import Picture, PictureLike, Pixels
+from forage.imagery import Picture, PictureLike
 from forage.mapping import SpeciesMap
 
 log = logging.getLogger(__name__)
 
-_NO_IMAGERY = 32
+NO_IMAGERY = (32, 32, 32)
+"""The colour in which a photo's no data is shown."""
 
 
 def photo_of(species_map: SpeciesMap, image: PictureLike | None) -> Picture | None:
@@ -24,8 +22,3 @@ def photo_of(species_map: SpeciesMap, image: PictureLike | None) -> Picture | No
             f"{photo} is not on the grid of {species_map.path}. Give the picture that was mapped."
         )
     return photo
-
-
-def on_dark(pixels: Pixels) -> Image:
-    """(height, width, 3), nearly black where there is no imagery."""
-    return np.ascontiguousarray(np.where(pixels.valid, pixels.rgb, _NO_IMAGERY).transpose(1, 2, 0))

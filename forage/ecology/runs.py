@@ -14,6 +14,8 @@ from forage.compiled import kernel
 
 Indices = NDArray[np.int32]
 
+_PIXELS_AT_ONCE = 2**20
+
 
 @dataclass(frozen=True)
 class Runs:
@@ -27,14 +29,18 @@ class Runs:
     @classmethod
     def find(cls, codes: NDArray[np.uint8], first_row: int = 0) -> Self:
         """The runs of a band of whole rows."""
-        in_bloom = (codes != GROUND) & (codes != NO_DATA)
-        changes = np.ones((codes.shape[0], codes.shape[1] + 1), bool)
-        np.not_equal(codes[:, 1:], codes[:, :-1], out=changes[:, 1:-1])
-        firsts = np.flatnonzero(in_bloom & changes[:, :-1])
-        lasts = np.flatnonzero(in_bloom & changes[:, 1:])
-        row, start = np.divmod(firsts, codes.shape[1])
-        stop = start + lasts - firsts + 1
-        return cls((row + first_row).astype("i4"), start.astype("i4"), stop.astype("i4"), codes[row, start])
+        found = []
+        rows = max(1, _PIXELS_AT_ONCE // codes.shape[1])
+        for top in range(0, len(codes), rows):
+            part = codes[top : top + rows]
+            changes = np.ones(part.shape, bool)
+            np.not_equal(part[:, 1:], part[:, :-1], out=changes[:, 1:])
+            firsts = np.flatnonzero(changes)
+            (row, start), code = np.divmod(firsts, part.shape[1]), part.flat[firsts]
+            stop = start + np.diff(firsts, append=part.size)
+            runs = cls((row + first_row + top).astype("i4"), start.astype("i4"), stop.astype("i4"), code)
+            found.append(runs[(code != GROUND) & (code != NO_DATA)])
+        return cls.concatenate(found)
 
     @classmethod
     def concatenate(cls, bands: list[Self]) -> Self:

@@ -16,7 +16,7 @@ from forage.display import Part, Result
 from forage.ecology.allocation import FIRST_SPECIES, MAX_POINTS, allocate, planned_margins, points_needed
 from forage.ecology.answers import OTHER, UNSURE
 from forage.ecology.design import DESIGN_FILE, Design, map_digest
-from forage.ecology.photos import on_dark, photo_of
+from forage.ecology.photos import NO_IMAGERY, photo_of
 from forage.ecology.placing import area_unit
 from forage.ecology.strata import Strata
 from forage.ecology.tables import as_records, brief, write_table
@@ -183,8 +183,6 @@ def _pictures(photo: Picture, sheet: pd.DataFrame) -> Iterator[tuple[int, bytes]
     excerpts = photo.excerpts([Window(*corner, *size.tolist()) for corner in inside.tolist()])
     with progress("Cutting pictures", len(sheet)) as advance:
         for (index, left, top), excerpt in zip(corners.itertuples(), excerpts, strict=True):
-            yield (
-                index,
-                check_point_jpeg(on_dark(excerpt.read(Window(left, top, SURROUNDINGS_PX, SURROUNDINGS_PX)))),
-            )
+            surroundings = excerpt.read(Window(left, top, SURROUNDINGS_PX, SURROUNDINGS_PX))
+            yield index, check_point_jpeg(surroundings.shown(NO_IMAGERY))
             advance(1)

@@ -10,9 +10,8 @@ from rasterio.windows import Window
 from forage.classes import GROUND, NO_DATA
 from forage.ecology.allocation import CLEAR, FIRST_SPECIES, LIKELY_MISSED
 from forage.ecology.cells import Cells
-from forage.imagery import grown, within
+from forage.imagery import count_classes, grown, within
 from forage.mapping import SpeciesMap
-from forage.mapping.species_map import count_classes
 from forage.progress import progress
 
 # Misses lie on the rims of patches and where the model hesitated. Any rule gives unbiased areas; one that
@@ -52,16 +51,13 @@ class Strata:
                 rank[(low <= rank) & (rank < high)] - low
                 for rank, low, high in zip(ranks, before, after, strict=True)
             ]
-            if not any(map(len, here)):
+            if not (wanted := {stratum: rank for stratum, rank in enumerate(here) if len(rank)}):
                 continue
             strata = self._read(block)
-            for stratum, rank in enumerate(here):
+            for stratum, rank in wanted.items():
                 rows, columns = np.divmod(np.flatnonzero(strata == stratum)[rank], block.width)
-                drawn.append(
-                    np.column_stack(
-                        [columns + block.col_off, rows + block.row_off, np.full_like(rows, stratum)]
-                    )
-                )
+                places = columns + block.col_off, rows + block.row_off
+                drawn.append(np.column_stack([*places, np.full_like(rows, stratum)]))
         return rng.permutation(np.concatenate(drawn))
 
     def _read(self, block: Window) -> NDArray[Any]:
@@ -71,7 +67,8 @@ class Strata:
         bloom = ((codes != GROUND) & (codes != NO_DATA)).view(np.uint8)
         likely = cv2.dilate(bloom, np.ones((2 * NEAR_BLOOM_PX + 1,) * 2, np.uint8))[core] > 0
         if self.probability:
-            likely |= Cells.under(self.probability, self.map.grid, block).bloom_above(HESITANT_PROBABILITY)
+            cells = Cells.under(self.probability, self.map.grid, block, ground_only=True)
+            likely |= cells.bloom_above(HESITANT_PROBABILITY)
         strata = codes[core] + np.uint16(FIRST_SPECIES - 1)
         strata[(strata == LIKELY_MISSED) & ~likely] = CLEAR
         return strata

@@ -9,8 +9,8 @@ from forage.ecology.coverage import count_inside, coverage
 from forage.ecology.outlines import trace
 from forage.ecology.placing import Shapes
 from forage.ecology.runs import Runs
+from forage.imagery import count_classes
 from forage.mapping import SpeciesMap
-from forage.mapping.species_map import count_classes
 from forage.progress import progress
 
 BLOCK_PX = 1024

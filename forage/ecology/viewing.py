@@ -8,7 +8,7 @@ from typing import Any
 
 from forage.classes import GROUND
 from forage.display import Part, Result
-from forage.ecology.photos import on_dark, photo_of
+from forage.ecology.photos import NO_IMAGERY, photo_of
 from forage.errors import ImageError, UsageError
 from forage.figures.overlay import Verdict
 from forage.figures.pages import notebook_frame
@@ -106,7 +106,7 @@ def view(
     across, down = grid.pixel_size_m or (1, 1)
     page = viewer_page(
         title=", ".join(filter(None, [species_map.name, species_map.site, species_map.date])),
-        photo=None if photo is None else on_dark(photo.thumbnail(side)),
+        photo=None if photo is None else photo.thumbnail(side).shown(NO_IMAGERY),
         layers=layers,
         extent=(grid.width * across, grid.height * down),
         unit="m" if grid.gsd_m else "px",

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -157,8 +158,6 @@ def _full_scale(colours: np.ndarray, declared_bits: int | None, expected: float 
 
 
 def _to_bytes(colours: np.ndarray, full_scale: float) -> NDArray[np.uint8]:
-    import cv2
-
     if colours.dtype not in (np.uint16, np.float32):
         colours = colours.astype(np.float32)
     if colours.dtype == np.float32:

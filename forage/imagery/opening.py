@@ -40,7 +40,12 @@ _HASHED_PIECES, _HASHED_PIECE_BYTES = 64, 2**16
 
 
 def open_picture(
-    source: PictureLike, *, bands: Bands = None, gsd_cm: float | None = None, full_scale: float | None = None
+    source: PictureLike,
+    *,
+    bands: Bands = None,
+    gsd_cm: float | None = None,
+    full_scale: float | None = None,
+    threads: int = 1,
 ) -> Picture:
     """Open any raster as 8-bit RGB with validity and ground size.
 
@@ -56,6 +61,8 @@ def open_picture(
     full_scale
         The value that is white in data of more than 8 bits, as the user or a model gives it.
         Default: 65535 for integers and 1 for floats, or what the file's declared bits hold.
+    threads
+        For tracing a file's undeclared collar.
 
     Raises
     ------
@@ -72,10 +79,13 @@ def open_picture(
             return _open_array(source, bands, gsd_m, full_scale)
     if isinstance(source, DatasetReaderBase):
         source = _file_behind(source)
-    return _open_file(source if isinstance(source, bytes) else Path(source), bands, gsd_m, full_scale)
+    file = source if isinstance(source, bytes) else Path(source)
+    return _open_file(file, bands, gsd_m, full_scale, threads)
 
 
-def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale: float | None) -> Picture:
+def _open_file(
+    file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale: float | None, threads: int
+) -> Picture:
     path = file if isinstance(file, Path) else None
     parts = vrt_sources(path) if path else []
     # A VRT decodes as its sources do.
@@ -103,7 +113,7 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
         encoding.full_scale,
         _fingerprint(file, *parts),
         revision.hexdigest()[:16],
-        WithoutCollar(source, encoding.lossy, smeared_nodata=encoding.lossy and encoding.nodata is not None),
+        WithoutCollar(source, encoding.lossy, encoding.lossy and encoding.nodata is not None, threads),
     )
 
 

@@ -5,10 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
+from forage.classes import Colour
 from forage.imagery.grid import Grid, paste, within
 
 TILE_MULTIPLE_PX = 512
@@ -31,6 +33,13 @@ class Pixels(NamedTuple):
         """For a caller that fills every pixel."""
         shape = window.height, window.width
         return cls(np.empty((3, *shape), np.uint8), np.empty(shape, bool))
+
+    def shown(self, background: Colour) -> NDArray[np.uint8]:
+        """(height, width, 3), with `background` where there is no imagery."""
+        image = np.asarray(cv2.merge(list(self.rgb)), np.uint8)
+        if not self.valid.all():
+            image[~self.valid] = background
+        return image
 
     def paste_into(self, own_window: Window, target: "Pixels", target_window: Window) -> None:
         paste(self.rgb, own_window, target.rgb, target_window)

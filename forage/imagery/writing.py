@@ -16,12 +16,13 @@ from rasterio.windows import Window
 from forage.classes import Colour
 from forage.errors import ImageError
 from forage.imagery.files import GDAL_ERRORS, gdal_opening, open_raster
-from forage.imagery.grid import GSD_TAG, Grid, paste, within
+from forage.imagery.grid import GSD_TAG, Grid, overlap, paste, within
 from forage.outputs import replacing, write_failure
 
 Write = Callable[[np.ndarray, Window], None]
 
-_TILE_PX = 512
+# Small tiles waste less on a small raster's rim, and on a layer of cells, which is read a few rows at a time.
+_TILE_PX, _SMALL_TILE_PX, _SMALL_RASTER_PX = 512, 128, 2_000_000
 _OVERVIEW_STEP = 4
 _LARGEST_WITHOUT_OVERVIEW_PX = 512
 
@@ -69,12 +70,14 @@ def writing_raster(
         options["photometric"] = "PALETTE"
     if not grid.transform.is_identity:
         options["transform"] = grid.transform
+    is_small = grid.width * grid.height <= _SMALL_RASTER_PX or np.dtype(dtype).kind == "f"
+    tile_px = _SMALL_TILE_PX if is_small else _TILE_PX
     with replacing(path) as temporary:
         temporary.touch()
         with _failing_as(path), gdal_opening():
             dataset = rasterio.open(
                 temporary, "w", "GTiff", grid.width, grid.height, count, grid.crs, dtype=dtype, nodata=nodata,
-                tiled=True, blockxsize=_TILE_PX, blockysize=_TILE_PX, zlevel=1,
+                tiled=True, blockxsize=tile_px, blockysize=tile_px, zlevel=1,
                 bigtiff="if_safer", num_threads=threads, **options,
             )  # fmt: skip
         with rasterio.Env(), closing(dataset):
@@ -110,8 +113,8 @@ class _WholeTiles:
 
     def write(self, values: np.ndarray, window: Window) -> None:
         values = values.reshape(self.dataset.count, window.height, window.width)
-        for tile in self.grid.tiles_under(window, _TILE_PX):
-            shared = tile.intersection(window)
+        for tile in self.grid.tiles_under(window, self.dataset.block_shapes[0]):
+            shared = overlap(tile, window)
             if shared == tile:
                 self._store(values[:, *within(tile, window)], tile)
                 continue

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import NO_DATA
-from forage.imagery import Grid, Picture, Pixels, grown, paste, within
+from forage.imagery import Grid, Picture, Pixels, count_classes, grown, paste, within
 from forage.imagery.resampling import resample, source_window
-from forage.mapping.species_map import PREVIEW_PX, count_classes
+from forage.mapping.species_map import PREVIEW_PX
 from forage.model.predictor import Predictor
 
 # Each halo is measured twice, so blocks are as large as memory allows.

@@ -152,7 +152,7 @@ class _Run:
             self.advance(share * _weight(each))
 
         try:
-            job = self._job(each)
+            job = self._job(each, threads)
             if most_px and job.picture.grid.width * job.picture.grid.height > most_px:
                 return None
             outcome = Outcome(str(each), *self._map(job, subfolder, run, threads, advance))
@@ -161,10 +161,10 @@ class _Run:
         advance(1 - done)
         return outcome
 
-    def _job(self, each: Input) -> Job:
+    def _job(self, each: Input, threads: int) -> Job:
         model = self.models[each.model]
         options = {**self.options, "full_scale": self.full_scale or model.full_scale or 255}
-        picture = open_picture(each.source, **options)
+        picture = open_picture(each.source, **options, threads=threads)
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
         return Job(picture, options, model, each.site, each.date)
 

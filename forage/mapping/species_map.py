@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,16 @@ from rasterio.windows import Window
 from forage.classes import NO_DATA, Colour, class_colours
 from forage.display import Part, Result, Table
 from forage.errors import ImageError, UsageError
-from forage.imagery import Grid, Picture, PictureLike, open_picture, open_raster, overlap, paste
+from forage.imagery import (
+    Grid,
+    Picture,
+    PictureLike,
+    count_classes,
+    open_picture,
+    open_raster,
+    overlap,
+    paste,
+)
 from forage.mapping.files import SPECIES_SUFFIX, MapFiles
 from forage.model import Footprint
 from forage.outputs import read_record
@@ -33,10 +42,10 @@ class Layer:
     path: Path
     grid: Grid
 
-    def read(self, window: Window | None = None) -> NDArray[np.float32]:
-        """(bands, height, width) values for a window of this layer's own grid, or for all of it."""
+    def read(self, window: Window | None = None, bands: Sequence[int] | None = None) -> NDArray[np.float32]:
+        """(bands, height, width) values for a window of this layer's own grid. Bands count from 1."""
         with open_raster(self.path) as dataset:
-            return dataset.read(window=window)
+            return dataset.read(bands, window=window)
 
 
 @dataclass(frozen=True)
@@ -217,7 +226,7 @@ def open_map(source: MapLike) -> SpeciesMap:
     ----------
     source
         A ``.species.tif``, as a path or an open dataset, or any one-band raster of bytes with a
-        ``CLASS_NAMES`` tag: a JSON list of names by code, ground first.
+        ``CLASS_NAMES`` tag: a JSON list of names by code, ground first. A folder may stand for its only map.
 
     Raises
     ------
@@ -227,6 +236,11 @@ def open_map(source: MapLike) -> SpeciesMap:
     if isinstance(source, SpeciesMap):
         return source
     path = Path(source.name if isinstance(source, DatasetReaderBase) else source)
+    if path.is_dir():
+        first, *others = find_maps(path)
+        if others:
+            raise ImageError(f"{path} holds {1 + len(others)} maps. Name one, such as {first.path}.")
+        return first
     with open_raster(path) as dataset:
         tags = dataset.tags()
         classes = _class_names(tags.get("CLASS_NAMES", ""))
@@ -255,11 +269,6 @@ def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
     if not maps:
         raise UsageError("No maps were given.")
     return list({found.path.resolve(): found for found in maps}.values())
-
-
-def count_classes(codes: NDArray[np.uint8], class_count: int) -> NDArray[np.int64]:
-    # For a few classes this is many times faster than bincount, which widens every byte.
-    return np.array([np.count_nonzero(codes == code) for code in range(class_count)], np.int64)
 
 
 def class_areas(classes: Iterable[str], counts: NDArray[np.int64], grid: Grid) -> dict[str, dict[str, Any]]:

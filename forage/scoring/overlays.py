@@ -16,13 +16,13 @@ from forage.classes import GROUND, UNKNOWN
 from forage.figures import overlay
 from forage.figures.legend import PAPER, Image, paint, with_legend
 from forage.figures.overlay import COLOURS, Verdict, Wording
-from forage.imagery import Grid, Picture, Pixels, within, write_raster, writing_raster
+from forage.imagery import Codes, Grid, Picture, Pixels, look_up, within, write_raster, writing_raster
 from forage.mapping.species_map import PREVIEW_PX
 from forage.mapping.workers import Runner
 from forage.outputs import safe_name
 from forage.progress import Advance
 from forage.scoring.report import ALL_SPECIES
-from forage.scoring.sides import Codes, Pair, look_up
+from forage.scoring.sides import Pair
 from forage.scoring.tally import Tally
 
 _CLOSE_UP_PX, _CLOSE_UPS = 512, 6  # a block is a whole number of close-ups
@@ -173,7 +173,7 @@ class _Overview:
             # Averaging a few pixels each way looks the same as averaging them all.
             step = max(1, self._full.width // self.grid.width // 3)
             rgb, valid = photo.read(block)
-            thinned = _shown(Pixels(rgb[:, ::step, ::step], valid[::step, ::step]))
+            thinned = Pixels(rgb[:, ::step, ::step], valid[::step, ::step]).shown(PAPER)
             self.photo[down, across] = cv2.resize(
                 thinned, (columns.size, rows.size), interpolation=cv2.INTER_AREA
             )
@@ -200,11 +200,5 @@ def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, N
     return chosen, samples[chosen] - start
 
 
-def _shown(pixels: Pixels) -> Image:
-    photo = np.dstack(list(pixels.rgb))
-    photo[~pixels.valid] = PAPER
-    return photo
-
-
 def _drawn(seen: Codes, photo: Picture | None, window: Window) -> Image:
-    return overlay.blended(_shown(photo.read(window)), seen) if photo else paint(seen, COLOURS)
+    return overlay.blended(photo.read(window).shown(PAPER), seen) if photo else paint(seen, COLOURS)

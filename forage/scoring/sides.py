@@ -4,19 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, UNKNOWN, means_ground
 from forage.errors import LabelError
-from forage.imagery import Grid, Picture, centre_of, overlap, shifted, within
+from forage.imagery import Codes, Grid, Picture, centre_of, look_up, overlap, shifted, within
 from forage.labels import Labels, Plant
 from forage.mapping import SpeciesMap
 from forage.sheets import SpeciesTable
-
-Codes = NDArray[np.uint8]
 
 _BLOCK_PX = (1024, 2048)
 
@@ -148,8 +144,3 @@ class Pair:
 
     def blocks_under(self, window: Window) -> Iterator[Window]:
         return self.grid.tiles_under(window, _BLOCK_PX)
-
-
-def look_up(table: Codes, codes: Codes) -> Codes:
-    """``table[codes]``, without numpy's widening of every code to eight bytes."""
-    return np.asarray(cv2.LUT(codes, table), np.uint8)

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN
-from forage.imagery import centre_of, overlap, within
+from forage.imagery import Codes, centre_of, overlap, within
 from forage.labels import Plant, PresenceBox
 from forage.labels.regions import Box
 from forage.mapping.workers import Runner
 from forage.progress import Advance
 from forage.scoring.confusion import Confusion, count_pairs
 from forage.scoring.plants import BoxScore, PlantScore
-from forage.scoring.sides import Codes, Pair, Piece, Vocabulary
+from forage.scoring.sides import Pair, Piece, Vocabulary
 from forage.scoring.trained_ground import TrainedGround
 
 Counts = NDArray[np.int64]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.features.shape import SPOT_PX
-from forage.mapping.species_map import count_classes
+from forage.imagery import count_classes
 
 
 class Places(NamedTuple):

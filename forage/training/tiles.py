@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, UNKNOWN
-from forage.imagery import Grid, Pixels, grown, within
+from forage.imagery import Grid, Pixels, count_classes, grown, within
 from forage.labels import Labels
-from forage.mapping.species_map import count_classes
 from forage.model import Footprint
 
 MAX_PX = 64_000_000

@@ -44,3 +44,18 @@ def test_overlapping_shapes_are_each_counted_in_full_and_weighted(seed, decay_pe
         [(exact_shares(s) * counted * weight)[codes == code].sum() for code in range(3)] for s in shapes
     ]
     assert pixels == pytest.approx(np.array(expected), rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("decay_per_px", [0, 0.00004])
+def test_long_stretches_of_one_class_count_as_their_pixels_do(decay_per_px):
+    window, (rows, columns) = Window(0, 0, 300, 20), np.mgrid[:20, :300]
+    codes, counted = np.uint8((columns + 5 * rows) // 90 % 3), np.where(columns + rows < 240, 1, 0.5)
+    ring = shapely.Polygon([(3.3, -1), (310, 2.5), (280, 19.2), (10, 17)]) - shapely.box(90.5, 4, 170.2, 9.5)
+    decay = decay_per_px * np.array([[[1.0, 0, 9000], [0, 1, 0]]])
+
+    pixels = count_inside(codes, counted, window, np.array([ring, ring]), decay.repeat(2, axis=0), 3)
+
+    shares = shapely.area(shapely.box(columns, rows, columns + 1, rows + 1) & ring) * counted
+    shares *= np.exp(-decay_per_px * np.hypot(columns + 9000.5, rows + 0.5))
+    expected = np.array([np.bincount(codes.ravel(), shares.ravel())] * 2)
+    assert pixels == pytest.approx(expected, rel=1e-3 if decay_per_px else 1e-9)

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from forage.imagery import collar, open_picture
+from forage.imagery import flooding, open_picture
 from tests.imagery.scenes import TILED, filled, ragged, save, scene
 
 RGB, VALID = scene(), ragged()
@@ -11,7 +11,7 @@ RGB, VALID = scene(), ragged()
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(collar, "_CHUNK_PX", 96)
+    monkeypatch.setattr(flooding, "CHUNK_PX", 96)
 
 
 def valid_by_windows(picture, size):
@@ -59,3 +59,37 @@ def test_a_bloom_or_shadow_cut_by_the_rim_is_imagery(colour):
     for centre, radius in [((280, 0), 70), ((0, 210), 70), ((559, 419), 25), ((280, 210), 100)]:
         cv2.circle(picture, centre, radius, (colour,) * 3, -1)
     assert open_picture(picture).read().valid.all()
+
+
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (128, 128, 128), (255, 0, 255)])
+@pytest.mark.parametrize("layout", [TILED, {}], ids=["tiles", "strips"])
+def test_a_hole_goes_with_the_collar_and_a_bloom_or_shadow_of_its_colour_stays(tmp_path, colour, layout):
+    rgb, valid = scene().clip(10, 245), VALID.copy()
+    valid[90:210, 120:240] = valid[140:143, 240:400] = False  # over 1 m square, and a crack that leads off it
+    fill = np.reshape(colour, (3, 1, 1))
+    rgb[:, 220:300, 250:330] = fill
+    path = save(tmp_path / "ortho.tif", filled(rgb, valid, fill), **layout)
+    for threads, size in ((1, 1000), (2, 150)):
+        np.testing.assert_array_equal(valid_by_windows(open_picture(path, threads=threads), size), valid)
+
+
+def test_a_hole_is_found_after_jpeg_compression(tmp_path):
+    valid = VALID.copy()
+    valid[90:230, 125:265] = False
+    options = {"compress": "jpeg", "photometric": "ycbcr", **TILED}
+    picture = open_picture(save(tmp_path / "ortho.tif", filled(RGB.clip(30, 220), valid, 255), **options))
+    assert (picture.read().valid & ~valid).sum() < 0.001 * (~valid).sum()
+
+
+def test_a_wide_shadow_that_is_not_quite_black_is_imagery(tmp_path):
+    rgb = RGB.clip(10, 245)
+    rgb[:, 90:300, 150:400] = np.random.default_rng(0).random((3, 210, 250)) < 0.01
+    picture = open_picture(save(tmp_path / "ortho.tif", filled(rgb, VALID, 0), **TILED))
+    np.testing.assert_array_equal(picture.read().valid, VALID)
+
+
+def test_flat_water_at_the_rim_and_a_drawing_on_grey_are_imagery():
+    drawing = np.full_like(RGB, 128)
+    drawing[0, 100:200, 100:200] = 250
+    for picture in (filled(RGB, VALID, np.reshape((40, 70, 90), (3, 1, 1))), drawing):
+        assert open_picture(picture).read().valid.all()
