@@ -113,15 +113,13 @@ def shuffled(bench):
         ("species shuffled among plants", planting.with_species_shuffled),
     ):
         trial = bench.trial(shuffle(bench.labels("peanut"), bench.rng()))
-        aucs = tell_species_apart(
-            portray(trial.maps(bench.threads)[1], bench.threads), trial.classes, bench.seed
-        )
+        aucs = tell_species_apart(portray(trial.labelled, bench.threads), trial.classes, bench.seed)
         scores = (
             trial.validation.mean_iou,
             trial.validation.guessing_iou,
             max(auc.value for auc in aucs.values()),
         )
-        verdicts = [*judge_scores(trial), *judge_species(aucs)]
+        verdicts = [*judge_scores(trial.validation, trial.findings), *judge_species(aucs)]
         yield f"peanut, {case}", *(f"{score:.2f}" for score in scores), alarms(verdicts)
 
 
@@ -129,7 +127,7 @@ def wrong_species(bench):
     yield "Set", "Plants given a wrong species", "Among as many top suspects"
     for name in PLANTED:
         labels, planted = planting.with_wrong_species(bench.labels(name), 0.1, bench.rng())
-        maps = bench.trial(labels).maps(bench.threads)[1]
+        maps = bench.trial(labels).labelled
         suspects = find_suspects(
             portray(maps, bench.threads), find_mistakes(maps), labels.classes, bench.seed
         )

@@ -28,6 +28,7 @@ def command(
     gsd_cm: options.GsdCm = None,
     full_scale: options.FullScale = None,
     seed: options.Seed = 0,
+    threads: options.Threads = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -48,6 +49,7 @@ def command(
         gsd_cm=gsd_cm,
         full_scale=full_scale,
         seed=seed,
+        threads=threads,
         overwrite=overwrite,
     )
     options.show(result, as_json)

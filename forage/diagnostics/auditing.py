@@ -2,20 +2,23 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from forage.diagnostics.evidence import gather_evidence
-from forage.diagnostics.features import window_predictor
+from forage.diagnostics.features import windows_of
 from forage.diagnostics.files import audit_files, write_audit
 from forage.diagnostics.judging import reach_verdicts
 from forage.diagnostics.report import Audit
-from forage.diagnostics.trial import by_folds, has_seen, on_new_ground
+from forage.diagnostics.seen import has_seen
+from forage.diagnostics.trial import LABELS, by_folds, on_new_ground
 from forage.errors import OutputError
 from forage.imagery import Bands, PictureLike
 from forage.labels import read_labels
 from forage.machine import thread_count
 from forage.model import Model, load_model
+from forage.model.deep_predictor import DeepPredictor
 from forage.outputs import refuse_existing
 from forage.training.ground import prepare
 from forage.training.recipe import Recipe
@@ -50,7 +53,8 @@ def audit(
         As for `read_labels`. So are `site` and `date`.
     model
         It is judged itself if it has seen none of the labelled ground. Otherwise, and by default, models are
-        fitted to folds of the labels as `train` does it, with this one's window and stride.
+        fitted to folds of the labels as `train` does it, with this one's window and stride. They can't stand
+        in for a deep model, so then only the labels are checked, beside the scores from its training.
     output
         A folder for the report and the list of suspects. None writes nothing.
     group, seed, threads
@@ -73,16 +77,18 @@ def audit(
     labels = read_labels(
         sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,
         extent=extent, species=species, bands=bands, gsd_cm=gsd_cm, site=site, date=date,
-        full_scale=full_scale or (given.full_scale if given else None),
+        full_scale=full_scale or (given.full_scale or 255 if given else None),
     )  # fmt: skip
 
-    recipe = Recipe(window_predictor(given).stages.grid) if given else Recipe()
+    recipe = Recipe(windows_of(given.predictor).stages.grid) if given else Recipe()
     if given and not has_seen(given, labels):
-        trial = on_new_ground(labels, given, seed)
+        trial = on_new_ground(labels, given, seed, threads)
     else:
         trial = by_folds(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)
+        if given and isinstance(given.predictor, DeepPredictor):
+            trial = replace(trial, judged=LABELS)
     evidence = gather_evidence(trial, recipe, seed, threads)
-    result = Audit(reach_verdicts(evidence), evidence, given, folder)
+    result = Audit(reach_verdicts(evidence, given), evidence, given, folder)
     if folder:
         write_audit(result, folder)
     return result

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.classes import UNKNOWN
 from forage.diagnostics.trial import TileMap
 
 _LEVELS = 200
@@ -42,24 +41,16 @@ class SpeciesCurves:
 def species_curves(maps: Sequence[TileMap], classes: Sequence[str]) -> list[SpeciesCurves]:
     """Of each species that has held-out labels."""
     totals = np.zeros((len(classes), 3, _LEVELS))
-    for tile, predictor, layers in maps:
-        counts = tile.weight * _per_cell(tile.codes, len(classes), predictor.stride_px)
+    for each in maps:
+        counts = each.labelled_in_cells()
         known = counts.any(axis=0)
         labelled = counts.sum(axis=0)[known]
         for code in range(1, len(classes)):
-            probability = layers.probability[code][known]
+            probability = each.layers.probability[code][known]
             level = np.minimum((probability * _LEVELS).astype(int), _LEVELS - 1)
             for row, weights in enumerate([labelled, counts[code][known], labelled * probability]):
                 totals[code, row] += np.bincount(level, weights, _LEVELS)
     return [_curves(name, *total) for name, total in zip(classes, totals, strict=True) if total[1].any()]
-
-
-def _per_cell(codes: NDArray[np.uint8], class_count: int, stride_px: int) -> NDArray[np.int64]:
-    """(classes, rows, columns) labelled pixels."""
-    rows, columns = (np.arange(side) // stride_px for side in codes.shape)
-    shape, known = (class_count, rows[-1] + 1, columns[-1] + 1), codes != UNKNOWN
-    bins = (codes.astype(np.int32) * shape[1] + rows[:, None]) * shape[2] + columns
-    return np.bincount(bins[known], minlength=np.prod(shape)).reshape(shape)
 
 
 def _curves(species: str, pixels: NDArray, hits: NDArray, promised: NDArray) -> SpeciesCurves:

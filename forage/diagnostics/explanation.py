@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from forage.diagnostics.deciders import GATE, NETWORK
 from forage.diagnostics.features import QUESTIONS
 from forage.diagnostics.shapley import Contributions
 from forage.display import Part, Result, Table
@@ -11,6 +12,11 @@ from forage.features.families import FAMILIES
 
 ZONES = ("ground", "other plants", "the plant")
 _POOR_FIT = 0.5
+_WHO_DECIDED = {
+    NETWORK: "The network gave this answer. It has no window features, so what each family adds is left out.",
+    GATE: "The window model ruled this place out as plain ground, so the network was not asked. These are "
+    "the window model's reasons.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +29,8 @@ class Explanation(Result):
         The pixel, in `picture`.
     mapped_as
         Its class, as `forage.map` gives it.
+    decided_by
+        What gave it, and is explained: "windows" or, in a deep model, the "network" or the "gate".
     probabilities, unfamiliarity
         Those of its cell.
     evidence_shares, area_shares
@@ -31,7 +39,7 @@ class Explanation(Result):
     fit
         How much of the answer's variation the superpixels' weights explain.
     contributions
-        For each stage that had a say.
+        For each stage that had a say. Empty where the network decided.
     path
         Where the picture was saved, if anywhere.
     """
@@ -40,6 +48,7 @@ class Explanation(Result):
     column: int
     row: int
     mapped_as: str
+    decided_by: str
     probabilities: dict[str, float]
     unfamiliarity: float
     evidence_shares: dict[str, float]
@@ -63,7 +72,7 @@ class Explanation(Result):
 
     def remarks(self) -> list[str]:
         """Where the evidence lies, and any reason to doubt the answer or its explanation."""
-        remarks = []
+        remarks = [_WHO_DECIDED[self.decided_by]] if self.decided_by in _WHO_DECIDED else []
         if not self.evidence_shares:
             remarks.append("No one part of the picture decides the answer.")
         elif self.evidence_on_plant is not None:
@@ -90,8 +99,8 @@ class Explanation(Result):
         for stage, added in self.contributions.items():
             rows = sorted(added.families.items(), key=lambda row: -row[1])
             parts += [
-                f"{QUESTIONS[stage].capitalize()} The log odds of the answer are {added.here:+.1f} here, and "
-                f"{added.elsewhere:+.1f} on {added.compared_with}.",
+                f"{QUESTIONS[stage].capitalize()} Before the second look, the answer's log odds are "
+                f"{added.here:+.1f} here, and {added.elsewhere:+.1f} on {added.compared_with}.",
                 Table(
                     ["what makes the difference", "adds"], [(FAMILIES[name].meaning, x) for name, x in rows]
                 ),

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from forage.classes import UNKNOWN
 from forage.diagnostics.trial import TileMap
+from forage.mapping.workers import in_threads
 from forage.scoring import Confusion
 from forage.scoring.confusion import share
-from forage.training.study import in_threads
 
 STOPS = (-1, 1)
 _GAMMA = 2.2

@@ -2,23 +2,21 @@
 
 import numpy as np
 
-from forage.errors import ModelError
 from forage.features.survey import FeatureGroup, Survey
-from forage.model import Model
+from forage.model.deep_predictor import DeepPredictor
 from forage.model.network import Stage
+from forage.model.predictor import Predictor
 from forage.model.window_predictor import WindowPredictor
 
 QUESTIONS = {"flower": "flower or ground?", "species": "which species?"}
 """What each stage answers."""
 
 
-def window_predictor(model: Model) -> WindowPredictor:
-    if not isinstance(model.predictor, WindowPredictor):
-        raise ModelError(
-            f"{model.path or 'The model'} is of kind {model.predictor.kind!r}, and only one of kind "
-            f"{WindowPredictor.kind!r} has features to look into. Use a model from `forage train`."
-        )
-    return model.predictor
+def windows_of(predictor: Predictor) -> WindowPredictor:
+    """The predictor itself, or a deep one's gate, whose features say nothing of the network's reasons."""
+    windows = predictor.windows if isinstance(predictor, DeepPredictor) else predictor
+    assert isinstance(windows, WindowPredictor)
+    return windows
 
 
 def input_groups(stage: Stage, survey: Survey) -> list[FeatureGroup]:

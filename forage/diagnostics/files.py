@@ -62,8 +62,9 @@ def _write_layers(path: Path, table: pandas.DataFrame, suspects: Sequence[Suspec
 
 def _outline(patch: Patch) -> shapely.MultiPolygon:
     tile, native = patch.tile, patch.tile.labels.grid
-    # QGIS hangs a plain photo below its x axis.
-    placed = Affine.scale(1, -1) if native.transform.is_identity else native.transform
+    # QGIS hangs a plain photo below its x axis. A chip's patches go on the picture that it was cut from.
+    is_plain = (tile.labels.chip or tile.labels).grid.transform.is_identity
+    placed = Affine.scale(1, -1 if is_plain else 1) @ native.transform
     to_picture = Affine.scale(native.width / tile.grid.width, native.height / tile.grid.height)
     corner = Affine.translation(
         tile.window.col_off + patch.box[1].start, tile.window.row_off + patch.box[0].start

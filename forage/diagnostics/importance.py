@@ -10,9 +10,10 @@ from sklearn.metrics import average_precision_score
 
 from forage.classes import GROUND
 from forage.diagnostics.features import input_groups
+from forage.mapping.workers import in_threads
 from forage.model.network import Stage, softmax
 from forage.training.samples import draw_places
-from forage.training.study import HeldOut, in_threads
+from forage.training.study import HeldOut
 from forage.training.tiles import class_pixels
 
 _PLACES_PER_FOLD = 12_000
@@ -66,10 +67,7 @@ def _fold_losses(fold: HeldOut, rng: np.random.Generator) -> Iterator[tuple[tupl
     parts: dict[str, list[_Sample]] = {name: [] for name in asked}
     for tile in fold.tiles:
         survey, places = stages.survey(*tile.pixels), draw_places(tile.codes, classes, density, rng)
-        stride, is_flower = stages.grid.stride_px, places.codes != GROUND
-        cells = np.ravel_multi_index(
-            (places.rows // stride, places.columns // stride), survey.pixel_counts.shape
-        )
+        cells, is_flower = survey.cells_at(places.rows, places.columns), places.codes != GROUND
         for name, stage in asked.items():
             used, targets = (slice(None), is_flower) if name == "flower" else (is_flower, places.codes - 1)
             inputs = survey.inputs(stage.groups, cells[used])

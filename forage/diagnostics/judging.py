@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from forage.diagnostics.auc import Auc
 from forage.diagnostics.curves import SpeciesCurves
@@ -10,10 +11,11 @@ from forage.diagnostics.exposure import ExposureEffect
 from forage.diagnostics.learning import LearningCurve
 from forage.diagnostics.shortcut_verdicts import judge_shortcuts
 from forage.diagnostics.suspects import Suspect
-from forage.diagnostics.trial import Trial
+from forage.diagnostics.trial import LABELS
 from forage.diagnostics.verdict import ALARM, CAUTION, LEVELS, NOTE, PASSED, Verdict
 from forage.labels import LabelSet
 from forage.mapping.run import UNFAMILIAR_WARNING_SHARE
+from forage.model import Finding, Model, Validation
 
 _WEAK_IOU = 0.3
 _CHANCE_AUC = 0.6
@@ -22,30 +24,37 @@ _CALIBRATION_ERROR = 0.2
 _WORTHWHILE_GAIN = 0.015
 
 
-def reach_verdicts(evidence: Evidence) -> list[Verdict]:
-    """The gravest first."""
-    scores = [*judge_scores(evidence.trial), *judge_species(evidence.species_auc)]
+def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
+    """The gravest first. `model` is the one that was given."""
+    trial = evidence.trial
+    scores = [*judge_scores(trial.validation, trial.findings), *judge_species(evidence.species_auc)]
+    # A model that has learned nothing can't advise on labels.
+    can_advise = not any(verdict.kind == "no_better_than_baseline" for verdict in scores)
+    if model and trial.judged == LABELS:
+        scores = [
+            replace(verdict, message=f"From its training: {verdict.message}")
+            for verdict in judge_scores(model.validation, model.findings)
+        ]
     verdicts = [
         *scores,
+        *_left_out(evidence),
         *judge_shortcuts(evidence.shortcuts),
         *judge_exposure(evidence.exposure),
-        *_sparse_ground(evidence.trial.labels),
+        *_sparse_ground(trial.labels),
         *_calibration(evidence.curves),
         *_unfamiliar(evidence.unfamiliar_share),
+        *judge_learning(evidence.learning if can_advise else None),
+        *_labels(evidence.suspects, can_advise),
     ]
-    # A model that has learned nothing can't advise on labels.
-    if not any(verdict.kind == "no_better_than_baseline" for verdict in scores):
-        verdicts += [*judge_learning(evidence.learning), *_labels(evidence.suspects)]
     return sorted(verdicts, key=lambda verdict: LEVELS.index(verdict.level))
 
 
-def judge_scores(trial: Trial) -> Iterator[Verdict]:
+def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> Iterator[Verdict]:
     """Training's own findings, and species that are mapped poorly."""
-    validation, findings = trial.validation, trial.findings
     for finding in findings:
         level = ALARM if finding.kind in ("no_better_than_baseline", "never_predicted") else CAUTION
         yield Verdict(level, finding.kind, (finding.species,) if finding.species else (), finding.message)
-    if any(finding.kind == "no_better_than_baseline" for finding in findings):
+    if validation is None or any(finding.kind == "no_better_than_baseline" for finding in findings):
         return
     never = {finding.species for finding in findings if finding.kind == "never_predicted"}
     for score in validation.species:
@@ -132,6 +141,22 @@ def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
         yield Verdict(NOTE, "more_labels_may_help", (), message)
 
 
+def _left_out(evidence: Evidence) -> Iterator[Verdict]:
+    if evidence.trial.judged == LABELS:
+        message = (
+            "This deep model was trained on this ground, and an audit doesn't train another. So the checks "
+            "of calibration, exposure, unfamiliar ground and mistakes don't apply, nor do feature importance "
+            "and the learning curve. To test the model itself, audit it with labels that it has not seen."
+        )
+        yield Verdict(NOTE, "not_applicable", (), message)
+    elif "importance" in evidence.not_applicable:
+        message = (
+            "Feature importance and the learning curve are of window models, and don't apply to a deep one. "
+            "`forage explain` shows what it looks at."
+        )
+        yield Verdict(NOTE, "not_applicable", (), message)
+
+
 def _sparse_ground(labels: LabelSet) -> Iterator[Verdict]:
     if not all(each.complete for each in labels):
         yield Verdict(
@@ -165,8 +190,14 @@ def _unfamiliar(share: float) -> Iterator[Verdict]:
         )
 
 
-def _labels(suspects: Sequence[Suspect]) -> Iterator[Verdict]:
-    if suspects:
+def _labels(suspects: Sequence[Suspect], can_advise: bool) -> Iterator[Verdict]:
+    if not can_advise:
+        message = (
+            "The maps that were searched for suspect labels are no better than the baseline, so neither a "
+            "label's place on the list nor its absence says anything."
+        )
+        yield Verdict(NOTE, "suspects_unreliable", (), message)
+    elif suspects:
         counts = Counter(suspect.kind for suspect in suspects)
         kinds = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
         yield Verdict(

@@ -6,14 +6,14 @@ from itertools import product
 
 import numpy as np
 
-from forage.classes import GROUND, UNKNOWN
-from forage.diagnostics.plants import is_species
+from forage.classes import GROUND, UNKNOWN, is_species
 from forage.diagnostics.trial import Trial
+from forage.mapping.workers import in_threads
 from forage.model.window_predictor import WindowPredictor
 from forage.scoring import Confusion
 from forage.training.fitting import fit_stages
 from forage.training.recipe import Recipe
-from forage.training.study import in_threads, score_tiles
+from forage.training.study import score_tiles
 from forage.training.tiles import Tile, class_pixels
 
 SHARES = (0.25, 0.5, 1.0)
@@ -76,7 +76,8 @@ def thinned(tiles: Sequence[Tile], share: float, class_count: int, seed: int) ->
     """Whole tiles in a random order, and the top of the next, up to a share of the flowers and of the ground.
 
     People add labels a place at a time, so scattered pixels would flatter a small share. With one seed, each
-    share holds the smaller ones.
+    share holds the smaller ones. A tile that loses all its labels stays, because fitting is shortened where
+    there are few tiles, and a shorter fit would pass for the effect of fewer labels.
     """
     if share == 1:
         return list(tiles)
@@ -90,8 +91,7 @@ def thinned(tiles: Sequence[Tile], share: float, class_count: int, seed: int) ->
             beyond = in_row.cumsum() - in_row >= wanted[side]
             codes[pixels & beyond[:, None]] = UNKNOWN
             wanted[side] -= in_row[~beyond].sum()
-        if codes.min() != UNKNOWN:
-            kept.append(replace(tile, codes=codes))
+        kept.append(replace(tile, codes=codes))
     return kept
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import cv2
 import numpy as np
 
-from forage.classes import GROUND, UNKNOWN
-from forage.diagnostics.plants import Patch, grown_box, is_species
+from forage.classes import GROUND, UNKNOWN, is_species
+from forage.diagnostics.plants import Patch, grown_box
 from forage.diagnostics.trial import TileMap
 
 KINDS = FALSE_ALARM, MISSED, CONFUSED = "false alarm", "missed", "wrong species"

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from forage.diagnostics.evidence import Evidence
-from forage.diagnostics.features import QUESTIONS
+from forage.diagnostics.features import QUESTIONS, windows_of
 from forage.diagnostics.importance import Importance
 from forage.diagnostics.mistakes import FALSE_ALARM, KINDS, Mistake
 from forage.diagnostics.plants import Patch
 from forage.diagnostics.report import LAYER, SHEET, Audit, shape_numbers
 from forage.diagnostics.shortcuts import CUES
+from forage.diagnostics.trial import LABELS
 from forage.display import Table
 from forage.features.families import FAMILIES
 from forage.features.windows import CELL, WIDE, WINDOW, WindowGrid
@@ -35,15 +36,17 @@ def audit_page(audit: Audit) -> str:
         title=f"Audit of {', '.join(dict.fromkeys(Path(rule.source).name for rule in trial.labels.rules))}",
         audit=audit,
         validation=trial.validation,
+        not_applicable=found.not_applicable,
         rules=[str(rule) for rule in trial.labels.rules],
-        confusion=confusion_figure(trial.classes, np.array(trial.validation.confusion)),
+        confusion=trial.judged != LABELS
+        and confusion_figure(trial.classes, np.array(trial.validation.confusion)),
         curves=[
             (each.species, curves_figure(each.species, (each.recall, each.precision),
                                          mapped[each.species], (each.promised, each.found, each.pixels)))
             for each in found.curves
         ],
         learning=curve and learning_figure(curve.shares, curve.species_iou, curve.fold_mean_iou, colours),
-        importance=_importance(found.importance, trial.held_out[0].predictor.stages.grid),
+        importance=_importance(found.importance, windows_of(trial.scored[0].predictor).stages.grid),
         shortcuts=_shortcuts(found),
         exposure=_exposure(found),
         mistakes={kind: _gallery(kind, found.mistakes, trial.classes) for kind in KINDS},

@@ -3,16 +3,19 @@
 Tiles have the model's resolution and may hold only part of a plant; labels have the picture's.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from math import prod
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import GROUND, UNKNOWN
 from forage.imagery import overlap
+from forage.labels import Labels
 from forage.labels.plants import Plant
 from forage.training.tiles import Tile
 
@@ -58,14 +61,38 @@ class Patch:
         return int(x), int(y)
 
 
-def plants_in(tile: Tile) -> Iterator[tuple[Plant, Patch]]:
+def largest_parts(tiles: Iterable[Tile]) -> dict[Tile, list[tuple[Plant, Patch]]]:
+    """Each plant once, under the tile that has the most of it. Any other tile has an empty list."""
+    parts: dict[Plant, Patch] = {}
+    index_of = cache(_plant_index)
+    for tile in tiles:
+        for plant, patch in _plants_in(tile, index_of(tile.labels)):
+            if plant not in parts or patch.pixels > parts[plant].pixels:
+                parts[plant] = patch
+    by_tile = defaultdict(list)
+    for plant, patch in parts.items():
+        by_tile[patch.tile].append((plant, patch))
+    return by_tile
+
+
+def _plant_index(labels: Labels) -> shapely.STRtree:
+    return shapely.STRtree([_bounds(plant.window) for plant in labels.plants])
+
+
+def _bounds(window: Window) -> shapely.Polygon:
+    (top, bottom), (left, right) = window.toranges()
+    return shapely.box(left, top, right, bottom)
+
+
+def _plants_in(tile: Tile, index: shapely.STRtree) -> Iterator[tuple[Plant, Patch]]:
     """Each plant of which the tile has labelled pixels, with those pixels."""
     height, width = tile.codes.shape
     columns, rows = (
         centres.astype(int) for centres in tile.to_picture(np.arange(width) + 0.5, np.arange(height) + 0.5)
     )
     covered = Window(columns[0], rows[0], columns[-1] - columns[0] + 1, rows[-1] - rows[0] + 1)
-    for plant in tile.labels.plants:
+    for position in sorted(index.query(_bounds(covered))):
+        plant = tile.labels.plants[position]
         if (window := overlap(plant.window, covered)) is None:
             continue
         down = slice(*np.searchsorted(rows, [window.row_off, window.row_off + window.height]))
@@ -76,20 +103,6 @@ def plants_in(tile: Tile) -> Iterator[tuple[Plant, Patch]]:
             yield plant, Patch(tile, (down, across), mask)
 
 
-def largest_parts(tiles: Iterable[Tile]) -> dict[Plant, Patch]:
-    """Each plant once, however many tiles share it."""
-    parts: dict[Plant, Patch] = {}
-    for tile in tiles:
-        for plant, patch in plants_in(tile):
-            if plant not in parts or patch.pixels > parts[plant].pixels:
-                parts[plant] = patch
-    return parts
-
-
 def grown_box(box: Box, margin_px: int) -> Box:
     rows, columns = (slice(max(side.start - margin_px, 0), side.stop + margin_px) for side in box)
     return rows, columns
-
-
-def is_species(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    return (codes != GROUND) & (codes != UNKNOWN)

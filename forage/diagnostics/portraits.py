@@ -1,6 +1,5 @@
 """Each labelled plant as a whole: what the held-out map made of it, and what it looks like."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,12 +9,13 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND
 from forage.diagnostics.auc import Auc, auc, numbered
+from forage.diagnostics.features import windows_of
 from forage.diagnostics.plants import Patch, largest_parts
 from forage.diagnostics.trial import TileMap
 from forage.features.survey import Survey
 from forage.labels.plants import Plant
+from forage.mapping.workers import in_threads
 from forage.model.stages import Stages
-from forage.training.study import in_threads
 from forage.training.verdicts import MIN_PLANTS
 
 _LEAST_PROBABILITY = 1e-4
@@ -49,11 +49,9 @@ class Portrait:
 
 
 def portray(maps: Sequence[TileMap], threads: int) -> list[Portrait]:
-    plants = defaultdict(list)
-    for plant, patch in largest_parts(each.tile for each in maps).items():
-        plants[patch.tile].append((plant, patch))
+    plants = largest_parts(each.tile for each in maps)
     # Each fold learns its own textons, so one of them must describe all the plants.
-    stages = maps[0].predictor.stages
+    stages = windows_of(maps[0].predictor).stages
 
     def portraits(tile_map: TileMap) -> Iterator[Portrait]:
         survey = stages.survey(*tile_map.tile.pixels) if stages.species else None
@@ -104,6 +102,5 @@ def _colours(patch: Patch) -> NDArray[np.float64]:
 
 def _windows(patch: Patch, stages: Stages, survey: Survey) -> NDArray[np.float64]:
     assert stages.species
-    rows, columns = (side // stages.grid.stride_px for side in patch.positions())
-    cells, pixels = np.unique(rows * survey.pixel_counts.shape[1] + columns, return_counts=True)
+    cells, pixels = np.unique(survey.cells_at(*patch.positions()), return_counts=True)
     return survey.inputs(stages.species.groups, cells) @ (pixels / pixels.sum())

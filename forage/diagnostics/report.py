@@ -6,6 +6,7 @@ from typing import Any
 
 from forage.diagnostics.evidence import Evidence
 from forage.diagnostics.suspects import Suspect
+from forage.diagnostics.trial import FOLDS, LABELS, MODEL
 from forage.diagnostics.verdict import Verdict
 from forage.display import Part, Result, Table
 from forage.model import Model
@@ -46,19 +47,27 @@ class Audit(Result):
     @property
     def subject(self) -> str:
         """What was judged, in a sentence."""
-        trial = self.evidence.trial
-        name = f"The model {self.model.path or 'given'}" if self.model else None
-        if not trial.refitted:
+        trial, name = self.evidence.trial, f"The model {(self.model and self.model.path) or 'given'}"
+        if trial.judged == MODEL:
             return f"{name} has not seen this ground, so it was judged itself."
-        refitted = (
-            f"{len(trial.folds)} models were fitted as `forage train` fits them, and each was judged on "
-            f"ground that it had not seen (folds by {trial.validation.split})."
-        )
-        return (
-            f"{name} has seen this ground, so it can't be judged here. Instead, {refitted}"
-            if name
-            else refitted
-        )
+        fitted = f"{len(trial.folds)} window models were fitted as `forage train` fits them"
+        unseen = f"ground that it had not seen (folds by {trial.validation.split})"
+        seen = f"{name} has seen this ground, so it can't be judged here."
+        if trial.judged == LABELS:
+            return (
+                f"{seen} To find suspect labels, {fitted}, and each mapped {unseen}. They may confuse "
+                "look-alike species that the network tells apart."
+            )
+        return f"{seen} Instead, " * bool(self.model) + f"{fitted}, and each was judged on {unseen}."
+
+    def own_scores(self) -> list[Part]:
+        """What the given model's training found, unless the audit has measured the same thing again."""
+        model, judged = self.model, self.evidence.trial.judged
+        if not model or judged == FOLDS:
+            return []
+        scores = model.validation.describe() if model.validation else []
+        # Where only the labels are judged, the findings are among the verdicts.
+        return scores + [f"! {finding.message}" for finding in model.findings if judged == MODEL]
 
     def scores(self) -> Table:
         precision = {each.species: each.average_precision for each in self.evidence.curves}
@@ -73,7 +82,11 @@ class Audit(Result):
 
     def describe(self) -> list[Part]:
         parts: list[Part] = [f"{verdict.level.upper()}: {verdict.message}" for verdict in self.verdicts]
-        parts += [self.subject, self.scores()]
+        parts.append(self.subject)
+        if self.evidence.trial.judged != LABELS:
+            parts.append(self.scores())
+        if own := self.own_scores():
+            parts += ["The model's own scores, from its training:", *own]
         if self.suspects:
             rows = [
                 (s.kind, s.doubt, s.labelled, s.looks_like, Path(s.file).name, shape_numbers(s)[:20],
@@ -90,10 +103,11 @@ class Audit(Result):
     def to_dict(self) -> dict[str, Any]:
         found, trial, model = self.evidence, self.evidence.trial, self.model
         learning, files = found.learning, {"report": REPORT, "sheet": SHEET, "layer": LAYER}
-        return {
+        document = {
             "verdicts": [asdict(verdict) for verdict in self.verdicts],
-            "judged": "folds" if trial.refitted else "model",
-            "model": model and {"path": model.path and str(model.path), "sha256": model.digest},
+            "judged": trial.judged,
+            "not_applicable": list(found.not_applicable),
+            "model": model and model.to_dict(),
             "classes": list(trial.classes),
             "validation": {"mean_iou": trial.validation.mean_iou, **asdict(trial.validation)},
             "species_auc": {name: auc.value for name, auc in found.species_auc.items()},
@@ -106,6 +120,7 @@ class Audit(Result):
             "curves": [asdict(each) for each in found.curves],
             "files": self.folder and {key: str(self.folder / name) for key, name in files.items()},
         }
+        return document | dict.fromkeys(found.not_applicable)
 
 
 def shape_numbers(suspect: Suspect) -> str:

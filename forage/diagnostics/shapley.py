@@ -6,9 +6,16 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
+from forage.classes import GROUND
 from forage.diagnostics.features import input_groups
+from forage.diagnostics.place import Place
 from forage.features.survey import Survey
+from forage.imagery import within
 from forage.model.network import Stage
+from forage.model.window_predictor import WindowPredictor
+
+_COMPARED_CELLS = 150
+_LEAST_COMPARED_CELLS = 10
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,32 @@ class Contributions:
     families: dict[str, float]
 
 
-def family_contributions(
+def stage_contributions(
+    place: Place, windows: WindowPredictor, code: int, rng: np.random.Generator
+) -> dict[str, Contributions]:
+    """Each stage is compared with nearby places where it gave another answer, if there are enough."""
+    stages, nearby = windows.stages, place.nearby
+    survey = stages.survey(*nearby.pixels)
+    probability = windows.interpret(survey, within(nearby.window, nearby.window)).probability
+    has_data, is_flower = survey.pixel_counts > 0, probability[GROUND] < 0.5
+    if code == GROUND:
+        games = {"flower": (stages.flower, 0, is_flower, "flowers nearby")}
+    else:
+        games = {"flower": (stages.flower, 1, ~is_flower, "ground nearby")}
+        if stages.species:
+            is_other = is_flower & (probability[1:].argmax(axis=0) != code - 1)
+            games["species"] = stages.species, code - 1, is_other, "other species nearby"
+
+    found, cell = {}, int(np.ravel_multi_index(place.cell_in(nearby.window), has_data.shape))
+    for name, (stage, answer, rivals, compared_with) in games.items():
+        if np.count_nonzero(rivals & has_data) < _LEAST_COMPARED_CELLS:
+            rivals, compared_with = has_data, "everything nearby"
+        others = rng.permutation(np.flatnonzero(rivals & has_data))[:_COMPARED_CELLS]
+        found[name] = _family_contributions(stage, survey, cell, others, answer, compared_with)
+    return found
+
+
+def _family_contributions(
     stage: Stage, survey: Survey, cell: int, others: NDArray[np.intp], answer: int, compared_with: str
 ) -> Contributions:
     """A family that is left out takes its values from the `others` cells. `answer` is a stage's class."""

@@ -76,5 +76,6 @@ def judge_shortcuts(shortcuts: Sequence[Shortcut]) -> Iterator[Verdict]:
             NOTE,
             "shortcuts_not_checked",
             (),
-            "Too few plants have ground around them to check whether light or background gives them away.",
+            "Too few plants have labelled ground around them to check whether light or background gives them "
+            "away. Label some ground right beside the plants.",
         )

@@ -4,7 +4,6 @@ Training varies the light and moves plants about, which blunts a shortcut but al
 has the same accident of sampling, so its scores say nothing about a place without it.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from forage.classes import GROUND
 from forage.diagnostics.auc import auc, numbered
-from forage.diagnostics.plants import Box, Patch, grown_box, is_species, largest_parts
+from forage.diagnostics.plants import Box, Patch, grown_box, largest_parts
 from forage.training.tiles import Tile, class_pixels
 from forage.training.verdicts import MIN_PLANTS
 
@@ -35,6 +34,8 @@ _REACH_PX = 50
 _LEAST_GROUND_PX = 200
 _GROUND_SPOTS = 600
 _FOLDS = 5
+_MOST_GROUPS = 300
+"""Beyond this many, blocks are dealt into folds in bundles: the splitter is slow for each."""
 _NOISE = 0.02
 """Rounding and JPEG add about this much spread, and more in the dark."""
 
@@ -110,20 +111,19 @@ def find_shortcuts(tiles: Sequence[Tile], classes: Sequence[str], seed: int) -> 
 
 
 def _places(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> Iterator[_Place]:
-    patches = defaultdict(list)
-    for plant, patch in largest_parts(tiles).items():
-        patches[patch.tile].append((plant.code, patch))
+    plants = largest_parts(tiles)
     ground = class_pixels(tiles, class_count)[:, GROUND] * [tile.weight for tile in tiles]
     for tile, count in zip(tiles, rng.poisson(_GROUND_SPOTS * ground / max(ground.sum(), 1)), strict=True):
+        patches = [(plant.code, patch) for plant, patch in plants[tile]]
         for spot in rng.choice(np.flatnonzero(tile.codes == GROUND), count):
             row, column = divmod(spot, tile.codes.shape[1])
             box = grown_box(np.s_[row : row + 1, column : column + 1], 2 * _GAP_PX)
-            patches[tile].append((GROUND, Patch(tile, box, tile.codes[box] == GROUND)))
+            patches.append((GROUND, Patch(tile, box, tile.codes[box] == GROUND)))
 
         labels, planes = tile.labels, _Planes(tile)
         # A chip was cut from a picture, and a crop's picture is known only by its source.
         picture = labels.chip.fingerprint if labels.chip else labels.source if labels.cutout else labels
-        for code, patch in patches[tile]:
+        for code, patch in patches:
             own = float(planes.brightness[patch.box][patch.mask].mean())
             yield _Place(code, picture, patch.block, own, planes.around(patch.box))
 
@@ -137,7 +137,8 @@ class _Planes:
         fine, coarse = cv2.blur(self.brightness, (3, 3)), cv2.blur(self.brightness, (9, 9))
         self.planes = self.brightness, red - green, blue - green, self.brightness - fine, fine - coarse
         square = np.ones((2 * _GAP_PX + 1,) * 2, np.uint8)
-        self.clear = cv2.erode((tile.valid & ~is_species(tile.codes)).view(np.uint8), square)
+        # Not unlabelled pixels: round a point, in a crop or in a stand, those are the plant itself.
+        self.clear = cv2.erode((tile.codes == GROUND).view(np.uint8), square)
 
     def around(self, box: Box) -> NDArray[np.float64]:
         """Mean brightness and colour, and the spreads of all five planes, of the ground near a box."""
@@ -152,6 +153,7 @@ def _held_out(
     values: NDArray, truth: NDArray[np.bool_], blocks: NDArray[np.intp], seed: int
 ) -> NDArray | None:
     """Scores from a classifier too simple to memorise a place. None if a side lies in a single block."""
+    blocks = blocks % _MOST_GROUPS
     folds = min(_FOLDS, len(set(blocks[truth])), len(set(blocks[~truth])))
     if folds < 2:
         return None

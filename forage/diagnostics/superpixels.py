@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from skimage.segmentation import slic
 
 from forage.imagery import Pixels
+from forage.mapping.workers import in_threads
 
 _SUPERPIXELS = 40
 _LEAST_PX = 80
@@ -50,16 +51,19 @@ def weigh_superpixels(
     view: tuple[slice, slice],
     segments: NDArray[np.intp],
     rng: np.random.Generator,
+    threads: int,
 ) -> SuperpixelWeights:
     """Grey out random `segments` of the `view`, and regress the pixels' `score` on which were kept."""
     count, shown = segments.max() + 1, pixels.rgb[:, *view]
     grey = np.uint8(np.median(shown[:, pixels.valid[view]]))
     kept = rng.random((_SAMPLES, count)) < rng.uniform(*_KEPT_SHARES, (_SAMPLES, 1))
-    altered, scores = pixels.rgb.copy(), np.empty(_SAMPLES)
-    for sample, keep in enumerate(kept):
-        altered[:, *view] = np.where(keep[segments], shown, grey)
-        scores[sample] = score(altered)
 
+    def score_with(keep: NDArray[np.bool_]) -> float:
+        altered = pixels.rgb.copy()
+        altered[:, *view] = np.where(keep[segments], shown, grey)
+        return score(altered)
+
+    scores = np.array(in_threads(score_with, list(kept), threads, "Greying out parts of the picture"))
     inputs, scores = kept - kept.mean(axis=0), scores - scores.mean()
     inverse = np.linalg.inv(inputs.T @ inputs + np.eye(count))
     weights = inverse @ inputs.T @ scores

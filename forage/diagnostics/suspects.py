@@ -114,11 +114,12 @@ def _not_there(portraits: Sequence[Portrait]) -> Iterator[tuple[Portrait, float]
     """Plants of which the map shows nothing, though it finds nearly all others of their species and size."""
     for code in {each.plant.code for each in portraits}:
         kin = [each for each in portraits if each.plant.code == code]
+        kin.sort(key=lambda each: each.patch.pixels)
         sizes = np.log([each.patch.pixels for each in kin])
         found = np.array([each.found_share > _FOUND_SHARE for each in kin])
         for index in np.flatnonzero(~found):
-            peers = np.argsort(np.abs(sizes - sizes[index]), kind="stable")[: _PEERS + 1]
-            peers = peers[peers != index]
+            near = np.r_[max(index - _PEERS, 0) : index, index + 1 : min(index + 1 + _PEERS, len(kin))]
+            peers = near[np.argsort(np.abs(sizes[near] - sizes[index]), kind="stable")[:_PEERS]]
             # Laplace's rule, squared: a missed plant is far commoner than a label on nothing.
             would_be_found = (found[peers].sum() + 1) / (len(peers) + 2)
             doubt = would_be_found**2 * (1 - kin[index].flower_probability)

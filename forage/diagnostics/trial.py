@@ -3,38 +3,39 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import starmap
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 
-from forage.classes import name_key
-from forage.diagnostics.features import window_predictor
+from forage.classes import UNKNOWN, is_species, name_key
+from forage.diagnostics.features import windows_of
 from forage.diagnostics.plants import Patch
 from forage.errors import LabelError
-from forage.imagery import shifted
-from forage.labels import Labels, LabelSet
+from forage.labels import LabelSet
+from forage.mapping.workers import in_threads
 from forage.model import ClassCount, Finding, Model, Validation
-from forage.model.predictor import Layers
+from forage.model.predictor import Layers, Predictor
 from forage.model.window_predictor import WindowPredictor
 from forage.scoring import Confusion
-from forage.scoring.trained_ground import footprint_rings
 from forage.training.collage import with_collages
 from forage.training.folds import Fold
 from forage.training.ground import LabelledGround
 from forage.training.recipe import Recipe
 from forage.training.run import fit_model
-from forage.training.study import HeldOut, in_threads, score_tiles
-from forage.training.tiles import Tile, class_pixels, cut_tiles
+from forage.training.study import HeldOut
+from forage.training.tiles import Tile, cut_tiles
 from forage.training.verdicts import find_faults, summarise
+
+FOLDS, MODEL, LABELS = "folds", "model", "labels"
 
 
 class TileMap(NamedTuple):
     """A tile, as mapped by a predictor that never saw its labels."""
 
     tile: Tile
-    predictor: WindowPredictor
+    predictor: Predictor
     layers: Layers
 
     def probability(self, patch: Patch) -> NDArray[np.float32]:
@@ -42,24 +43,38 @@ class TileMap(NamedTuple):
         rows, columns = (side // self.predictor.stride_px for side in patch.positions())
         return self.layers.probability[:, rows, columns]
 
+    def labelled_in_cells(self) -> NDArray[np.floating]:
+        """(classes, rows, columns) how many labelled pixels each cell stands for."""
+        codes, shape = self.tile.codes, self.layers.probability.shape
+        rows, columns = (np.arange(side) // self.predictor.stride_px for side in codes.shape)
+        bins = (codes.astype(np.int32) * shape[1] + rows[:, None]) * shape[2] + columns
+        return self.tile.weight * np.bincount(bins[codes != UNKNOWN], minlength=prod(shape)).reshape(shape)
+
 
 @dataclass(frozen=True)
 class Trial:
-    """Labelled ground, and predictors to whom it is new.
+    """Labelled ground, and its maps by predictors to whom it is new.
 
     Attributes
     ----------
+    judged
+        ``FOLDS``: window models fitted to the labels. ``MODEL``: one that was trained elsewhere. ``LABELS``:
+        no model. The folds then serve only to find suspects, because they can't stand in for a deep one.
     tiles
         All the labelled ground.
+    scored, labelled
+        Its maps, with cropped plants laid in collages, and as it was labelled. Only crops set them apart.
     held_out
-        Each predictor with the ground that it is scored on, where cropped plants are laid in collages.
+        Each window model that is tried, with the ground that it is scored on.
     folds
-        For each of `held_out`, the same ground as it was labelled, and what its predictor learned from.
-        That is nothing for a model which was trained elsewhere.
+        What each of those learned from. Empty for a model that was trained elsewhere.
     """
 
+    judged: str
     labels: LabelSet
     tiles: list[Tile]
+    scored: list[TileMap]
+    labelled: list[TileMap]
     held_out: list[HeldOut]
     folds: list[Fold]
     validation: Validation
@@ -69,84 +84,59 @@ class Trial:
     def classes(self) -> tuple[str, ...]:
         return self.labels.classes
 
-    @property
-    def refitted(self) -> bool:
-        return bool(self.folds[0].training)
-
-    def maps(self, threads: int) -> tuple[list[TileMap], list[TileMap]]:
-        """Maps of the ground as it is scored, and as it was labelled. Only crops set them apart."""
-        scored = [(tile, each.predictor) for each in self.held_out for tile in each.tiles]
-        labelled = [
-            (tile, each.predictor)
-            for each, fold in zip(self.held_out, self.folds, strict=True)
-            for tile in fold.held_out
-        ]
-        jobs = {(tile, id(predictor)): (tile, predictor) for tile, predictor in scored + labelled}
-        made = in_threads(
-            lambda job: TileMap(job[0], job[1], job[1].predict(*job[0].pixels)),
-            list(jobs.values()),
-            threads,
-            "Mapping",
-        )
-        maps = dict(zip(jobs, made, strict=True))
-        return (
-            [maps[tile, id(predictor)] for tile, predictor in scored],
-            [maps[tile, id(predictor)] for tile, predictor in labelled],
-        )
-
 
 def by_folds(ground: LabelledGround, recipe: Recipe, seed: int, threads: int) -> Trial:
     """Validate just as `forage.train` does."""
-    if not ground.split.folds:
+    if not (folds := ground.split.folds):
         raise LabelError(
             f"{ground.labels[0].source}: the labels lie too close together to hold any out, so there is no "
             "honest test to run. Label flowers and ground in at least three places well apart."
         )
     model, study = fit_model(ground, recipe, seed, threads)
     assert model.validation
+    parts = [
+        (each.predictor, each.tiles, fold.held_out) for each, fold in zip(study.folds, folds, strict=True)
+    ]
+    maps = _maps(parts, threads)
     return Trial(
-        ground.labels, ground.tiles, study.folds, ground.split.folds, model.validation, model.findings
+        FOLDS, ground.labels, ground.tiles, *maps, study.folds, folds, model.validation, model.findings
     )
 
 
-def on_new_ground(labels: LabelSet, model: Model, seed: int) -> Trial:
+def on_new_ground(labels: LabelSet, model: Model, seed: int, threads: int) -> Trial:
     """Try a model on labels that it has never seen."""
     labels, rng, classes = _in_classes_of(model, labels), np.random.default_rng(seed), model.classes
-    predictor = window_predictor(model)
-    tiles = cut_tiles(labels, model.gsd_m, predictor.stages.grid.wide_px // 2, rng)
-    if not class_pixels(tiles, len(classes))[:, 1:].any():
+    predictor = model.predictor
+    tiles = cut_tiles(labels, model.gsd_m, windows_of(predictor).stages.grid.wide_px // 2, rng)
+    if not any(is_species(tile.codes).any() for tile in tiles):
         raise LabelError(
             f"{labels[0].source}: no flower is labelled on the imagery. Outline some plants of each species."
         )
-    held_out = HeldOut(predictor, with_collages(tiles, len(classes), rng))
-    scores = [score_tiles(predictor, held_out.tiles, classes)]
-    validation = summarise(scores, Confusion.empty(classes), "new ground", 0)
+    laid_out = with_collages(tiles, len(classes), rng)
+    scored, labelled = _maps([(predictor, laid_out, tiles)], threads)
+    counts = sum(
+        tile.weight * Confusion.from_codes(classes, tile.codes, layers.species).counts
+        for tile, _, layers in scored
+    )
+    validation = summarise([Confusion(classes, np.rint(counts))], Confusion.empty(classes), "new ground", 0)
     findings = find_faults(validation, list(starmap(ClassCount, labels.counts().rows)))
-    return Trial(labels, tiles, [held_out], [Fold([], tiles)], validation, tuple(findings))
+    held_out = [HeldOut(predictor, laid_out)] if isinstance(predictor, WindowPredictor) else []
+    return Trial(MODEL, labels, tiles, scored, labelled, held_out, [], validation, tuple(findings))
 
 
-def has_seen(model: Model, pictures: Sequence[Labels]) -> bool:
-    """Whether any of the labels lie on ground that the model was trained on, on any date."""
-    return any(_overlaps_training(model, labels) for labels in pictures)
+def _maps(
+    parts: Sequence[tuple[Predictor, list[Tile], list[Tile]]], threads: int
+) -> tuple[list[TileMap], list[TileMap]]:
+    """Each part is a predictor, its tiles as they are scored, and as they were labelled."""
+    predictor_of = {tile: predictor for predictor, scored, labelled in parts for tile in scored + labelled}
 
+    def mapped(tile: Tile) -> TileMap:
+        return TileMap(tile, predictor_of[tile], predictor_of[tile].predict(*tile.pixels))
 
-def _overlaps_training(model: Model, labels: Labels) -> bool:
-    places = {labels.require_picture().fingerprint: labels.grid.whole}
-    if chip := labels.chip:
-        places[chip.fingerprint] = shifted(chip.grid.whole, -chip.window.col_off, -chip.window.row_off)
-    rings = [
-        ring
-        for footprint in model.footprints
-        for ring in footprint_rings(footprint, places.get(footprint.fingerprint), labels.grid)
-        if np.isfinite(ring).all()
-    ]
-    # Shrunk by a pixel, so that ground which only touches the trained ground doesn't count.
-    labelled = [
-        shapely.box(left + 1, top + 1, left + width - 1, top + height - 1)
-        for left, top, width, height in (window.flatten() for window in labels.labelled_windows(256))
-    ]
-    return bool(rings and labelled) and bool(
-        shapely.STRtree(shapely.polygons(rings)).query(labelled, "intersects").size
+    maps = {each.tile: each for each in in_threads(mapped, list(predictor_of), threads, "Mapping")}
+    return (
+        [maps[tile] for _, scored, _ in parts for tile in scored],
+        [maps[tile] for _, _, labelled in parts for tile in labelled],
     )
 
 

@@ -34,9 +34,9 @@ def explanation_figure(
     text = "\n".join(fill(sentence, 125) for sentence in sentences)
     figure = Figure(figsize=(10, 5 + 1.7 * len(bars) + 0.2 * text.count("\n")))
     figure.suptitle(text, x=0.01, ha="left", fontsize=11)
-    rows = figure.add_gridspec(2, height_ratios=[4.4, 0.3 + 1.7 * len(bars)])
-    pictures, charts = map(figure.add_subfigure, (rows[0], rows[1]))
+    rows = figure.add_gridspec(1 + bool(bars), height_ratios=[4.4, 0.3 + 1.7 * len(bars)][: 1 + bool(bars)])
 
+    pictures = figure.add_subfigure(rows[0])
     seen, weighed = pictures.subplots(1, 2)
     seen.imshow(photo)
     seen.set_title("What the model saw")
@@ -51,10 +51,11 @@ def explanation_figure(
         axes.plot(*at, marker=_SIGHTS, markersize=44, color=ink, fillstyle="none", markeredgewidth=1.5)
         axes.set_axis_off()
 
-    panels = charts.subplots(len(bars), sharex=True, squeeze=False)[:, 0]
-    for axes, (title, values) in zip(panels, bars.items(), strict=True):
-        _signed_bars(axes, title, values)
-    panels[-1].set_xlabel("log odds added to the answer")
+    if bars:
+        panels = figure.add_subfigure(rows[1]).subplots(len(bars), sharex=True, squeeze=False)[:, 0]
+        for axes, (title, values) in zip(panels, bars.items(), strict=True):
+            _signed_bars(axes, title, values)
+        panels[-1].set_xlabel("log odds added to the answer")
     return figure
 
 

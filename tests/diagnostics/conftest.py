@@ -10,6 +10,7 @@ from forage.imagery import Grid, write_raster
 from forage.training.ground import prepare
 from forage.training.run import fit_model
 from tests.diagnostics.plots import BRIEF, Disc, paint, write_labels, write_plots
+from tests.model.handmade import handmade_deep_predictor
 
 
 @pytest.fixture(scope="package")
@@ -27,10 +28,22 @@ def new_plots(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def model(plots, tmp_path_factory):
+def fitted(plots):
+    """A model of `plots`, and the study behind it."""
+    return fit_model(prepare(plots, BRIEF.grid), BRIEF, seed=0, threads=1)
+
+
+@pytest.fixture(scope="package")
+def model(fitted, tmp_path_factory):
     """Trained on `plots`, whose pixels are taken to be 2 cm."""
-    fitted, _ = fit_model(prepare(plots, BRIEF.grid), BRIEF, seed=0, threads=1)
-    return replace(fitted, gsd_m=0.02).save(tmp_path_factory.mktemp("model") / "plots.forage")
+    return replace(fitted[0], gsd_m=0.02).save(tmp_path_factory.mktemp("model") / "plots.forage")
+
+
+@pytest.fixture(scope="package")
+def deep_model(model, tmp_path_factory):
+    """`model` as the gate of a network that has the two species the wrong way round."""
+    deep = replace(model, predictor=handmade_deep_predictor(model.predictor, plain_below=0.05))
+    return deep.save(tmp_path_factory.mktemp("deep") / "deep.forage")
 
 
 @pytest.fixture(scope="package")

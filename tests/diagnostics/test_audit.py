@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 from dataclasses import replace
 
 import geopandas
@@ -13,12 +12,19 @@ import forage
 from benchmarks import planting
 from forage.diagnostics import auditing, evidence
 from forage.diagnostics.learning import learning_curve
-from forage.diagnostics.trial import has_seen
 from forage.errors import LabelError
+from forage.model import Finding
 from tests.diagnostics.plots import BRIEF, Disc, write_labels, write_plots
 
 HOSTILE = "=<img src=x onerror=alert(1)>$a^$"
 SWAPPED = {"poppy": "flax", "flax": "poppy"}
+
+
+@pytest.fixture
+def without_slow_checks(monkeypatch):
+    """For tests that read neither the shortcuts nor the features' importance."""
+    monkeypatch.setattr(evidence, "find_shortcuts", lambda *_: [])
+    monkeypatch.setattr(evidence, "permutation_importance", lambda *_: [])
 
 
 def curve_of_one_fold(trial, *options):
@@ -108,7 +114,7 @@ def test_a_model_is_judged_itself_on_new_ground_and_its_own_estimate_holds(model
     assert geopandas.read_file(audit.folder / "suspects.gpkg").empty
 
 
-def test_other_imagery_is_called_unfamiliar(model, meadow):
+def test_other_imagery_is_called_unfamiliar(model, meadow, without_slow_checks):
     labels = forage.read_labels(meadow.labels)
     shapes = tuple(replace(shape, name="flax") for shape in labels[0].shapes)
     classes = ("ground", "flax")
@@ -119,12 +125,53 @@ def test_other_imagery_is_called_unfamiliar(model, meadow):
 
 
 @pytest.mark.parametrize("shuffle", [planting.with_labels_shuffled, planting.with_species_shuffled])
-def test_shuffled_labels_are_no_better_than_the_baseline(model, new_plots, shuffle):
+def test_shuffled_labels_are_no_better_than_the_baseline(model, new_plots, shuffle, without_slow_checks):
     audit = forage.audit(shuffle(new_plots, np.random.default_rng(0)), model, None)
     assert (audit.verdicts[0].level, audit.verdicts[0].kind) == ("alarm", "no_better_than_baseline")
+    assert "suspects_unreliable" in [verdict.kind for verdict in audit.verdicts]
 
 
-def test_a_suspect_lands_on_its_plant_in_a_finer_georeferenced_mosaic(cli, model, fine_mosaic, tmp_path):
+def test_a_deep_model_is_judged_by_its_network_on_new_ground(deep_model, new_plots, without_slow_checks):
+    audit = forage.audit(new_plots, deep_model, None)
+    document = audit.to_dict()
+    assert (document["judged"], document["not_applicable"]) == ("model", ["importance", "learning_curve"])
+    assert document["importance"] is None
+    assert "not_applicable" in [verdict.kind for verdict in audit.verdicts]
+    # Its gate would have named the species rightly.
+    assert document["validation"]["flower_iou"] > 0.5
+    assert document["validation"]["mean_iou"] < 0.1
+    assert f"Mean IoU {deep_model.validation.mean_iou:.3f} held out" in str(audit)
+
+
+def test_on_its_own_ground_a_deep_model_gets_no_window_models_scores(
+    deep_model, plots, fitted, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("forage.diagnostics.trial.fit_model", lambda *_: fitted)
+    weak = replace(deep_model.validation.species[0], iou=0.123)
+    stored = replace(deep_model.validation, species=(weak, deep_model.validation.species[1]))
+    given = replace(deep_model, validation=stored, findings=(Finding("overfitting", "flax", "Overfitted."),))
+    audit = forage.audit(plots, given, tmp_path)
+
+    document = json.loads(json.dumps(audit.to_dict(), allow_nan=False))
+    assert document["judged"] == "labels"
+    assert {key for key, value in document.items() if value is None} == set(document["not_applicable"])
+    assert {"validation", "exposure", "curves", "species_auc"} <= set(document["not_applicable"])
+    assert document["model"]["validation"]["species"][0]["iou"] == 0.123
+    verdicts = {verdict.kind: verdict.message for verdict in audit.verdicts}
+    assert verdicts["overfitting"] == "From its training: Overfitted."
+    assert {"weak_species", "not_applicable", "no_background_shortcut"} <= verdicts.keys()
+    assert not verdicts.keys() & {"tells_species_apart", "exposure_steady", "exposure_sensitive"}
+    page = (tmp_path / "report.html").read_text()
+    assert "0.123" in str(audit)
+    assert "<td>0.12</td>" in page
+    assert page.count("This doesn't apply") == 4
+    assert "image/png" not in page
+
+
+def test_a_suspect_lands_on_its_plant_in_a_finer_georeferenced_mosaic(
+    cli, model, fine_mosaic, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("forage.diagnostics.files.audit_page", lambda _: "")
     run = cli("audit", fine_mosaic.with_suffix(".json"), "-m", model.path, "-o", tmp_path, "--json")
     (suspect,) = json.loads(run.out)["suspects"]
     assert (suspect["kind"], suspect["looks_like"]) == ("missing label", "flax")
@@ -137,13 +184,6 @@ def test_a_suspect_lands_on_its_plant_in_a_finer_georeferenced_mosaic(cli, model
     again = cli("audit", fine_mosaic.with_suffix(".json"), "-m", model.path, "-o", tmp_path)
     assert again.code == 1
     assert "--overwrite" in again.err
-
-
-def test_training_ground_is_recognised_after_copying(model, plots, new_plots, tmp_path):
-    shutil.copy(plots[5].picture.path, tmp_path / "copy.png")
-    write_labels(tmp_path / "copy.png", [Disc("flax", 50, 50, 10)])
-    assert has_seen(model, [*new_plots, *forage.read_labels(tmp_path)])
-    assert not has_seen(model, new_plots)
 
 
 def test_a_species_that_the_model_lacks_is_refused(model, tmp_path):
@@ -160,7 +200,7 @@ def test_labels_that_cannot_be_held_out_are_refused(tmp_path):
         forage.audit(tmp_path, output=None)
 
 
-def test_a_misfiled_crop_is_named(model, tmp_path):
+def test_a_misfiled_crop_is_named(model, tmp_path, without_slow_checks):
     plots = write_plots(tmp_path / "plots", 12, seed=5)
     for picture, discs in plots.items():
         for number, (species, x, y, _) in enumerate(discs):

@@ -23,11 +23,11 @@ from forage.training.tiles import class_pixels
 
 @pytest.fixture(scope="module")
 def trial(model, new_plots):
-    return on_new_ground(new_plots, model, seed=0)
+    return on_new_ground(new_plots, model, seed=0, threads=1)
 
 
 def test_curves_agree_with_scikit_learn_and_show_timid_probabilities(trial):
-    maps = trial.maps(threads=1)[0]
+    maps = trial.scored
     truth = np.concatenate([each.tile.codes.ravel() == 1 for each in maps])
     given = np.concatenate([each.layers.probability[1].repeat(20, 0).repeat(20, 1).ravel() for each in maps])
     flax = species_curves(maps, trial.classes)[0]

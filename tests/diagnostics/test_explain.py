@@ -12,7 +12,13 @@ from forage.diagnostics.shapley import shapley_values
 from forage.diagnostics.superpixels import superpixels, weigh_superpixels
 from forage.errors import UsageError
 from forage.imagery import Grid, Pixels, write_raster
-from tests.diagnostics.plots import soil
+from tests.diagnostics.plots import Disc, paint, soil
+
+
+@pytest.fixture
+def hurried(monkeypatch):
+    """For tests that don't read the superpixels' weights."""
+    monkeypatch.setattr("forage.diagnostics.superpixels._SAMPLES", 3)
 
 
 def test_a_plant_is_explained_as_it_is_mapped_and_the_evidence_lies_on_it(cli, model, fine_mosaic, tmp_path):
@@ -21,6 +27,7 @@ def test_a_plant_is_explained_as_it_is_mapped_and_the_evidence_lies_on_it(cli, m
     )
     found = json.loads(run.out)
     assert (found["column"], found["row"], found["mapped_as"]) == (1500, 700, "flax")
+    assert found["decided_by"] == "windows"
     assert found["evidence_on_plant"] > 0.7
     assert found["area_shares"]["the plant"] < 0.05
 
@@ -34,7 +41,29 @@ def test_a_plant_is_explained_as_it_is_mapped_and_the_evidence_lies_on_it(cli, m
     assert Image.open(tmp_path / "fine.1500_700.png").width > 1000
 
 
-def test_ground_in_the_corner_of_a_small_array_has_no_plant(model):
+def test_a_networks_answer_is_explained_by_the_network_and_never_by_its_gate(deep_model, tmp_path):
+    # The plant lies across two of the network's tiles.
+    rgb = paint(np.random.default_rng(0), [Disc("poppy", 965, 60, 20)], (120, 1100))
+    found = forage.explain(rgb, (968, 65), deep_model, None)
+    assert (found.mapped_as, found.decided_by, found.contributions) == ("flax", "network", {})
+    assert "no window features" in str(found)
+    assert found.evidence_on_plant == pytest.approx(1, abs=0.05)
+    # The network blurs by 4 px, and a plant is taken with a rim of 4.
+    assert found.area_shares["the plant"] * 120 * 292 == pytest.approx(np.pi * 28**2, rel=0.1)
+    cell = forage.map(rgb, deep_model, tmp_path).probability.read()[:, 65 // 20, 968 // 20]
+    assert list(found.probabilities.values()) == pytest.approx(cell, abs=0.01)
+
+
+def test_ground_that_the_gate_ruled_out_is_said_to_be_and_has_the_gates_reasons(deep_model, hurried):
+    rgb = paint(np.random.default_rng(0), [Disc("poppy", 40, 60, 20)], (120, 400))
+    found = forage.explain(rgb, (300, 60), deep_model, None)
+    assert (found.mapped_as, found.decided_by, list(found.contributions)) == ("ground", "gate", ["flower"])
+    assert "the network was not asked" in str(found)
+    # Plain ground beside a plant is shown to the network with it.
+    assert forage.explain(rgb, (70, 30), deep_model, None).decided_by == "network"
+
+
+def test_ground_in_the_corner_of_a_small_array_has_no_plant(model, hurried):
     found = forage.explain(soil(np.random.default_rng(0), (50, 70)), (69, 49), model, None)
     assert (found.mapped_as, found.evidence_on_plant, list(found.contributions)) == (
         "ground",
@@ -93,12 +122,12 @@ def test_superpixels_get_the_weights_of_a_known_score():
         is_coloured = altered[0] > altered[2]
         return 3 * is_coloured[57, 57] - 1 * is_coloured[10, 100]
 
-    found = weigh_superpixels(score, Pixels(rgb, zones < 9), np.s_[:, :], segments, rng)
+    found = weigh_superpixels(score, Pixels(rgb, zones < 9), np.s_[:, :], segments, rng, threads=2)
     expected = np.zeros(segments.max() + 1)
     expected[[segments[57, 57], segments[10, 100]]] = 3, -1
     assert found.weights == pytest.approx(expected, abs=0.1)
 
 
-def test_a_pixel_in_the_first_corner_of_its_block(model):
+def test_a_pixel_in_the_first_corner_of_its_block(model, hurried):
     found = forage.explain(soil(np.random.default_rng(0), (330, 330)), (240, 240), model, None)
     assert found.mapped_as == "ground"

@@ -4,14 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+import forage
 from benchmarks import planting
 from forage.diagnostics.auc import auc
 from forage.diagnostics.shortcut_verdicts import judge_shortcuts
 from forage.diagnostics.shortcuts import find_shortcuts
 from forage.training.tiles import cut_tiles
-from tests.diagnostics.plots import soil
+from tests.diagnostics.plots import Disc, paint, scatter, soil, write_labels
 
 
 def verdicts(labels):
@@ -52,6 +54,15 @@ def test_one_species_to_a_picture_is_flagged(plots):
         for index, each in enumerate(plots)
     ]
     assert list(alarms(replace(plots, pictures=tuple(pictures)))) == ["picture_shortcut"]
+
+
+def test_the_unlabelled_rest_of_a_plant_is_not_its_background(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        discs, picture = scatter(rng, ["poppy", "flax"], count=3), tmp_path / f"{number}.png"
+        Image.fromarray(paint(rng, [disc._replace(radius=35) for disc in discs])).save(picture)
+        write_labels(picture, [*(disc._replace(radius=6) for disc in discs), Disc("ground", 0, 0, 12)])
+    assert not alarms(forage.read_labels(tmp_path)).keys() & {"background_shortcut", "light_shortcut"}
 
 
 def test_too_few_plants_are_not_passed(plots):

@@ -1,0 +1,49 @@
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from rasterio import Affine
+from rasterio.crs import CRS
+from rasterio.warp import transform
+
+import forage
+from forage.diagnostics.seen import has_seen
+from forage.imagery import Grid
+from forage.training.tiles import cut_tiles, footprints
+from tests.diagnostics.plots import Disc, write_labels
+
+
+def trained_on(*pictures):
+    return SimpleNamespace(footprints=footprints(cut_tiles(pictures, None, 0, np.random.default_rng(0))))
+
+
+def test_training_ground_is_recognised_after_copying(plots, new_plots, tmp_path):
+    shutil.copy(plots[5].picture.path, tmp_path / "copy.png")
+    write_labels(tmp_path / "copy.png", [Disc("flax", 50, 50, 10)])
+    assert has_seen(trained_on(*plots), [*new_plots, *forage.read_labels(tmp_path)])
+    assert not has_seen(trained_on(*plots), new_plots)
+
+
+@pytest.mark.parametrize("epsg", [32611, 3310])
+@pytest.mark.parametrize(("east_m", "seen"), [(3, True), (7, False)])
+def test_another_flight_over_the_same_place_is_recognised(plots, new_plots, epsg, east_m, seen):
+    def placed(labels, epsg, east_m):
+        (x,), (y,) = transform("EPSG:32611", f"EPSG:{epsg}", [500_000 + east_m], [3_774_000])
+        return replace(labels, grid=Grid(240, 240, Affine(0.02, 0, x, 0, -0.02, y), CRS.from_epsg(epsg)))
+
+    pictures = [placed(new_plots[0], epsg, 100), placed(new_plots[1], epsg, east_m)]
+    assert has_seen(trained_on(placed(plots[0], 32611, 0)), pictures) == seen
+
+
+def test_chips_of_two_plain_photos_are_not_one_place(plots, tmp_path):
+    def labelled_chips(picture):
+        folder = tmp_path / picture.name
+        for chip in forage.chips(picture.path, output=folder, count=4, size_px=120).chips:
+            write_labels(chip.path, [Disc("flax", 50, 50, 10)])
+        return forage.read_labels(folder)
+
+    model = trained_on(*labelled_chips(plots[0].picture))
+    assert has_seen(model, [plots[0]])
+    assert not has_seen(model, labelled_chips(plots[1].picture))
