@@ -6,7 +6,11 @@ Names are imported on first use, so that ``import forage`` and ``forage --help``
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from forage.progress import report_by_default
+
 __version__ = "0.1.0"
+
+report_by_default()
 
 if TYPE_CHECKING:
     from forage.diagnostics.auditing import audit as audit
@@ -20,6 +24,7 @@ if TYPE_CHECKING:
     from forage.features.table import window_features as window_features
     from forage.labelling import chips as chips
     from forage.labels import read_labels as read_labels
+    from forage.mapping import IncompleteBatch as IncompleteBatch
     from forage.mapping import map as map
     from forage.mapping import open_map as open_map
     from forage.model import load_model as load_model
@@ -28,6 +33,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "ForageError": "errors",
+    "IncompleteBatch": "mapping",
     "audit": "diagnostics.auditing",
     "chips": "labelling",
     "compare": "scoring",

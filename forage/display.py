@@ -17,7 +17,7 @@ class Table:
     rows: Sequence[Sequence[Any]]
 
     def as_text(self) -> str:
-        lines = [list(self.columns), *([_cell(value) for value in row] for row in self.rows)]
+        lines = [self.columns, *self._cells()]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         is_text = [any(isinstance(row[index], str) for row in self.rows) for index in range(len(widths))]
         return "\n".join(
@@ -30,9 +30,12 @@ class Table:
 
     def as_html(self) -> str:
         head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
-        rows = ("".join(f"<td>{escape(_cell(value))}</td>" for value in row) for row in self.rows)
+        rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in self._cells())
         body = "".join(f"<tr>{row}</tr>" for row in rows)
         return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+    def _cells(self) -> list[tuple[str, ...]]:
+        return list(zip(*map(_column, zip(*self.rows, strict=True)), strict=True))
 
 
 Part = str | Table
@@ -56,6 +59,9 @@ class Result(ABC):
     def __str__(self) -> str:
         return "\n\n".join(part if isinstance(part, str) else part.as_text() for part in self.describe())
 
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        printer.text(str(self))
+
     def _repr_html_(self) -> str:
         html = [
             f'<p style="white-space:pre-line">{escape(part)}</p>' if isinstance(part, str) else part.as_html()
@@ -70,7 +76,14 @@ def data_url(picture: bytes, media_type: str = "image/png") -> str:
     return f"data:{media_type};base64,{base64.b64encode(picture).decode()}"
 
 
-def _cell(value: object) -> str:
+def _column(values: Sequence[object]) -> list[str]:
+    """Decimal points line up, and the smallest number keeps its digits."""
+    sizes = [abs(float(value)) for value in values if isinstance(value, Real)]
+    smallest = min((size for size in sizes if size > 0), default=0)
+    return [_cell(value, 1 if smallest >= 10 else 3) for value in values]
+
+
+def _cell(value: object, decimals: int) -> str:
     if value is None or value != value:
         return "-"
     if isinstance(value, bool):
@@ -78,5 +91,5 @@ def _cell(value: object) -> str:
     if isinstance(value, Integral):
         return f"{value:,}"
     if isinstance(value, Real):
-        return f"{value:,.1f}" if abs(float(value)) >= 100 else f"{value:.3f}"
+        return f"{value:,.{decimals}f}"
     return str(value)

@@ -1,32 +1,56 @@
-"""Progress with time left: a bar on a terminal or in a notebook, plain lines in a log."""
+"""What a run says while it works: notes, warnings, and progress with the time left."""
 
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
-from importlib.util import find_spec
+from html import escape
 
 log = logging.getLogger(__name__)
 
 Advance = Callable[[float], None]
 
-_SECONDS_BETWEEN_LINES = 10
+
+class Stderr(logging.Handler):
+    """Writes to whatever stderr is now, so that lines appear above a live bar, or in the running cell."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def report_by_default() -> None:
+    """Print notes and warnings, unless the program has set up logging of its own.
+
+    Libraries usually keep quiet, but these notes say which model was used and what blanks were taken for.
+    """
+    root, handler = logging.getLogger("forage"), Stderr()
+    handler.addFilter(lambda _: not logging.root.handlers)
+    root.addHandler(handler)
+    root.setLevel(root.level or logging.INFO)
+
+
+def progress(description: str, total: float) -> AbstractContextManager[Advance]:
+    """Yield a function to call with each amount of work done, out of `total`."""
+    if not log.isEnabledFor(logging.INFO):
+        return nullcontext(lambda _: None)
+    shown = _in_notebook if _has_kernel() else _on_terminal if sys.stderr.isatty() else _in_log
+    return shown(description, total)
+
+
+def _has_kernel() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 @contextmanager
-def progress(description: str, total: float) -> Iterator[Advance]:
-    """Yield a function to call with each amount of work done, out of `total`."""
-    # rich needs ipywidgets to draw in a notebook.
-    if not (sys.stderr.isatty() or ("ipykernel" in sys.modules and find_spec("ipywidgets"))):
-        yield _Lines(description, total).advance
-        return
-
+def _on_terminal(description: str, total: float) -> Iterator[Advance]:
     from rich import progress as bars
     from rich.console import Console
 
     with bars.Progress(
+        bars.SpinnerColumn(),
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         bars.TaskProgressColumn(),
@@ -38,16 +62,39 @@ def progress(description: str, total: float) -> Iterator[Advance]:
         yield lambda amount: bar.advance(task, amount)
 
 
-class _Lines:
-    def __init__(self, description: str, total: float) -> None:
-        self.description, self.total, self.done = description, total, 0.0
-        self.started = self.last_line = time.monotonic()
-        log.info("%s", description)
+@contextmanager
+def _in_notebook(description: str, total: float) -> Iterator[Advance]:
+    """Plain HTML, since rich's bars need ipywidgets."""
+    from IPython.display import HTML, display
 
-    def advance(self, amount: float) -> None:
-        self.done += amount
-        now = time.monotonic()
-        if now - self.last_line >= _SECONDS_BETWEEN_LINES and 0 < self.done < self.total:
-            self.last_line = now
-            left = timedelta(seconds=round((now - self.started) * (self.total / self.done - 1)))
-            log.info("%s: %.0f%%, %s left", self.description, 100 * self.done / self.total, left)
+    def bar(share: float, left: timedelta) -> None:
+        shown.update(HTML(f'{escape(description)} <progress value="{share:.3f}"></progress> {left} left'))
+
+    shown = display(HTML(f"{escape(description)} <progress></progress>"), display_id=True)
+    try:
+        yield _every(0.5, total, bar)
+    finally:
+        shown.update(HTML(""))
+
+
+@contextmanager
+def _in_log(description: str, total: float) -> Iterator[Advance]:
+    log.info("%s", description)
+    yield _every(
+        10, total, lambda share, left: log.info("%s: %.0f%%, %s left", description, 100 * share, left)
+    )
+
+
+def _every(seconds: float, total: float, report: Callable[[float, timedelta], None]) -> Advance:
+    """Report the share done and the time left, at most this often."""
+    started = reported = time.monotonic()
+    done = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, reported
+        done, now = done + amount, time.monotonic()
+        if now - reported >= seconds and 0 < done < total:
+            reported = now
+            report(done / total, timedelta(seconds=round((now - started) * (total / done - 1))))
+
+    return advance

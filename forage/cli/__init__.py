@@ -10,6 +10,7 @@ import typer
 import forage
 from forage.errors import ForageError, UsageError
 from forage.machine import tune_process
+from forage.progress import Stderr
 
 COMMANDS = (
     "chips",
@@ -46,23 +47,13 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Map flower species in drone orthomosaics."""
-
-
-class _Plain(logging.Handler):
-    """Writes to whatever stderr is now, so that lines appear above a live progress bar."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+    """Map flower species in drone orthomosaics. To see it work, run `forage demo`."""
 
 
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         tune_process()
-    log = logging.getLogger("forage")
-    log.handlers = [_Plain()]
-    log.setLevel(logging.INFO)
+    logging.getLogger("forage").handlers = [Stderr()]
     try:
         app(arguments, prog_name="forage")
     except (ForageError, OSError) as error:

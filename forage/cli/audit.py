@@ -9,7 +9,7 @@ from forage.cli import options
 
 def command(
     sources: Annotated[
-        list[Path], Argument(metavar="SOURCE...", help="Label files, folders of them, or a sheet of flights.")
+        list[Path], Argument(metavar="SOURCE", help="Label files, folders of them, or a sheet of flights.")
     ],
     model: Annotated[
         Path | None, Option("--model", "-m", help="A model to judge. Default: models fitted to the labels.")

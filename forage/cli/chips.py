@@ -9,7 +9,8 @@ from forage.cli import options
 
 def command(
     images: Annotated[
-        list[Path], Argument(metavar="ORTHO...", help="Mosaics, folders or a sheet of flights.")
+        list[Path],
+        Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights."),
     ],
     model: Annotated[
         Path | None,

@@ -8,7 +8,9 @@ from forage.cli import options
 
 
 def command(
-    model: Annotated[Path | None, Argument(help="Default: ./model.forage, then $FORAGE_MODEL.")] = None,
+    model: Annotated[
+        Path | None, Argument(metavar="MODEL", help="Default: ./model.forage, then $FORAGE_MODEL.")
+    ] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Show what a model was trained on, and how it scored."""

@@ -10,7 +10,7 @@ from forage.cli import options
 def command(
     images: Annotated[
         list[Path],
-        Argument(metavar="IMAGE...", help="Pictures, folders, patterns, lists or a sheet of flights."),
+        Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights."),
     ],
     model: options.ModelPath = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the maps.")] = Path("maps"),
@@ -29,8 +29,6 @@ def command(
     as_json: options.AsJson = False,
 ) -> None:
     """Map the species in pictures or mosaics."""
-    from forage.mapping import IncompleteBatch
-
     try:
         result = forage.map(
             images[0] if len(images) == 1 else images,
@@ -45,7 +43,7 @@ def command(
             full_scale=full_scale,
             scheduler=scheduler,
         )
-    except IncompleteBatch as incomplete:
+    except forage.IncompleteBatch as incomplete:
         options.show(incomplete.batch, as_json)
         raise
     options.show(result, as_json)

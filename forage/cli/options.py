@@ -17,8 +17,10 @@ class Blanks(StrEnum):
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already at the output.")]
-Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
-Threads = Annotated[int | None, Option(min=1, help="Threads to use. Default: the CPUs given to this job.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seed of every random choice.")]
+Threads = Annotated[
+    int | None, Option(min=1, metavar="N", help="Threads to use. Default: the CPUs given to this job.")
+]
 ModelPath = Annotated[
     Path | None, Option("--model", "-m", help="Model file. Default: ./model.forage, then $FORAGE_MODEL.")
 ]
@@ -50,7 +52,7 @@ Group = Annotated[
     ),
 ]
 
-Map = Annotated[Path, Argument(metavar="MAP", help="A .species.tif from `forage map`.")]
+Map = Annotated[Path, Argument(metavar="MAP", help="A .species.tif from `forage map`, or a folder with one.")]
 MovedPhoto = Annotated[Path | None, Option(help="The photo, if it is no longer where it was mapped.")]
 
 

@@ -8,7 +8,7 @@ from forage.cli import options
 
 
 def command(
-    maps: Annotated[list[Path], Argument(metavar="MAP...", help="Species maps, or folders of them.")],
+    maps: Annotated[list[Path], Argument(metavar="MAP", help="Species maps, or folders of them.")],
     output: Annotated[Path, Option("--output", "-o", help="Folder for tables and figures.")] = Path(
         "summary"
     ),

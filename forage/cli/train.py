@@ -9,7 +9,7 @@ from forage.cli import options
 
 def command(
     sources: Annotated[
-        list[Path], Argument(metavar="SOURCE...", help="Label files, folders of them, or a sheet of flights.")
+        list[Path], Argument(metavar="SOURCE", help="Label files, folders of them, or a sheet of flights.")
     ],
     output: Annotated[Path, Option("--output", "-o", help="The model file.")] = Path("model.forage"),
     image: options.Image = None,

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+import pytest
+
+from forage.display import Table
+
+SAY = "import forage; log = logging.getLogger('forage.labels'); log.info('a rule'); log.warning('a doubt')"
+
+
+def test_a_column_has_one_number_of_decimals():
+    table = Table(["name", "area", "share", "count"], [["a", 1112.0, 0.004, 3], ["bc", 78.028, 12.5, None]])
+    assert table.as_text().splitlines() == [
+        "name     area   share  count",
+        "a     1,112.0   0.004      3",
+        "bc       78.0  12.500      -",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setup", "said"),
+    [
+        ("pass", "a rule\nwarning: a doubt\n"),
+        ("logging.getLogger('forage').setLevel('WARNING')", "warning: a doubt\n"),
+        ("logging.basicConfig(format='mine: %(message)s')", "mine: a rule\nmine: a doubt\n"),
+    ],
+)
+def test_notes_reach_a_python_user_once(setup, said):
+    run = subprocess.run(
+        [sys.executable, "-c", f"import logging; {setup}; {SAY}"], capture_output=True, text=True
+    )
+    assert run.stderr == said
