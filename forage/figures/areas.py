@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,41 +11,20 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from numpy.typing import NDArray
 
 from forage.classes import Colour
-from forage.figures.style import FAINT, INK, as_png, short_name
+from forage.figures.style import (
+    FAINT,
+    INK,
+    add_legend,
+    as_png,
+    legend_height_in,
+    on_paper,
+    print_figure,
+    short_name,
+)
 
-PRINT_DPI = 300
-PAGE_WIDTH_IN = 7
 _UNITS = {"m2": "m²", "px": "pixels"}
 _MOST_BARS = 60
-_SHORT_NAME = 18
 _UNKNOWN = "#b5b5b5"
-
-
-def print_figure(height_in: float) -> Figure:
-    """As wide as a journal's page. Very tall figures lose resolution rather than fill the memory."""
-    return Figure((PAGE_WIDTH_IN, height_in), dpi=min(PRINT_DPI, 6000 / height_in))
-
-
-def on_paper(colour: Colour) -> tuple[float, float, float]:
-    """A map colour, darkened if it is too pale to see on white."""
-    rgb = np.array(colour) / 255
-    red, green, blue = rgb * min(1, 0.78 / max(rgb @ [0.299, 0.587, 0.114], 0.01))
-    return red, green, blue
-
-
-def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
-    columns = 4 if max(map(len, names), default=0) <= _SHORT_NAME else 3
-    figure.legend(
-        handles,
-        [short_name(name, 28) for name in names],
-        loc="outside lower center",
-        ncols=columns,
-        fontsize=9,
-    )
-
-
-def legend_height_in(entries: int) -> float:
-    return 0.2 * math.ceil(entries / 3)
 
 
 @as_png

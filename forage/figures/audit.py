@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import Colour
+from forage.figures.legend import encode_jpeg
 from forage.figures.style import ACCENT, FAINT, INK, as_png, short_name
 from forage.imagery import paste
 
@@ -36,14 +37,14 @@ def close_up(
     paste(mask * np.uint8(255), Window(box[1].start, box[0].start, *mask.shape[::-1]), planes[4], square)
 
     size, how = (_CLOSE_UP_PX, _CLOSE_UP_PX), cv2.INTER_AREA if side > _CLOSE_UP_PX else cv2.INTER_CUBIC
-    bgr = cv2.merge(list(np.where(planes[3], planes[2::-1], _NO_IMAGERY)))
-    photo, inside = (cv2.resize(each, size, interpolation=how) for each in (bgr, planes[4]))
+    rgb = cv2.merge(list(np.where(planes[3], planes[:3], _NO_IMAGERY)))
+    photo, inside = (cv2.resize(each, size, interpolation=how) for each in (rgb, planes[4]))
     # The line runs a little outside the patch, so that it hides none of it.
     around = cv2.dilate((inside > 100).view(np.uint8), np.ones((7, 7), np.uint8))
     cv2.drawContours(
         photo, cv2.findContours(around, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0], -1, _OUTLINE, 2
     )
-    return cv2.imencode(".jpg", photo, [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
+    return encode_jpeg(np.asarray(photo, np.uint8), 88)
 
 
 @as_png

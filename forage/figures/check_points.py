@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from forage.figures.legend import Image
+from forage.figures.legend import Image, encode_jpeg
 
 _CLOSE_UP_PX, _ZOOM = 41, 7
 SURROUNDINGS_PX = _CLOSE_UP_PX * _ZOOM
@@ -25,11 +25,4 @@ def check_point_jpeg(surroundings: Image) -> bytes:
                 )
                 cv2.line(panel, start, end, colour, thickness)
     picture = np.hstack([panels[0], np.full((SURROUNDINGS_PX, _GUTTER_PX, 3), 255, np.uint8), panels[1]])
-    # Colour at full resolution: a bloom may be one pixel.
-    options = [
-        cv2.IMWRITE_JPEG_QUALITY,
-        90,
-        cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
-        cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
-    ]
-    return cv2.imencode(".jpg", picture[..., ::-1], options)[1].tobytes()
+    return encode_jpeg(picture, 90, fine_colour=True)

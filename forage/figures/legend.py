@@ -99,6 +99,14 @@ def encode_png(picture: Image) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
+def encode_jpeg(picture: Image, quality: int, *, fine_colour: bool = False) -> bytes:
+    """With `fine_colour`, colour is kept at full resolution, for when a bloom may be one pixel."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, quality]
+    if fine_colour:
+        options += [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    return cv2.imencode(".jpg", cv2.cvtColor(picture, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
 def _write(page: Image, text: str, left: int, top: int) -> None:
     cv2.putText(page, text, (left, top + _SWATCH_PX - 3), _FONT, _FONT_SCALE, _INK, 1, cv2.LINE_AA)
 

@@ -33,7 +33,7 @@ COLOURS: tuple[Colour, ...] = (
     (255, 190, 0),
     (150, 190, 210),
 )
-_SHEET_COLUMNS, _GUTTER_PX, _CAPTION_PX = 3, 8, 24
+_GUTTER_PX, _CAPTION_PX = 8, 24
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,14 @@ def blended(photo: Image, verdicts: NDArray[np.uint8]) -> Image:
     return blend(blend(photo, painted, verdicts != Verdict.NEITHER.value, 0.5), painted, errors, 0.5)
 
 
-def contact_sheet(tiles: Sequence[tuple[str, Image]]) -> Image:
+def contact_sheet(tiles: Sequence[tuple[str, Image]], across: int = 3) -> Image:
     """Pictures in rows, each under its caption."""
     height = max(tile.shape[0] for _, tile in tiles) + _CAPTION_PX
     width = max(tile.shape[1] for _, tile in tiles) + _GUTTER_PX
-    rows, columns = -(-len(tiles) // _SHEET_COLUMNS), min(len(tiles), _SHEET_COLUMNS)
+    rows, columns = -(-len(tiles) // across), min(len(tiles), across)
     sheet = np.full((rows * height, columns * width - _GUTTER_PX, 3), PAPER, np.uint8)
     for index, (caption, tile) in enumerate(tiles):
-        top, left = index // _SHEET_COLUMNS * height + _CAPTION_PX, index % _SHEET_COLUMNS * width
+        top, left = index // across * height + _CAPTION_PX, index % across * width
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
         cv2.putText(
             sheet, caption, (left, top - 6), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (90, 90, 90), 1, cv2.LINE_AA

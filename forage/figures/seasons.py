@@ -11,8 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from forage.classes import Colour
-from forage.figures.areas import add_legend, legend_height_in, on_paper, print_figure
-from forage.figures.style import INK, as_png, short_name
+from forage.figures.style import INK, add_legend, as_png, legend_height_in, on_paper, print_figure, short_name
 
 _GAP: dict[str, Any] = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
 _MOST_DATED_TICKS = 9

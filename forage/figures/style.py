@@ -1,18 +1,25 @@
 """The one look of every matplotlib figure."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import wraps
 from io import BytesIO
 from typing import Any, ParamSpec
 
 import matplotlib
+import numpy as np
 from matplotlib.figure import Figure
+
+from forage.classes import Colour
 
 Arguments = ParamSpec("Arguments")
 
 INK = "#26251f"
 FAINT = "#8a877c"
 ACCENT = "#2a6f97"
+PRINT_DPI = 300
+_PAGE_WIDTH_IN = 7
+_SHORT_NAME = 18
 
 _STYLE: dict[Any, Any] = {
     # Users' names stay text: "$" must not start a formula.
@@ -51,6 +58,33 @@ def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
         return png.getvalue()
 
     return render
+
+
+def print_figure(height_in: float) -> Figure:
+    """As wide as a journal's page. Very tall figures lose resolution rather than fill the memory."""
+    return Figure((_PAGE_WIDTH_IN, height_in), dpi=min(PRINT_DPI, 6000 / height_in))
+
+
+def on_paper(colour: Colour) -> tuple[float, float, float]:
+    """A map colour, darkened if it is too pale to see on white."""
+    rgb = np.array(colour) / 255
+    red, green, blue = rgb * min(1, 0.78 / max(rgb @ [0.299, 0.587, 0.114], 0.01))
+    return red, green, blue
+
+
+def add_legend(figure: Figure, handles: Sequence[Any], names: Sequence[str]) -> None:
+    columns = 4 if max(map(len, names), default=0) <= _SHORT_NAME else 3
+    figure.legend(
+        handles,
+        [short_name(name, 28) for name in names],
+        loc="outside lower center",
+        ncols=columns,
+        fontsize=9,
+    )
+
+
+def legend_height_in(entries: int) -> float:
+    return 0.2 * math.ceil(entries / 3)
 
 
 def short_name(name: str, characters: int = 32) -> str:

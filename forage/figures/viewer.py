@@ -5,12 +5,12 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import Colour
 from forage.display import data_url
+from forage.figures.legend import encode_jpeg
 from forage.figures.pages import render_page
 
 
@@ -56,7 +56,7 @@ def viewer_page(
     scene = {
         "extent": extent,
         "unit": unit,
-        "photo": None if photo is None else _jpeg_url(photo),
+        "photo": None if photo is None else data_url(encode_jpeg(photo, 80), "image/jpeg"),
         "layers": [
             {
                 "height": layer.codes.shape[0],
@@ -69,8 +69,3 @@ def viewer_page(
         ],
     }
     return render_page("viewer.html", title=title, scene=scene, layers=layers, notes=notes)
-
-
-def _jpeg_url(rgb: NDArray[np.uint8]) -> str:
-    encoded = cv2.imencode(".jpg", rgb[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1]
-    return data_url(encoded.tobytes(), "image/jpeg")

@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 
 MIN_SIZE_PX, MAX_SIZE_PX = 64, 8192
 MAX_PLACES = 2000
-"""With more places than this, a random sample of them is looked at."""
+"""With more places than this, or than hold the pixels below, a random sample of them is looked at."""
+_MOST_PX, _MOST_PX_DEEP = 2_100_000_000, 210_000_000
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,9 @@ def chips(
         for picture, flight in mosaics.values()
         for place in _places(picture, flight, size_px, earlier, model)
     ]
-    seen = _survey(_sampled(places, seed), model, threads)
+    most_px = _MOST_PX_DEEP if model and model.predictor.kind == "deep" else _MOST_PX
+    most = max(count, min(MAX_PLACES, most_px // size_px**2))
+    seen = _survey(_sampled(places, most, seed), model, threads)
     if all(place.taken for place, _ in seen):
         left = "has all been cut or trained on already" if seen else "has no place that is mostly imagery"
         raise ImageError(
@@ -145,11 +148,11 @@ def _places(
             yield _Place(picture, chip, window in taken)
 
 
-def _sampled(places: list[_Place], seed: int) -> list[_Place]:
-    """At most `MAX_PLACES` free places, and as many taken ones, in their order."""
+def _sampled(places: list[_Place], most: int, seed: int) -> list[_Place]:
+    """Up to `most` free places, and as many taken ones, in their order."""
     taken = np.array([place.taken for place in places])
     rng = np.random.default_rng(seed)
-    kept = [rng.permutation(np.flatnonzero(kind))[:MAX_PLACES] for kind in (~taken, taken)]
+    kept = [rng.permutation(np.flatnonzero(kind))[:most] for kind in (~taken, taken)]
     return [places[index] for index in np.sort(np.concatenate(kept))]
 
 

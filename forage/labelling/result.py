@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from forage.display import Part, Result, Table
-from forage.figures.legend import PAPER, encode_png
+from forage.figures.legend import encode_png
+from forage.figures.overlay import contact_sheet
 from forage.labels import Chip
 from forage.labels.chip import CHECKED_FLAG, COMPLETE_FLAG
 
-_THUMBNAIL_PX, _GAP_PX, _ACROSS, _MOST_SHOWN = 180, 6, 5, 40
+_THUMBNAIL_PX, _ACROSS, _MOST_SHOWN = 200, 5, 40
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Chips(Result):
         kept = f", beside the {self.earlier} already there" if self.earlier else ""
         heading = f"Chips cut into {self.folder}{kept}: {len(self.chips)}. The most useful come first."
         folder = shlex.quote(str(self.folder))
+        steps = f"  labelme {folder} --flags {COMPLETE_FLAG}\n  forage train {folder}"
         if self.chips[0].drafted_shapes is None:
             table = Table(["chip"], [[chip.path.name] for chip in self.chips])
             advice = f"Outline every plant in bloom. Where there is none, tick {COMPLETE_FLAG!r} and save."
@@ -64,11 +67,8 @@ class Chips(Result):
             ]
             table = Table(["chip", "uncertainty", "unfamiliar share", "drafted shapes"], rows)
             advice = f"A draft is used only once you have corrected it and ticked {CHECKED_FLAG!r}."
-        return [
-            heading,
-            table,
-            f"{advice}\n  labelme {folder} --flags {COMPLETE_FLAG}\n  forage train {folder}",
-        ]
+            steps += " --overwrite"
+        return [heading, table, f"{advice}\n{steps}"]
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -78,10 +78,14 @@ class Chips(Result):
         }
 
     def illustration(self) -> bytes:
-        shown, pitch = self.chips[:_MOST_SHOWN], _THUMBNAIL_PX + _GAP_PX
-        sheet = Image.new("RGB", (pitch * min(len(shown), _ACROSS), pitch * -(-len(shown) // _ACROSS)), PAPER)
-        for index, chip in enumerate(shown):
-            with Image.open(chip.path) as picture:
-                picture.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
-                sheet.paste(picture, (index % _ACROSS * pitch, index // _ACROSS * pitch))
-        return encode_png(np.asarray(sheet))
+        tiles = [
+            (f"column {chip.place.window.col_off}, row {chip.place.window.row_off}", _thumbnail(chip.path))
+            for chip in self.chips[:_MOST_SHOWN]
+        ]
+        return encode_png(contact_sheet(tiles, _ACROSS))
+
+
+def _thumbnail(path: Path) -> NDArray[np.uint8]:
+    with Image.open(path) as picture:
+        picture.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
+        return np.asarray(picture.convert("RGB"))

@@ -3,4 +3,4 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def small_figures(monkeypatch):
-    monkeypatch.setattr("forage.figures.areas.PRINT_DPI", 30)
+    monkeypatch.setattr("forage.figures.style.PRINT_DPI", 30)
