@@ -25,7 +25,8 @@ def main(pages: list[Path]) -> int:
     assert blocks, "no examples were found"
     failures = 0
     brief = patch.object(Recipe, "__init__", partialmethod(Recipe.__init__, effort=0.05))
-    with TemporaryDirectory() as scratch, brief:
+    small_demo = patch("forage.synthetic.demo._LABELLED_PX", (1300, 1000))
+    with TemporaryDirectory() as scratch, brief, small_demo:
         site = Path(scratch, "site")
         site.mkdir()
         with chdir(site), redirect_stderr(io.StringIO()):
@@ -41,7 +42,7 @@ def main(pages: list[Path]) -> int:
                     outcome = block.run()
             except Exception:
                 failures += 1
-                outcome = f"FAILED\n{block.text}\n{said.getvalue()[-2000:]}{traceback.format_exc(-2)}"
+                outcome = f"FAILED\n{block.text}\n{said.getvalue()[-2000:]}{traceback.format_exc(-2, chain=False)}"
             print(f"{block.place}: {outcome}", flush=True)
     print(f"{failures} of {len(blocks)} examples failed")
     return int(failures > 0)
