@@ -6,15 +6,16 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
 from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
 from forage.errors import LabelError
-from forage.imagery import Grid, Picture
+from forage.imagery import Grid, Picture, overlap
 from forage.imagery.pixels import Read, Source
-from forage.sheets import local_path
+from forage.sheets import local_path, parse_date
+from forage.sheets.values import LARGEST
 
 PNG_KEY = "forage-chip"
 CHECKED_FLAG = "checked"
@@ -67,24 +68,45 @@ class Chip:
     def of(cls, path: Path) -> "Chip | None":
         """The place of the picture at `path`, or None if it is no chip."""
         try:
-            with Image.open(path, formats=["PNG"]) as png:
+            if not path.is_file():  # Opening a pipe would wait for ever.
+                return None
+            with PngImageFile(path) as png:
                 text, size = png.info[PNG_KEY], png.size
-        except (KeyError, OSError, Image.DecompressionBombError):
+        except (KeyError, OSError, SyntaxError, ValueError):
             return None
         try:
             record = json.loads(text)
             width, height, transform, wkt, stated_gsd_m = record["grid"]
-            record["grid"] = Grid(width, height, Affine(*transform), wkt and CRS.from_wkt(wkt), stated_gsd_m)
+            crs = None if wkt is None else CRS.from_wkt(wkt)
+            record["grid"] = Grid(width, height, Affine(*transform), crs, stated_gsd_m)
             record["mosaic"] = Path(os.path.normpath(local_path(record["mosaic"], path.parent)))
             record["window"] = Window(*record["window"])
             chip = cls(**record)
-        except (AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            chip._check()
+        except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
             raise LabelError(
                 f"{path}: the record of where this chip was cut is damaged. Cut it again."
             ) from None
         if size != (chip.window.width, chip.window.height):
             raise LabelError(f"{path} was resized after it was cut, so it has lost its place. Cut it again.")
         return chip
+
+    def _check(self) -> None:
+        grid, window = self.grid, self.window
+        least_step = 1e-11 if grid.crs and grid.crs.is_geographic else 1e-6  # A micrometre.
+        if not (
+            all(type(count) is int and 0 <= count < 2**31 for count in (*grid.shape, *window.flatten()))
+            and overlap(window, grid.whole) == window
+            and all(abs(term) < LARGEST for term in grid.transform)
+            and abs(grid.transform.determinant) > least_step**2
+            and all(
+                size is None or 1 / LARGEST < size < LARGEST for size in (grid.stated_gsd_m, self.full_scale)
+            )
+            and isinstance(self.fingerprint, str)
+            and isinstance(self.site, str | None)
+            and parse_date(self.date) == self.date
+        ):
+            raise ValueError
 
     def placed(self, picture: Picture) -> Picture:
         """The chip's own picture, with its parent's georeferencing and scale."""

@@ -25,11 +25,17 @@ def read_flight_labels(table: Any, options: Options) -> list[Source]:
         )
     first_use: dict[Path, Flight] = {}
     sources: dict[Path, Source] = {}
+    same_for_all: dict[Path, Source] = {}
     for flight in flights:
         mosaic = options.pairing.open(flight.mosaic)
         pairing = replace(options.pairing, image=mosaic, folder=None, grids={}, sole=False)
         for path in flight.labels:
-            source = read_source(path, replace(options, pairing=pairing, date=flight.date or options.date))
+            told = replace(options, pairing=pairing, date=flight.date or options.date)
+            source = same_for_all.get(path) or read_source(path, told)
+            if source.kind is Kind.CROPS or (
+                source.kind is Kind.DRAWN and all(labels.chip for labels in source.pictures)
+            ):
+                same_for_all[path] = source
             own = [
                 labels for labels in source.pictures if source.kind is Kind.CROPS or _is_on(labels, mosaic)
             ]

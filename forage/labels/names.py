@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import combinations
 
 from forage.classes import GROUND_NAME, MAX_SPECIES, means_ground, means_ignore, name_key
 from forage.errors import LabelError
@@ -28,7 +27,10 @@ class Names:
         files: dict[str, str] = {}
         for labels in pictures:
             typed.update(shape.name for shape in labels.shapes)
-            files = dict.fromkeys((shape.name for shape in labels.shapes), labels.file) | files
+            files |= {shape.name: labels.file for shape in labels.shapes if shape.name not in files}
+        for name, file in files.items():
+            if not table.key(name):
+                raise LabelError(f"{file}: the class {name!r} has no name. Name it, or write __ignore__.")
         self._spellings: dict[str, str] = {}
         self._classes = {
             name: self.class_of(name) for name in sorted(typed, key=lambda name: (-typed[name], name))
@@ -69,17 +71,16 @@ class Names:
 
     def _point_out(self, files: dict[str, str]) -> None:
         listed = set(self.table.names.values())
-        for name in self.species:
-            if listed and name not in listed:
+        others = {*self.species, *listed, GROUND_NAME}
+        for name in (name for name in self.species if name not in listed):
+            if listed:
                 log.warning("%s: %r is not in the species table, and is kept as it is.", files[name], name)
-        for first, second in combinations(
-            [*self.species, *sorted((listed | {GROUND_NAME}) - {*self.species})], 2
-        ):
-            if first in self.species and not {first, second} <= listed and are_alike(first, second):
+            others.remove(name)
+            for other in sorted(other for other in others if are_alike(name, other)):
                 log.warning(
                     "%r (in %s) and %r are nearly the same name, but are kept apart. If they are one class, "
                     "correct the labels or list one as an alias in a --species table.",
-                    first, files[first], second,
+                    name, files[name], other,
                 )  # fmt: skip
 
 

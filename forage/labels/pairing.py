@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def picture_name(written: str) -> str:
     """A picture's name without folders or suffix. Other dots are part of the name."""
-    name = written.strip().replace("\\", "/").rpartition("/")[2]
+    name = local_path(written, Path()).name
     stem, dot, suffix = name.rpartition(".")
     return stem if (dot + suffix).lower() in PICTURE_SUFFIXES else name
 
@@ -67,10 +68,12 @@ class Pairing:
             return self.on(self.image if self.image and is_image else self.open(path))
         if self.image and name_key(self.image.name) == name_key(name):
             return self.on(self.image)
-        for known, grid in self.grids.items():
-            if name_key(known) == name_key(name):
-                return Labels(known, grid)
-        return None
+        known = self._grid_names.get(name_key(name))
+        return None if known is None else Labels(known, self.grids[known])
+
+    @cached_property
+    def _grid_names(self) -> dict[str, str]:
+        return {name_key(name): name for name in reversed(list(self.grids))}
 
     def given(self) -> Labels | None:
         """Empty labels on the one picture or grid that the user gave."""
@@ -113,7 +116,7 @@ class Pairing:
         paths = {text: local_path(text, Path(file).parent) for text in rows}
         if (asked := self.given()) is None:
             names = {text: picture_name(text) for text in rows}
-            guesses = {text: [paths[text], Path(file).with_name(paths[text].name)] for text in rows}
+            guesses = {text: [paths[text], Path(file).parent / paths[text].name] for text in rows}
             return [(self.by_name(names[text], guesses[text]), names[text], rows[text]) for text in rows]
 
         own = [text for text in rows if self._means(text, paths[text], asked)]

@@ -8,7 +8,7 @@ from rasterio import Affine
 from forage.errors import LabelError
 from forage.imagery import Grid
 from forage.labels.labels import Labels
-from forage.labels.regions import POINT_RADIUS_PX, Area
+from forage.labels.regions import POINT_RADIUS_PX, Ellipse
 from forage.labels.shapes import IGNORE_NAME, Depth, Shape
 from forage.sheets import Places
 
@@ -80,13 +80,17 @@ def _lands(points: NDArray[np.float64], grid: Grid) -> bool:
     return bool(((points >= 0) & (points <= (grid.width, grid.height))).all(axis=1).any())
 
 
-def point_shapes(
-    name: str, centre: NDArray[np.float64], grid: Grid, file: str, number: int, group: str | None = None
-) -> list[Shape]:
-    """A disc of the class at a point, in a wider one that is unknown, because no edge was drawn."""
-    sizes = grid.pixel_size_m
-    radii = np.maximum(POINT_RADIUS_M / np.array(sizes), 1) if sizes else np.full(2, POINT_RADIUS_PX)
+def point_radii(grid: Grid) -> tuple[float, float]:
+    """Across and down, in pixels, the disc that a point labels."""
+    if (sizes := grid.pixel_size_m) is None:
+        return POINT_RADIUS_PX, POINT_RADIUS_PX
+    return max(POINT_RADIUS_M / sizes[0], 1), max(POINT_RADIUS_M / sizes[1], 1)
+
+
+def point_shapes(name: str, disc: Ellipse, file: str, number: int, group: str | None = None) -> list[Shape]:
+    """A disc of the class, in a wider one that is unknown, because no edge was drawn."""
+    doubt = Ellipse(disc.x, disc.y, DOUBT_RADII * disc.radius_x, DOUBT_RADII * disc.radius_y)
     return [
-        Shape(IGNORE_NAME, Area.ellipse(centre, radii * DOUBT_RADII), file, number, depth=Depth.DOUBTFUL),
-        Shape(name, Area.ellipse(centre, radii), file, number, group or f"#{number}", Depth.MARKED),
+        Shape(IGNORE_NAME, doubt, file, number, depth=Depth.DOUBTFUL),
+        Shape(name, disc, file, number, group or f"#{number}", Depth.MARKED),
     ]

@@ -4,18 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import product
 from operator import or_
 
 import cv2
 import numpy as np
 from rasterio.windows import Window
 
-from forage.classes import GROUND, UNKNOWN
+from forage.classes import is_species
 from forage.labels.regions import Bitmap, Box, Mask
 from forage.labels.shapes import Canvas
 
 MIN_PLANT_PX = 25
 _TILE_PX = 1024
+_CELL_PX = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,9 @@ class _Piece:
 
 def find_plants(canvas: Canvas, tile_px: int = _TILE_PX) -> list[Plant]:
     """Every plant of at least `MIN_PLANT_PX`, in the order drawn. Memory doesn't grow with the picture."""
-    is_species = (canvas.codes != GROUND) & (canvas.codes != UNKNOWN)
-    tiles = canvas.tiles(tile_px, is_species)
-    pieces = [piece for tile in tiles for piece in _pieces_in(canvas, tile, is_species)]
+    flowering = is_species(canvas.codes)
+    tiles = canvas.tiles(tile_px, flowering)
+    pieces = [piece for tile in tiles for piece in _pieces_in(canvas, tile, flowering)]
     plants = []
     wholes = [[pieces[index] for index in indexes] for indexes in _joined([piece.links for piece in pieces])]
     for joined in sorted(wholes, key=lambda joined: min(min(piece.shapes) for piece in joined)):
@@ -82,15 +84,14 @@ def find_plants(canvas: Canvas, tile_px: int = _TILE_PX) -> list[Plant]:
     return plants
 
 
-def _pieces_in(canvas: Canvas, tile: Box, is_species: Mask) -> Iterator[_Piece]:
+def _pieces_in(canvas: Canvas, tile: Box, flowering: Mask) -> Iterator[_Piece]:
     # With one more row and column, any two neighbouring pixels are seen together in some tile.
     reach = Box(tile.left, tile.top, tile.right + 1, tile.bottom + 1) & canvas.box
     owners = np.full(reach.shape, -1, np.int32)
     canvas.paint(owners, reach, range(len(canvas.shapes)))
 
-    for group, positions in _clusters(
-        canvas, [position for position in canvas.touching(reach) if is_species[position]]
-    ):
+    flowers = [position for position in canvas.touching(reach) if flowering[position]]
+    for group, positions in _clusters(canvas, reach, flowers):
         area = reduce(or_, (canvas.boxes[position] for position in positions)) & reach
         visible = np.zeros(area.shape, np.bool_)
         for position in positions:
@@ -104,15 +105,22 @@ def _pieces_in(canvas: Canvas, tile: Box, is_species: Mask) -> Iterator[_Piece]:
             yield _Piece(Bitmap.of(mask, box.left, box.top), int(pixels), shapes, links)
 
 
-def _clusters(canvas: Canvas, positions: list[int]) -> Iterator[tuple[object, list[int]]]:
+def _clusters(canvas: Canvas, reach: Box, positions: list[int]) -> Iterator[tuple[object, list[int]]]:
     """Shapes that might join, with their group. Only their boxes need searching, not the whole tile."""
     shapes = [canvas.shapes[position] for position in positions]
     groups = [None if shape.group is None else (shape.file, shape.name, shape.group) for shape in shapes]
-    links: list[list[object]] = [[] for _ in shapes]
-    for index, neighbour in canvas.neighbours(positions):
-        links[index].append((neighbour, shapes[index].name, groups[index]))
+    links: list[list[object]] = [
+        [(cell, shape.name, group) for cell in _cells_under(canvas.boxes[position] & reach)]
+        for position, shape, group in zip(positions, shapes, groups, strict=True)
+    ]
     for cluster in _joined(links):
         yield groups[cluster[0]], [positions[index] for index in cluster]
+
+
+def _cells_under(box: Box) -> Iterator[tuple[int, int]]:
+    """Boxes that meet share a cell. Unlike the pairs that meet, cells stay few where shapes pile up."""
+    left, top, right, bottom = (edge // _CELL_PX for edge in box)
+    return product(range(top, bottom + 1), range(left, right + 1))
 
 
 def _components(mask: Mask, area: Box) -> Iterator[tuple[Box, Mask]]:

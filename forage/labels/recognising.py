@@ -69,8 +69,8 @@ def _is_geojson(path: Path) -> bool:
 
 
 def _read_table(table: Any, options: Options) -> Source:
-    sheet = read_sheet(table, transects.COLUMNS, required=["species"])
-    if transects.is_transect_sheet(sheet):
+    if transects.is_transect_sheet(read_sheet(table, transects.COLUMNS, header_only=True)):
+        sheet = read_sheet(table, transects.COLUMNS, required=["species"])
         return Source(sheet.name, Kind.TRANSECTS, transects.read_transects(sheet, options))
     sheet = read_sheet(table, marked_plants.COLUMNS, required=["species"])
     return Source(sheet.name, Kind.MARKED, marked_plants.read_marked_plants(sheet, options))

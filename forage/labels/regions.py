@@ -18,7 +18,10 @@ POINT_RADIUS_PX = 5
 # Pillow rounds edges in float32, so its pixels depend on where the canvas starts. Drawing from a fixed
 # origin makes them the same in every window, and LabelMe's own in pictures up to this width.
 _ORIGIN_STEP_PX = 8192
-_FAR_PX = 1e12
+_MOST_DRAWN_VERTICES = 10_000
+_EDGES_AT_ONCE = 2048
+
+Figure = Literal["polygon", "rectangle", "ellipse", "line"]
 
 
 class Box(NamedTuple):
@@ -33,6 +36,11 @@ class Box(NamedTuple):
     def of(cls, window: Window) -> "Box":
         left, top, width, height = map(int, window.flatten())
         return cls(left, top, left + width, top + height)
+
+    @classmethod
+    def of_centres(cls, left: float, top: float, right: float, bottom: float) -> "Box":
+        """The pixels whose centres lie within some bounds."""
+        return cls(*(math.ceil(edge - 0.5) for edge in (left, top, right, bottom)))
 
     @property
     def window(self) -> Window:
@@ -75,18 +83,9 @@ class Region(Protocol):
 class Drawing:
     """A shape as LabelMe rasterises it: with Pillow, corners truncated, edges included."""
 
-    figure: Literal["polygon", "rectangle", "ellipse", "line"]
+    figure: Figure
     points: NDArray[np.float64]
     box: Box
-
-    @classmethod
-    def of(
-        cls, figure: Literal["polygon", "rectangle", "ellipse", "line"], points: NDArray[np.float64]
-    ) -> "Drawing":
-        margin = LINE_WIDTH_PX if figure == "line" else 0
-        (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
-        box = Box(int(left) - margin, int(top) - margin, int(right) + 1 + margin, int(bottom) + 1 + margin)
-        return cls(figure, points, box)
 
     def mask(self, part: Box) -> Mask:
         left = max(self.box.left, 0) // _ORIGIN_STEP_PX * _ORIGIN_STEP_PX
@@ -103,7 +102,7 @@ class Drawing:
 
 @dataclass(frozen=True, eq=False)
 class Area:
-    """The pixels whose centres lie in a valid polygon, as a GIS has it.
+    """The pixels whose centres lie in a polygon, as a GIS has it.
 
     One call of GDAL's rasteriser costs many times what a plant-sized polygon does here.
     """
@@ -116,34 +115,62 @@ class Area:
     def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
         """One area for each polygon, multipolygon or collection of them."""
         edges, starts = edges_of(polygons)
-        bounds = np.nan_to_num(shapely.bounds(polygons)).clip(-_FAR_PX, _FAR_PX)
-        boxes = np.ceil(bounds - 0.5).astype(np.int64).tolist()
-        return [cls(edges[starts[index] : starts[index + 1]], Box(*box)) for index, box in enumerate(boxes)]
+        bounds = np.nan_to_num(shapely.bounds(polygons)).tolist()
+        return [
+            cls(edges[starts[index] : starts[index + 1]], Box.of_centres(*each))
+            for index, each in enumerate(bounds)
+        ]
 
     @classmethod
     def inside(cls, corners: NDArray[np.float64]) -> "Area":
         """The area inside one ring."""
-        box = Box(
-            *np.ceil(np.r_[corners.min(0), corners.max(0)].clip(-_FAR_PX, _FAR_PX) - 0.5).astype(int).tolist()
-        )
-        return cls(np.hstack([corners, np.roll(corners, -1, axis=0)]), box)
+        following = np.concatenate([corners[1:], corners[:1]])
+        box = Box.of_centres(*corners.min(0).tolist(), *corners.max(0).tolist())
+        return cls(np.concatenate([corners, following], axis=1), box)
 
     @classmethod
-    def ellipse(cls, centre: NDArray[np.float64], radii: NDArray[np.float64]) -> "Area":
-        angles = np.linspace(0, 2 * math.pi, 64, endpoint=False)
-        return cls.inside(centre + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
+    def rectangle(cls, left: float, top: float, right: float, bottom: float) -> "Area":
+        return cls.inside(np.array([(left, top), (right, top), (right, bottom), (left, bottom)], np.float64))
 
     def mask(self, part: Box) -> Mask:
-        ends = np.ceil(self.edges[:, 1::2] - 0.5).clip(part.top, part.bottom).astype(np.int64)
-        first_row, crossed = ends.min(1), np.abs(ends[:, 1] - ends[:, 0])
-        x0, y0, x1, y1 = np.repeat(self.edges, crossed, axis=0).T
-        rows = np.arange(len(x0)) + np.repeat(first_row - crossed.cumsum() + crossed, crossed)
-        crossings = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
-        columns = np.ceil(crossings - 0.5).clip(part.left, part.right).astype(np.int64)
         height, width = part.shape
         flips = np.zeros((height, width + 1), np.bool_)
-        np.logical_xor.at(flips, (rows - part.top, columns - part.left), True)
+        for start in range(0, len(self.edges), _EDGES_AT_ONCE):
+            edges = self.edges[start : start + _EDGES_AT_ONCE]
+            ends = np.ceil(edges[:, 1::2] - 0.5).clip(part.top, part.bottom).astype(np.int64)
+            first_row, crossed = ends.min(1), np.abs(ends[:, 1] - ends[:, 0])
+            x0, y0, x1, y1 = np.repeat(edges, crossed, axis=0).T
+            rows = np.arange(len(x0)) + np.repeat(first_row - crossed.cumsum() + crossed, crossed)
+            crossings = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
+            columns = np.ceil(crossings - 0.5).clip(part.left, part.right).astype(np.int64)
+            np.logical_xor.at(flips, (rows - part.top, columns - part.left), True)
         return np.logical_xor.accumulate(flips, axis=1)[:, :width]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Ellipse:
+    """The pixels whose centres lie in an upright ellipse."""
+
+    x: float
+    y: float
+    radius_x: float
+    radius_y: float
+
+    @classmethod
+    def heart_of(cls, x1: float, y1: float, x2: float, y2: float) -> "Ellipse":
+        """The central half of a box's area: what can be trusted to be plant in a box round one."""
+        share = math.sqrt(0.5 / math.pi)
+        return cls((x1 + x2) / 2, (y1 + y2) / 2, share * abs(x2 - x1), share * abs(y2 - y1))
+
+    @property
+    def box(self) -> Box:
+        x, y = self.x, self.y
+        return Box.of_centres(x - self.radius_x, y - self.radius_y, x + self.radius_x, y + self.radius_y)
+
+    def mask(self, part: Box) -> Mask:
+        across = (np.arange(part.left + 0.5, part.right) - self.x) / self.radius_x
+        down = (np.arange(part.top + 0.5, part.bottom) - self.y) / self.radius_y
+        return across * across < (1 - down * down)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,10 +207,21 @@ def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArra
     return np.hstack([corners[:-1], corners[1:]])[is_edge], starts
 
 
-def disc(centre: NDArray[np.float64], radius_px: float = POINT_RADIUS_PX) -> Drawing:
-    return Drawing.of("ellipse", np.array([centre - radius_px, centre + radius_px]))
+def drawing(figure: Figure, points: NDArray[np.float64]) -> Region:
+    """A shape from LabelMe. Raises ValueError, saying what is wrong."""
+    margin = LINE_WIDTH_PX if figure == "line" else 0
+    (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
+    box = Box(int(left) - margin, int(top) - margin, int(right) + 1 + margin, int(bottom) + 1 + margin)
+    # Past these sizes Pillow's time and memory grow with their square.
+    if max(box.shape) <= _ORIGIN_STEP_PX and len(points) <= _MOST_DRAWN_VERTICES:
+        return Drawing(figure, points, box)
+    if figure in ("ellipse", "line"):
+        raise ValueError(
+            f"it is over {_ORIGIN_STEP_PX:,} pixels across or has over {_MOST_DRAWN_VERTICES:,} points, "
+            "which only a polygon may"
+        )
+    return Area.rectangle(*box) if figure == "rectangle" else Area.inside(points)
 
 
-def heart_of(corner: NDArray[np.float64], opposite: NDArray[np.float64]) -> Area:
-    """The central ellipse with half of a box's area: what can be trusted to be plant in a box round one."""
-    return Area.ellipse((corner + opposite) / 2, np.abs(opposite - corner) * math.sqrt(0.5 / math.pi))
+def disc(centre: NDArray[np.float64], radius_px: float = POINT_RADIUS_PX) -> Region:
+    return drawing("ellipse", np.array([centre - radius_px, centre + radius_px]))

@@ -74,10 +74,6 @@ class Canvas:
         inside = shapely.box(box.left + 0.5, box.top + 0.5, box.right - 0.5, box.bottom - 0.5)
         return sorted(self._index.query(inside).tolist())
 
-    def neighbours(self, positions: list[int]) -> list[list[int]]:
-        """Pairs of an index into `positions` and the position of a shape whose box meets that one's."""
-        return self._index.query(self._index.geometries[positions]).T.tolist()
-
     def paint(self, pixels: NDArray, box: Box, values: NDArray | range) -> None:
         """Write each shape's value over its part of `pixels`, which covers `box`."""
         for position in self.touching(box):

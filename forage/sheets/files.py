@@ -1,10 +1,14 @@
-"""Users' files as text, JSON or XML, within the stated limits."""
+"""Users' files as text, JSON, XML or ZIP members, within the stated limits."""
 
 import json
-from io import StringIO
-from pathlib import Path, PureWindowsPath
+import zipfile
+import zlib
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
+
+import webencodings
 
 from forage.errors import ForageError, SheetError
 
@@ -12,6 +16,7 @@ MAX_FILE_MB = 256
 MAX_NESTING = 32
 MAX_SHAPES = 1_000_000
 MAX_VERTICES = 10_000_000
+_LONGEST_NAME_BYTES, _LONGEST_PATH_BYTES = 255, 1024
 
 
 def check_size(path: Path, error: type[ForageError] = SheetError) -> None:
@@ -28,25 +33,29 @@ def check_size(path: Path, error: type[ForageError] = SheetError) -> None:
 
 
 def read_text(path: Path, error: type[ForageError] = SheetError) -> str:
-    """By its byte-order mark, or as UTF-8, or as Windows-1252. Guessing misreads short files."""
-    from bs4.dammit import UnicodeDammit
-
+    """UTF-8, or UTF-16 with its byte-order mark. Nothing in a file tells the older code pages apart."""
     check_size(path, error)
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    try:
+        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
+    except UnicodeDecodeError as cause:
+        line = cause.object.count(b"\n", 0, cause.start) + 1
+        raise error(
+            f"{path}, line {line} has a character that isn't in the UTF-8 encoding, so it can't be read for "
+            "certain. Save the file as UTF-8: in Excel, as 'CSV UTF-8' or as a workbook."
+        ) from None
 
 
-def _markup(path: Path, bracket: str, error: type[ForageError]) -> str:
+def _check_brackets(path: Path, count: int, error: type[ForageError]) -> None:
     """Counting brackets refuses in a moment what would take minutes and gigabytes to parse."""
-    text = read_text(path, error)
-    if text.count(bracket) > MAX_VERTICES:
+    if count > MAX_VERTICES:
         raise error(
             f"{path} has over {MAX_VERTICES:,} vertices or tags, which is the limit. Simplify or split it."
         )
-    return text
 
 
 def read_json(path: Path, error: type[ForageError] = SheetError) -> Any:
-    text = _markup(path, "[", error)
+    text = read_text(path, error)
+    _check_brackets(path, text.count("[") + text.count("{"), error)
     try:
         return json.loads(text)
     except RecursionError:
@@ -61,10 +70,12 @@ def read_xml(path: Path, error: type[ForageError] = SheetError) -> Element:
     """The root element, with tags in lower case and without namespaces. Entities are never expanded."""
     from defusedxml import DefusedXmlException, ElementTree
 
-    text = _markup(path, "<", error).lstrip()
+    check_size(path, error)
+    data = path.read_bytes().lstrip()
+    _check_brackets(path, data.count(b"<"), error)
     root, depth = None, 0
     try:
-        for event, element in ElementTree.iterparse(StringIO(text), events=("start", "end")):
+        for event, element in ElementTree.iterparse(BytesIO(data), events=("start", "end")):
             depth += 1 if event == "start" else -1
             if depth > MAX_NESTING:
                 raise error(f"{path} is nested more than {MAX_NESTING} deep, which no real file is.")
@@ -74,19 +85,38 @@ def read_xml(path: Path, error: type[ForageError] = SheetError) -> Element:
         raise error(
             f"{path} declares XML entities, which forage doesn't expand. Remove its DOCTYPE."
         ) from None
-    except ParseError as cause:
-        raise error(f"{path} is not valid XML ({cause}). Save it again from the tool that made it.") from None
+    except (ParseError, LookupError, ValueError) as cause:  # The last two are about its declared encoding.
+        raise error(
+            f"{path} is not valid XML ({cause}). Save it again from the tool that made it, encoded as UTF-8."
+        ) from None
     assert root is not None
     return root
 
 
+def unzip(data: bytes, most_bytes: int) -> dict[str, bytes]:
+    """A ZIP file's members, in bounded memory even if it lies. Raises ValueError, saying what is wrong."""
+    try:
+        with zipfile.ZipFile(BytesIO(data)) as archive:
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > most_bytes:
+                raise ValueError(f"it unpacks to more than {most_bytes // 10**6} MB, which is the limit")
+            # zipfile bounds neither the other methods nor a read that isn't given a size.
+            if {member.compress_type for member in members} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+                raise ValueError("it is compressed in an unusual way")
+            return {member.filename: archive.open(member).read(member.file_size + 1) for member in members}
+    except (EOFError, OverflowError, RuntimeError, zipfile.BadZipFile, zlib.error) as cause:
+        raise ValueError(str(cause) or "it is cut short") from None
+
+
 def local_path(written: str, folder: Path) -> Path:
-    """Where a path written in a user's file points. It can't point off this machine.
+    """Where a path written in a user's file points. Of a remote or impossible one, only the name counts.
 
     >>> local_path("..\\\\photos\\\\a.jpg", Path("labels")).as_posix()
     'labels/../photos/a.jpg'
     """
-    text = written.strip().strip('"').replace("\\", "/").replace("\0", "")
-    if "://" in text or text.startswith(("//", "/vsi")):
-        text = PureWindowsPath(text).name
-    return folder / text
+    path = written.strip().strip('"').replace("\\", "/").replace("\0", "").encode(errors="ignore")
+    parts = path.rstrip(b"/").split(b"/")
+    is_remote = b"://" in path or path.startswith((b"//", b"/vsi"))
+    if is_remote or len(path) > _LONGEST_PATH_BYTES or max(map(len, parts)) > _LONGEST_NAME_BYTES:
+        path = parts[-1][:_LONGEST_NAME_BYTES]
+    return folder / path.decode(errors="ignore")

@@ -12,7 +12,6 @@ from forage.sheets.cells import SHEET_SUFFIXES
 from forage.sheets.files import local_path
 from forage.sheets.sheet import read_sheet
 from forage.sheets.species import SPECIES_HEADINGS
-from forage.sheets.values import is_missing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -58,7 +57,7 @@ def is_flight_sheet(source: Any) -> bool:
             return False
     elif not hasattr(source, "columns") or hasattr(source, "active_geometry_name"):
         return False
-    sheet = read_sheet(source, {**_COLUMNS, "species": (*SPECIES_HEADINGS, "label")})
+    sheet = read_sheet(source, {**_COLUMNS, "species": (*SPECIES_HEADINGS, "label")}, header_only=True)
     return sheet.has("mosaic") and not sheet.has("species")
 
 
@@ -68,17 +67,16 @@ def read_flights(source: "str | os.PathLike[str] | DataFrame") -> list[Flight]:
     Several label sources in one cell are separated by ``;`` or ``|``.
     """
     sheet = read_sheet(source, _COLUMNS, required=["mosaic"])
-    texts = {
-        column: ["" if is_missing(text) else text for text in sheet.texts(column)] for column in _COLUMNS
-    }
+    texts = {column: sheet.texts(column) for column in _COLUMNS}
+    wanted = ["mosaic", *(column for column in ("site", "date") if any(texts[column]))]
     dates = sheet.dates("date")
     sites: dict[str, str] = {}
     flights: dict[Path, Flight] = {}
     for index, date in enumerate(dates):
         row = {column: cells[index] for column, cells in texts.items()}
-        for column in ("mosaic", "site", "date"):
+        for column in wanted:
             # A cell left empty to mean "as above" would quietly split a site or drop a date.
-            if not row[column] and (column == "mosaic" or any(texts[column])):
+            if not row[column]:
                 raise sheet.error(index, f"{sheet.heading(column)!r} is empty. Fill it in on every row.")
         mosaic = local_path(row["mosaic"], sheet.folder)
         if mosaic.resolve() in flights:

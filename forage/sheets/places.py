@@ -1,11 +1,11 @@
 """Coordinates in a sheet."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 from forage.errors import SheetError
 from forage.sheets.sheet import Sheet
-from forage.sheets.values import parse_degrees
+from forage.sheets.values import parse_degrees, parse_number
 
 PLACE_COLUMNS = {
     "longitude": ("lon", "long", "lng", "decimal longitude", "gps longitude", "gps lon", "longitude dd"),
@@ -73,7 +73,7 @@ def read_places(sheet: Sheet, prefix: str = "") -> Places:
 def _crs(sheet: Sheet, frame: str) -> str | None:
     if frame == "degrees":
         return "EPSG:4326"
-    named = set(filter(None, sheet.parsed("crs", _epsg)))
+    named = set(filter(None, sheet.parsed("crs", cache(_epsg))))
     if len(named) > 1:
         raise SheetError(f"{sheet.name} mixes {' and '.join(sorted(named))}. Use one CRS in a sheet.")
     return next(iter(named), None)
@@ -84,7 +84,8 @@ def _epsg(text: str) -> str:
     from rasterio.crs import CRS
 
     try:
+        code = int(parse_number(text.upper().removeprefix("EPSG").strip(": "), usual_mark=None))
         with Env():
-            return CRS.from_epsg(int(text.upper().removeprefix("EPSG").strip(": "))).to_string()
-    except ValueError:
+            return CRS.from_epsg(code).to_string()
+    except (OverflowError, ValueError):
         raise ValueError("is not an EPSG code. Write one such as EPSG:32611") from None

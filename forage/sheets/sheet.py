@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from forage.errors import SheetError
 from forage.sheets import values
-from forage.sheets.cells import MAX_ROWS, Cells, readings
+from forage.sheets.cells import Cells, readings
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,6 +21,7 @@ Columns = Mapping[str, Sequence[str]]
 
 Value = TypeVar("Value")
 
+MAX_ROWS = 1_000_000
 _ROWS_ABOVE_HEADER = 50
 _NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
 
@@ -29,7 +30,7 @@ _NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
 class Sheet:
     """The rows of a table, without its title, empty rows, comments, totals and repeated headers.
 
-    Each reader gives one value a row: ``""`` or None for an empty cell or an absent column.
+    Each reader gives one value a row: ``""`` or None for an empty cell, NA or an absent column.
     """
 
     name: str
@@ -56,27 +57,27 @@ class Sheet:
         """An error about the row at `index`, for the caller to raise."""
         return SheetError(f"{self.name}, row {self.row_numbers[index]}: {problem}")
 
+    def as_written(self, column: str) -> list[str]:
+        """For the rare reader to which NA means something else than an empty cell."""
+        return list(map(values.as_text, self._cells(column)))
+
     def texts(self, column: str) -> list[str]:
-        if column not in self.positions:
-            return [""] * len(self)
-        return [values.as_text(row[self.positions[column]]) for row in self.rows]
+        return ["" if values.is_missing(text) else text for text in self.as_written(column)]
 
     def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
         """The column through `parse`, whose ValueError says what is wrong with a cell and what to write."""
         results: list[Value | None] = []
         for index, text in enumerate(self.texts(column)):
             try:
-                results.append(None if values.is_missing(text) else parse(text))
+                results.append(parse(text) if text else None)
             except ValueError as cause:
-                raise self.error(index, f"{text!r} under {self.heading(column)!r} {cause}.") from None
+                raise self.error(index, f"{text[:80]!r} under {self.heading(column)!r} {cause}.") from None
         return results
 
     def numbers(self, column: str) -> list[float | None]:
         """Decimal points or commas, with or without thousands marks. An ambiguous cell is refused."""
-        if column not in self.positions:
-            return [None] * len(self)
-        cells = [row[self.positions[column]] for row in self.rows]
-        mark = values.decimal_mark(cell.strip() for cell in cells if isinstance(cell, str))
+        cells = self._cells(column)
+        mark = values.decimal_mark({cell.strip() for cell in cells if isinstance(cell, str)})
         usual_mark = "," if self.delimiter == ";" else "."
         stored = {values.as_text(cell) for cell in cells if not isinstance(cell, str)}
         return self.parsed(
@@ -88,9 +89,17 @@ class Sheet:
         day_first = values.day_comes_first(self.texts(column))
         return self.parsed(column, lambda text: values.parse_day(text, day_first))
 
+    def _cells(self, column: str) -> list[Any]:
+        position = self.positions.get(column)
+        return [row[position] if position is not None and position < len(row) else "" for row in self.rows]
+
 
 def read_sheet(
-    source: "str | os.PathLike[str] | DataFrame", columns: Columns, required: Sequence[str] = ()
+    source: "str | os.PathLike[str] | DataFrame",
+    columns: Columns,
+    required: Sequence[str] = (),
+    *,
+    header_only: bool = False,
 ) -> Sheet:
     """Read a CSV file, an Excel workbook or a DataFrame.
 
@@ -105,6 +114,8 @@ def read_sheet(
         For each column wanted, its other accepted headings, the most specific first.
     required
         Columns without which the table is refused.
+    header_only
+        Leave out the rows, to learn quickly what kind of table this is.
     """
     table = Path(source) if isinstance(source, str | os.PathLike) else source
     name, folder = (str(table), table.parent) if isinstance(table, Path) else ("The DataFrame", Path())
@@ -126,7 +137,7 @@ def read_sheet(
     for position in best.positions.values():
         if keys.count(keys[position]) > 1:
             raise SheetError(f"{name} has two columns headed {best.header[position]!r}. Rename one.")
-    numbers, rows = _body(name, best)
+    numbers, rows = ([], []) if header_only else _body(name, best)
     return Sheet(name, folder, best.header, best.positions, rows, numbers, best.cells.delimiter)
 
 
@@ -171,15 +182,16 @@ def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
 
 
 def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
-    width = len(table.header)
+    width, headings, filled_header = len(table.header), set(table.header), list(filter(None, table.header))
     numbers: list[int] = []
     rows: list[list[Any]] = []
     for number, row in chain(table.first_rows, table.cells.rows):
-        texts = [values.as_text(cell) for cell in row]
-        first = next((text for text in texts if not values.is_missing(text)), None)
-        if first is None or _NOT_DATA.fullmatch(first) or texts == table.header:
+        first = next((text for text in map(values.as_text, row) if not values.is_missing(text)), None)
+        if first is None or _NOT_DATA.fullmatch(first):
             continue
-        if any(texts[width:]):
+        if first in headings and list(filter(None, map(values.as_text, row))) == filled_header:
+            continue
+        if table.cells.delimiter and any(map(values.as_text, row[width:])):
             raise SheetError(
                 f"{name}, row {number} has {len(row)} cells under {width} headings. "
                 f"Put quotes around any value that contains {table.cells.delimiter!r}."
@@ -187,5 +199,5 @@ def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
         if len(rows) == MAX_ROWS:
             raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
         numbers.append(number)
-        rows.append([*row, *[""] * (width - len(row))])
+        rows.append(row)
     return numbers, rows

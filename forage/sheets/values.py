@@ -1,31 +1,25 @@
 """Numbers, dates and angles as people type them. Each parser raises ValueError, saying what to write."""
 
 import datetime as dt
-import math
 import re
 import unicodedata
 from collections.abc import Iterable
 
 from forage.errors import UsageError
 
+LARGEST = 1e12
+"""No coordinate or measurement is as large, and arithmetic on smaller numbers can't overflow."""
+
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "\u2013", "\u2014", "."}
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_MONTHS = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-]
-_TIME_OF_DAY = re.compile(r"[T ,]+\d{1,2}:\d\d.*")
+_PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+_FORMULA_GUARD = re.compile(r"""^'(?=[=+@-])|^="(.*)"$""")
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june",
+    "july", "august", "september", "october", "november", "december",
+)  # fmt: skip
+_TIME_OF_DAY = re.compile(r"(?<![T ,])[T ,]+\d{1,2}:\d\d.*")
 # 24-06-03 may start with its year, so a short year needs dots or slashes.
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})[./ -]+(\d{1,2})[./ -]+(\d{4}|(?<=[./])\d\d)")
 _SPREADSHEET_EPOCH = dt.date(1899, 12, 30)
@@ -38,7 +32,9 @@ def as_text(cell: object) -> str:
     if isinstance(cell, dt.datetime) and cell.time() == dt.time():
         return cell.date().isoformat()
     text = _INVISIBLE.sub("", str(cell)).replace("\u00a0", " ").strip()
-    return unicodedata.normalize("NFC", re.sub(r"""^'(?=[=+@-])|^="(.*)"$""", r"\1", text))
+    if text.startswith(("'", "=")):
+        text = _FORMULA_GUARD.sub(r"\1", text)
+    return unicodedata.normalize("NFC", text)
 
 
 def is_missing(text: str) -> bool:
@@ -66,7 +62,14 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def parse_number(text: str, mark: str | None = None, usual_mark: str | None = ".") -> float:
     """A finite number. `mark` is the decimal mark where known, `usual_mark` that of files like this one."""
-    digits = _digits(text)
+    is_plain = _PLAIN_NUMBER.fullmatch(text) and not _EITHER_MARK.fullmatch(text)
+    number = float(text if is_plain else _plain_number(_digits(text), mark, usual_mark))
+    if abs(number) >= LARGEST:
+        raise ValueError("is too large to be a coordinate or a measurement. Correct it")
+    return number
+
+
+def _plain_number(digits: str, mark: str | None, usual_mark: str | None) -> str:
     if _EITHER_MARK.fullmatch(digits):
         mark = mark or (usual_mark if usual_mark == digits[-4] else None)
         if mark is None:
@@ -81,8 +84,8 @@ def parse_number(text: str, mark: str | None = None, usual_mark: str | None = ".
         re.I,
     ):
         plain = re.sub(thousands, "", digits).replace(mark, ".")
-        if re.match(r"[+-]?\.?\d", plain) and math.isfinite(float(plain)):
-            return float(plain)
+        if re.match(r"[+-]?\.?\d", plain):
+            return plain
     raise ValueError("is not a number. Write the number alone, without units")
 
 
@@ -92,10 +95,10 @@ def parse_pair(text: str) -> tuple[float, float]:
     >>> parse_pair("7199, 2858"), parse_pair("(1,5; 2)")
     ((7199.0, 2858.0), (1.5, 2.0))
     """
-    for separator in (r"\s*;\s*", r",\s+", r"\s+", ","):
+    for separator in (";", r",\s+", r"\s+", ","):
         parts = re.split(separator, text.strip("()[] "))
         if len(parts) == 2:
-            return parse_number(parts[0]), parse_number(parts[1])
+            return parse_number(parts[0].strip()), parse_number(parts[1].strip())
     raise ValueError('is not a pair of numbers. Write it as "x, y"')
 
 
@@ -152,7 +155,7 @@ def parse_day(text: str, day_first: bool | None = None) -> dt.date:
             day, month = month, day
     try:
         return dt.date(year + 2000 * (year < 100), month, day)
-    except ValueError:
+    except (OverflowError, ValueError):
         raise ValueError("is not a date. Write it as YYYY-MM-DD") from None
 
 

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from forage.errors import SheetError, UsageError
 from forage.sheets.files import MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
+from forage.sheets.values import LARGEST
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
+    from shapely import Geometry
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +22,7 @@ _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a", ".fgb": b
 _XML_SUFFIXES = (".kml", ".gpx")
 _JSON_SUFFIXES = (".geojson", ".json")
 VECTOR_SUFFIXES = (*_SIGNATURES, *_XML_SUFFIXES, *_JSON_SUFFIXES)
+_MOST_DIAGONALS = 100
 
 
 def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFrame":
@@ -55,12 +58,15 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
     if not vertices.all():
         log.warning("%s: features without geometry are left out (%d).", name, (vertices == 0).sum())
         features = features[vertices > 0]
-    if not np.isfinite(shapely.get_coordinates(features.geometry.array)).all():
+    if not (abs(shapely.get_coordinates(features.geometry.array)) < LARGEST).all():
         raise SheetError(
             f"{name} has coordinates that are impossible in its CRS. Set the right CRS on the layer."
         )
     geometries = np.asarray(shapely.force_2d(features.geometry.array)).copy()
     broken = ~shapely.is_valid(geometries)
+    for number, geometry in zip(features.index[broken], geometries[broken], strict=True):
+        if _is_scribble(geometry):
+            raise SheetError(f"{name}: the outline of feature {number} crosses itself all over. Redraw it.")
     # "structure" keeps all that a ring encloses, where the default cuts out what it encloses twice.
     geometries[broken] = shapely.make_valid(geometries[broken], method="structure", keep_collapsed=False)
     return features.set_geometry(geometries, crs=features.crs)
@@ -72,9 +78,18 @@ def split_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     return Path(path), layer or None
 
 
+def _is_scribble(geometry: "Geometry") -> bool:
+    """Whether hundreds of edges reach right across a shape. A repair would find millions of crossings."""
+    import numpy as np
+    import shapely
+
+    corners = shapely.get_coordinates(geometry)
+    steps = np.hypot(*np.diff(corners, axis=0).T)
+    return (steps**2).sum() > _MOST_DIAGONALS * (np.ptp(corners, axis=0) ** 2).sum()
+
+
 def _read(name: str) -> "GeoDataFrame":
     import pyogrio
-    from pyogrio.errors import DataLayerError, DataSourceError
 
     path, layer = split_layer(name)
     suffix = path.suffix.lower()
@@ -90,7 +105,9 @@ def _read(name: str) -> "GeoDataFrame":
     try:
         with warnings.catch_warnings(action="ignore"):  # about open rings and M values, both dealt with
             return pyogrio.read_dataframe(path.resolve(), layer=layer or _only_layer(path), on_invalid="fix")
-    except (DataSourceError, DataLayerError, UnicodeError) as cause:
+    except SheetError:
+        raise
+    except Exception as cause:  # Besides its own errors, pyogrio raises whatever the damage leads to.
         raise SheetError(
             f"{name} can't be read ({cause}). Export it again, or copy all of its parts."
         ) from None
@@ -125,7 +142,6 @@ def _read_geojson(path: Path) -> "GeoDataFrame":
     """Parsed here, because GDAL would follow a link to a CRS."""
     from geopandas import GeoDataFrame
     from pyproj.exceptions import CRSError
-    from shapely.errors import ShapelyError
 
     document = read_json(path)
     try:
@@ -137,7 +153,7 @@ def _read_geojson(path: Path) -> "GeoDataFrame":
             else GeoDataFrame(geometry=[])
         )
         declared = document.get("crs") and document["crs"]["properties"].get("name", "")
-    except (AttributeError, LookupError, RecursionError, ShapelyError, TypeError, ValueError) as cause:
+    except Exception as cause:  # geopandas and shapely take the structure on trust.
         raise SheetError(f"{path} is not valid GeoJSON ({cause}). Export it again from your GIS.") from None
     if declared is None:
         # The standard says degrees, but files with projected coordinates and no word of it are common.

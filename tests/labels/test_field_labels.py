@@ -88,6 +88,7 @@ def test_a_marked_point_in_any_frame(sheet, image):
         ("species,x,y", "a,120,70"),
         ("species,x,y", f"a,{east},{north}"),
         ("species,Easting,Northing,EPSG", f"a,{east},{north},32611"),
+        ("species,Easting,Northing,EPSG", f"a,{east},{north},32611.0"),
         ("species,lat,lon", f"a,{latitude},{longitude}"),
         ("species;Latitude;Longitude", f"a;{latitude};{minutes}".replace(".", ",")),
     ):
@@ -153,6 +154,16 @@ def test_empty_transect_boxes_are_ground_and_flowering_ones_only_presence(sheet,
 def test_an_empty_cell_is_no_flowers_where_the_sheet_never_says_none(sheet, image):
     file = sheet("start,end,metre,species", '"25, 100","275, 100",0,', ",,1,sage")
     assert read_labels(file, image=image)[0].pixel_counts.tolist() == [50 * 100]
+
+
+@pytest.mark.parametrize("missing", ["NA", "n/a", "NaN", "-", "#N/A", ";"])
+def test_a_missing_species_is_unknown_and_never_ground(sheet, image, missing):
+    file = sheet(LINE, "T,25,100,275,100,1,L,sage", f"T,,,,,2,L,{missing}", "T,,,,,3,L,")
+    (labels,) = read_labels(file, image=image)
+    assert names(labels)[75, [50, 100, 150]].tolist() == ["?", "?", "ground"]
+    assert [box.species for box in labels.presence] == [("sage",)]
+    # pandas reads NA and an empty cell alike.
+    assert names(read_labels(pd.read_csv(file), image=image)[0])[75, [100, 150]].tolist() == ["?", "?"]
 
 
 def test_transect_boxes_are_true_metres_on_a_mosaic_in_degrees(tmp_path, sheet):

@@ -187,11 +187,18 @@ def test_a_picture_without_colour_is_refused(tmp_path):
         read_labels(file)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_json_in_any_usual_encoding(tmp_path, encoding):
     file = labelme(tmp_path / "plot.json", [square("Bärenklau", 0, 0)])
     file.write_text(json.dumps(json.loads(file.read_text()), ensure_ascii=False), encoding=encoding)
     assert read_labels(file).classes == ("ground", "Bärenklau")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "iso-8859-2"])
+def test_xml_in_the_encoding_that_it_declares(tmp_path, encoding):
+    file = xml(tmp_path / "plot.xml", polygon("łubin", TRIANGLE))
+    file.write_text(f'<?xml version="1.0" encoding="{encoding}"?>{file.read_text("utf-8")}', encoding)
+    assert read_labels(file).classes == ("ground", "łubin")
 
 
 def test_a_folder_gives_its_labels_and_skips_other_files(tmp_path, caplog):

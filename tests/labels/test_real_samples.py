@@ -122,7 +122,10 @@ def test_the_labs_sheets_load_as_they_are(shared, caplog):
     labels = read_labels(folder / "marked_plants.csv", species=folder / "species_codes.csv")
     assert [len(each.plants) for each in labels] == [13, 5, 1, 11]
     assert labels[0].plants[0].window.col_off == pytest.approx(7058 + 141 * 0.101, abs=1)
-    assert "'Pestemon spectabilis' are nearly the same" in caplog.text
+    assert (
+        "'Penstemon spectabilis' are nearly the same" in caplog.text
+        and "'Pestemon spectabilis' (in" in caplog.text
+    )
 
 
 def test_soy_equals_its_index_pictures(shared):

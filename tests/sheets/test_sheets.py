@@ -38,9 +38,20 @@ def saved(tmp_path):
     return save
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(saved, encoding):
     assert contents(saved(CLEAN, encoding)) == EXPECTED
+
+
+@pytest.mark.parametrize("code_page", ["cp1252", "cp1250", "mac-roman", "cp850"])
+def test_a_code_page_is_read_only_where_it_makes_no_difference(saved, code_page):
+    assert contents(saved(CLEAN.replace("ä", "ae"), code_page))[1:] == EXPECTED[1:]
+    with pytest.raises(SheetError, match=r"line 2 .*encoding.*'CSV UTF-8'"):
+        contents(saved(CLEAN, code_page))
+
+
+def test_na_is_missing_in_text_too(saved):
+    assert contents(saved("species,area m2\nNA,1\nn/a,2"))[0] == ["", ""]
 
 
 HABITS = {
@@ -72,7 +83,7 @@ def test_workbooks_and_dataframes(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Read me"])
     table = book.create_sheet("Data")
-    for row in (["Survey"], [], list(COLUMNS), *zip(*EXPECTED, strict=True), [None, 1.234]):
+    for row in (["Survey"], [], list(COLUMNS), *zip(*EXPECTED, strict=True), [None, 1.234, None, "note"]):
         table.append(row)
     table.merge_cells("A5:A6")
     book.save(tmp_path / "sheet.xlsx")
@@ -186,5 +197,5 @@ def test_species_table(saved):
 
 
 def test_importing_sheets_loads_no_heavy_library():
-    check = "import sys, forage.sheets; assert not {'numpy', 'openpyxl', 'bs4'} & set(sys.modules)"
+    check = "import sys, forage.sheets; assert not {'numpy', 'openpyxl'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

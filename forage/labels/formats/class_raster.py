@@ -88,6 +88,10 @@ def _shapes(
 ) -> tuple[Shape, ...]:
     shapes = []
     for tile, values in tiles:
+        if values.dtype.kind not in "biuf":
+            raise LabelError(
+                f"{file} holds {values.dtype} values, but classes are whole numbers. Convert it."
+            )
         for value in np.unique(values.compressed()).tolist():
             if math.isfinite(value) and (name := _name_of(file, value, names, options)):
                 region = Bitmap.of((values == value).filled(False), tile.col_off, tile.row_off)

@@ -14,7 +14,7 @@ from forage.errors import LabelError
 from forage.imagery import Grid, Pixels
 from forage.imagery.pixels import Read, Source
 from forage.labels.labels import Labels
-from forage.labels.regions import Area, Box, heart_of
+from forage.labels.regions import Area, Box, Ellipse
 from forage.labels.shapes import Shape
 from forage.labels.sources import Options
 
@@ -35,10 +35,8 @@ def read_crop(path: Path, name: str, options: Options) -> Labels:
     content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
     if content.is_empty:
         raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
-    left, top, right, bottom = content
-    corners = np.array([(left, top), (right, top), (right, bottom), (left, bottom)], float)
     is_ground = means_ground(options.species.resolve(name))
-    region = Area.inside(corners) if is_ground else heart_of(corners[0], corners[2])
+    region = Area.rectangle(*content) if is_ground else Ellipse.heart_of(*content)
     picture = replace(picture, source=_Unpadded(picture.source, content))
     return Labels(
         picture.name,

@@ -1,6 +1,8 @@
 """What LabelMe's JSON and XML have in common: shapes drawn in the pixels of one picture."""
 
 import io
+import logging
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -14,13 +16,16 @@ from forage.errors import LabelError
 from forage.imagery import Grid, open_raster
 from forage.imagery.orientation import orientation_of
 from forage.labels.labels import Labels
-from forage.labels.regions import Mask
+from forage.labels.regions import Box, Mask
 from forage.labels.shapes import Shape
 from forage.sheets.files import MAX_SHAPES
+
+log = logging.getLogger(__name__)
 
 MAX_COORDINATE_PX = 1_000_000
 MAX_MASK_PX = 150_000_000
 MAX_SHAPE_VERTICES = 200_000
+MAX_COVERED_WITHOUT_PICTURE_PX = 500_000_000
 
 Size = tuple[int, int]
 """Width and height."""
@@ -51,6 +56,10 @@ def as_points(pairs: object) -> NDArray[np.float64]:
     return points.reshape(-1, 2)
 
 
+def leave_out(shape: str) -> None:
+    log.warning("%s has too few points to cover anything, and is left out.", shape)
+
+
 def decode_mask(png: bytes) -> Mask:
     """The pixels that a PNG marks. Raises ValueError, saying what is wrong."""
     try:
@@ -76,11 +85,19 @@ def stated_size(width: object, height: object) -> Size | None:
     return size if 0 < min(size) <= max(size) <= MAX_COORDINATE_PX else None
 
 
-def without_picture(name: str, size: Size | None, shapes: Iterable[Shape]) -> Labels:
+def without_picture(file: str | Path, name: str, size: Size | None, shapes: Iterable[Shape]) -> Labels:
     """Empty labels for a picture that isn't at hand: of the stated size, or else holding `shapes`."""
     boxes = [shape.region.box for shape in shapes]
-    reach = max([1, *(box.right for box in boxes)]), max([1, *(box.bottom for box in boxes)])
-    return Labels(name, Grid(*(size or reach)))
+    size = size or (max([1, *(box.right for box in boxes)]), max([1, *(box.bottom for box in boxes)]))
+    whole = Box(0, 0, *size)
+    covered = sum(math.prod(part.shape) for box in boxes if not (part := box & whole).is_empty)
+    # No picture vouches for the size here, and one mistyped number can make it hours of work.
+    if max(size) > MAX_COORDINATE_PX or min(covered, math.prod(size)) > MAX_COVERED_WITHOUT_PICTURE_PX:
+        raise LabelError(
+            f"{file}: its picture {name!r} was not found, and shapes over {size[0]:,} x {size[1]:,} pixels "
+            "are beyond the limit without one. Check the coordinates, or give the picture with --image."
+        )
+    return Labels(name, Grid(*size))
 
 
 def drawn_on(labels: Labels, path: Path, size: Size | None, shapes: Sequence[Shape]) -> Labels:

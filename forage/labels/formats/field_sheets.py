@@ -51,11 +51,6 @@ def _near_flight(sheet: Sheet, rows: list[int], flown: str | None) -> list[int]:
             "If it does hold for that flight, add a column 'mosaic' that names it."
         )
     if len(near) < len(rows):
-        log.warning(
-            "%s: only the %d rows dated within %d days of %s are used.",
-            sheet.name,
-            len(near),
-            DAYS_FROM_FLIGHT,
-            flown,
-        )
+        week = f"within {DAYS_FROM_FLIGHT} days of {flown}"
+        log.warning("%s: only the %d rows dated %s are used.", sheet.name, len(near), week)
     return near

@@ -12,8 +12,8 @@ import shapely
 from forage.errors import LabelError
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.labels import Labels
-from forage.labels.placing import point_shapes, to_pixels
-from forage.labels.regions import Area
+from forage.labels.placing import point_radii, point_shapes, to_pixels
+from forage.labels.regions import Area, Ellipse
 from forage.labels.shapes import Shape
 from forage.labels.sources import Options
 from forage.sheets.flights import MOSAIC_HEADINGS
@@ -72,13 +72,13 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
             raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
         geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
         is_point = shapely.get_dimensions(geometries) == 0
-        areas = Area.each(geometries)
+        areas, radii = Area.each(geometries), point_radii(labels.grid)
         shapes = []
         for row, geometry, area, point in zip(rows, geometries, areas, is_point, strict=True):
             group = groups[row] or None
             if point:
-                for centre in shapely.get_coordinates(geometry):
-                    shapes += point_shapes(names[row], centre, labels.grid, file, numbers[row], group)
+                for x, y in shapely.get_coordinates(geometry).tolist():
+                    shapes += point_shapes(names[row], Ellipse(x, y, *radii), file, numbers[row], group)
             else:
                 shapes.append(Shape(names[row], area, file, numbers[row], group))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))

@@ -1,7 +1,6 @@
 """The JSON of the LabelMe app, in every version, and of X-AnyLabeling."""
 
 import base64
-import logging
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,11 +17,10 @@ from forage.labels.chip import CHECKED_FLAG, COMPLETE_FLAG
 from forage.labels.formats import drawn
 from forage.labels.labels import Labels
 from forage.labels.pairing import Pairing, picture_name
-from forage.labels.regions import Bitmap, Drawing, Region, disc
+from forage.labels.regions import Bitmap, Region, disc, drawing
 from forage.labels.shapes import Shape
 from forage.sheets import local_path
-
-log = logging.getLogger(__name__)
+from forage.sheets.values import as_text
 
 _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 _FEWEST_POINTS = dict.fromkeys(_POLYGONS, 3) | {
@@ -57,7 +55,7 @@ def read_labelme_json(path: Path, document: dict[str, Any], pairing: Pairing) ->
         # The file is preferred where it is the same picture, for its georeferencing.
         if not (labels and labels.picture and _is_copy(embedded, labels.picture, shapes)):
             labels = pairing.on(embedded)
-    labels = labels or pairing.for_stray(path, name) or drawn.without_picture(name, size, shapes)
+    labels = labels or pairing.for_stray(path, name) or drawn.without_picture(path, name, size, shapes)
     return replace(drawn.drawn_on(labels, path, size, shapes), complete=bool(_flag(document, COMPLETE_FLAG)))
 
 
@@ -72,18 +70,16 @@ def _flag(document: dict[str, Any], name: str) -> bool | None:
 
 
 def _shapes(path: Path, number: int, entry: dict[str, Any]) -> Iterator[Shape]:
-    name = "" if entry.get("label") is None else str(entry["label"])
+    name = as_text(entry["label"]) if type(entry.get("label")) in (str, int, float) else ""
     group = None if entry.get("group_id") in (None, "") else str(entry["group_id"])
     try:
-        if not name.strip():
+        if not name:
             raise ValueError("it has no label")
         regions = _regions(entry)
     except ValueError as cause:
         raise LabelError(f"{path}, shape {number}: {cause}. Mend or delete it in LabelMe.") from None
     if not regions:
-        log.warning(
-            "%s, shape %d (%s) has too few points to cover anything, and is left out.", path, number, name
-        )
+        drawn.leave_out(f"{path}, shape {number} ({name})")
     return (Shape(name, region, str(path), number, group) for region in regions)
 
 
@@ -95,13 +91,13 @@ def _regions(entry: dict[str, Any]) -> list[Region]:
     if len(points) < _FEWEST_POINTS[kind]:
         return []
     if kind in _POLYGONS:
-        return [Drawing.of("polygon", points)]
+        return [drawing("polygon", points)]
     if kind == "rectangle":
-        return [Drawing.of("rectangle", np.array([points.min(0), points.max(0)]))]
+        return [drawing("rectangle", np.array([points.min(0), points.max(0)]))]
     if kind == "circle":
         return [disc(points[0], math.dist(points[0], points[1]))]
     if kind in ("line", "linestrip"):
-        return [Drawing.of("line", points)]
+        return [drawing("line", points)]
     if kind == "mask":
         left, top = map(round, points[0].tolist())
         return [Bitmap.of(drawn.decode_mask(_from_base64(entry.get("mask"), "its mask")), left, top)]

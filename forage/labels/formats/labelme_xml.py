@@ -1,6 +1,5 @@
 """The XML of the MIT LabelMe web tool, which CVAT also exports."""
 
-import logging
 import math
 import re
 from pathlib import Path
@@ -13,12 +12,10 @@ from forage.errors import LabelError
 from forage.labels.formats import drawn
 from forage.labels.labels import Labels
 from forage.labels.pairing import Pairing, picture_name
-from forage.labels.regions import Bitmap, Drawing, Region, disc
+from forage.labels.regions import Bitmap, Region, disc, drawing
 from forage.labels.shapes import Shape
 from forage.sheets import local_path
 from forage.sheets.files import check_size
-
-log = logging.getLogger(__name__)
 
 
 def read_labelme_xml(path: Path, root: Element, pairing: Pairing) -> Labels:
@@ -42,18 +39,13 @@ def read_labelme_xml(path: Path, root: Element, pairing: Pairing) -> Labels:
         if region:
             shapes.append(Shape(name, region, str(path), number, groups.get(_text(item, "id"))))
         else:
-            log.warning(
-                "%s, object %d (%s) has too few points to cover anything, and is left out.",
-                path,
-                number,
-                name,
-            )
+            drawn.leave_out(f"{path}, object {number} ({name})")
 
     written = _text(root, "filename")
     name = picture_name(written) or path.stem
     guesses = [*_places(path, root, "Images", written or name), path.with_suffix("")]
     labels = pairing.by_name(name, guesses) or pairing.for_stray(path, name)
-    return drawn.drawn_on(labels or drawn.without_picture(name, size, shapes), path, size, shapes)
+    return drawn.drawn_on(labels or drawn.without_picture(path, name, size, shapes), path, size, shapes)
 
 
 def _text(element: Element, tag: str) -> str:
@@ -85,7 +77,7 @@ def _outline(item: Element) -> Region | None:
         return disc(points[0])
     if turn := re.search(r"\brotation=(-?\d+\.?\d*)", _text(item, "attributes")):
         points = _turned(points, math.radians(float(turn[1])))
-    return Drawing.of("polygon", points) if len(points) >= 3 else None
+    return drawing("polygon", points) if len(points) >= 3 else None
 
 
 def _turned(points: NDArray[np.float64], angle: float) -> NDArray[np.float64]:

@@ -3,22 +3,20 @@
 import logging
 from dataclasses import replace
 
-import numpy as np
-
 from forage.classes import GROUND_NAME
 from forage.errors import LabelError
 from forage.imagery import Grid
 from forage.labels.formats import field_sheets
 from forage.labels.formats.drawn import MAX_COORDINATE_PX, without_picture
 from forage.labels.labels import Labels
-from forage.labels.placing import places_to_pixels, point_shapes
-from forage.labels.regions import Area, heart_of
+from forage.labels.placing import places_to_pixels, point_radii, point_shapes
+from forage.labels.regions import Area, Ellipse
 from forage.labels.shapes import IGNORE_NAME, Depth, Shape
 from forage.labels.sources import Options
 from forage.sheets import PLACE_COLUMNS, Places, Sheet, read_places
 from forage.sheets.places import has_places
 from forage.sheets.species import means_no_flowers
-from forage.sheets.values import is_missing, parse_pair
+from forage.sheets.values import parse_pair
 
 log = logging.getLogger(__name__)
 
@@ -44,15 +42,14 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         if has_places(sheet) or not any(boxes)
         else Places([None] * len(sheet), "pixels", None)
     )
-    species = [
-        GROUND_NAME if means_no_flowers(options.species.resolve(text)) else text
-        for text in sheet.texts("species")
-    ]
+    typed = sheet.texts("species")
+    ground = {text for text in set(typed) if means_no_flowers(options.species.resolve(text))}
+    species = [GROUND_NAME if text in ground else text for text in typed]
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
         raise LabelError(f"{sheet.name}: no row has a box or a point. Fill in where the plants are.")
     for index in placed:
-        if is_missing(species[index]):
+        if not species[index]:
             raise sheet.error(index, "a plant is marked, but has no species. Name it, or write __ignore__.")
     if unplaced := len(sheet) - len(placed):
         log.warning(
@@ -67,9 +64,11 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
                 shapes += _box_shapes(species[index], box, sheet.name, sheet.row_numbers[index])
         if pointed := [index for index in rows if not boxes[index]]:
             on = labels or Labels(name, Grid(1, 1))
-            for index, centre in zip(pointed, places_to_pixels(places, pointed, on, sheet.name), strict=True):
-                shapes += point_shapes(species[index], centre, on.grid, sheet.name, sheet.row_numbers[index])
-        labels = labels or without_picture(name, None, shapes)
+            centres, radii = places_to_pixels(places, pointed, on, sheet.name), point_radii(on.grid)
+            for index, (x, y) in zip(pointed, centres.tolist(), strict=True):
+                disc = Ellipse(x, y, *radii)
+                shapes += point_shapes(species[index], disc, sheet.name, sheet.row_numbers[index])
+        labels = labels or without_picture(sheet.name, name, None, shapes)
         pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
     return pictures
 
@@ -99,10 +98,9 @@ def read_boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
 
 
 def _box_shapes(name: str, box: tuple[float, ...], file: str, number: int) -> list[Shape]:
-    corners = np.array(box)[[(0, 1), (2, 1), (2, 3), (0, 3)],]
     if name == GROUND_NAME:
-        return [Shape(name, Area.inside(corners), file, number, depth=Depth.SURVEYED)]
+        return [Shape(name, Area.rectangle(*box), file, number, depth=Depth.SURVEYED)]
     return [
-        Shape(IGNORE_NAME, Area.inside(corners), file, number, depth=Depth.DOUBTFUL),
-        Shape(name, heart_of(corners[0], corners[2]), file, number, f"#{number}", Depth.MARKED),
+        Shape(IGNORE_NAME, Area.rectangle(*box), file, number, depth=Depth.DOUBTFUL),
+        Shape(name, Ellipse.heart_of(*box), file, number, f"#{number}", Depth.MARKED),
     ]

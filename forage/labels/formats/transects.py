@@ -17,7 +17,7 @@ from forage.labels.placing import places_to_pixels
 from forage.labels.regions import Area, Box
 from forage.labels.shapes import IGNORE_NAME, Depth, PresenceBox, Shape
 from forage.labels.sources import Options
-from forage.sheets import PLACE_COLUMNS, Places, Sheet, read_places
+from forage.sheets import PLACE_COLUMNS, Places, Sheet, SpeciesTable, read_places
 from forage.sheets.species import means_no_flowers
 from forage.sheets.values import is_missing, parse_pair
 
@@ -93,11 +93,8 @@ class _Line:
     def box(self, step: int, side: str) -> Area:
         """The box of a step, counted from 0."""
         left, right = {"left": (-1, 0), "right": (0, 1), "both": (-1, 1)}[side]
-        corners = np.array([(step, left), (step + 1, left), (step + 1, right), (step, right)]) * (
-            STEP_M,
-            REACH_M,
-        )
-        return Area.inside(self.start + corners @ np.array([self.along, self.right]))
+        corners = np.array([(step, left), (step + 1, left), (step + 1, right), (step, right)])
+        return Area.inside(self.start + corners @ np.array([STEP_M * self.along, REACH_M * self.right]))
 
 
 def read_transects(sheet: Sheet, options: Options) -> list[Labels]:
@@ -128,24 +125,29 @@ class _Survey:
         ]
         self.step_column = "step" if sheet.has("step") else "metre"
         self.steps = sheet.parsed(self.step_column, _parse_step)
+        self.counts_from_0 = 0 in self.steps
         self.sides = sheet.parsed("side", _parse_side)
-        self.seen = [
-            [
-                options.species.resolve(name)
-                for name in re.split("[;,|/+\n]", text)
-                if not is_missing(name.strip())
-            ]
-            for text in sheet.texts("species")
-        ]
+        self.has_sides = any(self.sides)
+        names_in = {text: _names_in(text, options.species) for text in set(sheet.texts("species"))}
+        self.seen = [names_in[text] for text in sheet.texts("species")]
         # As with blank pixels: who writes "none" anywhere hasn't looked where the cell is empty.
-        self.empty_is_none = not any(map(means_no_flowers, (name for names in self.seen for name in names)))
-        if empty := sum(
-            not names and step is not None for names, step in zip(self.seen, self.steps, strict=True)
-        ):
-            meaning = (
-                "have no flowers" if self.empty_is_none else "are unknown, because other rows say 'none'"
-            )
-            log.info("%s: boxes with an empty species cell (%d) %s.", sheet.name, empty, meaning)
+        says_none = any(means_no_flowers(name) for names in names_in.values() for name in names)
+        blank = [
+            (index, text)
+            for index, text in enumerate(sheet.as_written("species"))
+            if not self.seen[index] and self.steps[index] is not None
+        ]
+        if empty := [index for index, text in blank if not text]:
+            meaning = "are unknown, because other rows say 'none'" if says_none else "have no flowers"
+            log.info("%s: boxes with an empty species cell (%d) %s.", sheet.name, len(empty), meaning)
+        if len(blank) > len(empty):
+            log.warning(
+                "%s: boxes whose species is missing, such as NA or '-', are unknown (%d). "
+                "Write 'none' where there were no flowers.",
+                sheet.name, len(blank) - len(empty),
+            )  # fmt: skip
+        for index in () if says_none else empty:
+            self.seen[index] = [GROUND_NAME]
 
     def on(self, labels: Labels, rows: list[int]) -> Labels:
         by_transect = defaultdict(list)
@@ -160,7 +162,7 @@ class _Survey:
                 raise self.sheet.error(
                     index, f"{self.sheet.heading(self.step_column)!r} is empty. Fill it in."
                 )
-            if step is None or not (self.seen[index] or self.empty_is_none):
+            if step is None or not self.seen[index]:
                 continue
             if not 0 <= step - first < lines[key].steps:
                 raise self.sheet.error(
@@ -168,7 +170,7 @@ class _Survey:
                     f"box {step} is past the end of a line {lines[key].length_m:.1f} m long. "
                     "Check its two ends.",
                 )
-            if self.sides[index] is None and any(self.sides):
+            if self.sides[index] is None and self.has_sides:
                 raise self.sheet.error(index, "the side is empty. Write left, right or both.")
             boxes[key, step, self.sides[index] or "both"].append(index)
 
@@ -199,7 +201,7 @@ class _Survey:
 
     def _first_step(self, lines: dict[int, _Line]) -> int:
         """The first box's number. Boxes count from 1 unless there is a 0; metres may go either way."""
-        if 0 in self.steps:
+        if self.counts_from_0:
             return 0
         if self.step_column == "step" or any(
             self.steps[index] == line.steps for index, line in lines.items()
@@ -211,8 +213,12 @@ class _Survey:
         )
 
 
+def _names_in(text: str, species: SpeciesTable) -> list[str]:
+    return [species.resolve(name) for name in re.split("[;,|/+\n]", text) if not is_missing(name.strip())]
+
+
 def _parse_step(text: str) -> int:
-    if not (match := re.fullmatch(r"(\d+)(?:[.,]0*)?\s*m?", text)):
+    if not (match := re.fullmatch(r"(\d{1,9})(?:[.,]0*)?\s*m?", text)):
         raise ValueError("is not the number of a box. Write a whole number, counting from 1")
     return int(match[1])
 
