@@ -12,6 +12,7 @@ from forage.features.shape import MEASURES, MEASURES_AT, SPOT_PX, Pyramid
 
 _ZERO, _HALF, _FOUR = np.float32(0), np.float32(0.5), np.float32(4)
 _SPOTS_AT_ONCE = 8192
+MAX_TEXTONS = 128
 
 
 class TextonSums(NamedTuple):
@@ -40,6 +41,8 @@ class Textons:
             (count,),
         ):
             raise ValueError("the textons have the wrong shape")
+        if not 0 < count <= MAX_TEXTONS:
+            raise ValueError(f"there are {count} textons, not 1 to {MAX_TEXTONS}")
 
     def sums(self, pyramid: Pyramid, cell_shape: tuple[int, int], stride_px: int) -> TextonSums:
         has_data = pyramid.has_data

@@ -14,6 +14,7 @@ SCALES = CELL, WINDOW, WIDE = ("cell", "window", "wide")
 WIDE_WINDOWS = 3
 """The plant-sized scale is this many windows across."""
 MIN_STRIDE_PX, MAX_WINDOW_PX = 8, 250  # The kernels sum a cell's column of bytes in 16 bits.
+MAX_ALIGNMENT_PX = 1000  # A block is at least three alignments across, and must fit in memory.
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,11 @@ class WindowGrid:
             raise UsageError(
                 f"A window of {self.window_px} px isn't a whole number of {self.stride_px} px strides. "
                 f"Try a window of {self.cells_across * self.stride_px} px."
+            )
+        if self.alignment_px > MAX_ALIGNMENT_PX:
+            raise UsageError(
+                f"A stride of {self.stride_px} px would need blocks too large for memory. "
+                "Make a stride this long a multiple of 4."
             )
 
     @property

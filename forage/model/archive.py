@@ -7,32 +7,27 @@ import hashlib
 import io
 import json
 import zipfile
-import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
+from functools import cache
 from pathlib import Path
+from tokenize import TokenError
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from forage.errors import ModelError, UsageError
+from forage.errors import ModelError
 from forage.model.predictor import Predictor
+from forage.sheets.files import unzip
 
 FORMAT = 1
 MAX_BYTES = 500_000_000
-_LARGEST = 1e30
+_MAX_DOCUMENT_BYTES = 50_000_000
+_LARGEST_FLOAT = 1e12  # Far above any fitted weight, and its square still fits a float32.
 _DOCUMENT = "model.json"
-_DAMAGE = (
-    ValueError,
-    LookupError,
-    TypeError,
-    EOFError,
-    OverflowError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-)
+# The last two come from the header of an array.
+_DAMAGE = (ValueError, LookupError, TypeError, OverflowError, RecursionError, SyntaxError, TokenError)
 
 Stored = TypeVar("Stored")
 
@@ -74,25 +69,35 @@ def unpack(
         )
     data = path.read_bytes()
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise ValueError(f"it unpacks to over {MAX_BYTES:,} bytes")
-            document = json.loads(archive.read(_DOCUMENT))
-            if document["format"] > FORMAT or not (predictor := predictor_type(document["kind"])):
-                raise ModelError(
-                    f"{path} is a {document.get('kind')!r} model of format {document['format']}, from a "
-                    f"newer forage. This one reads up to format {FORMAT}: upgrade it."
-                )
-            return _Decoder(archive, predictor).decode(document, root), hashlib.sha256(data).hexdigest()
-    except (*_DAMAGE, UsageError) as error:
+        members = unzip(data, MAX_BYTES)
+        if len(members[_DOCUMENT]) > _MAX_DOCUMENT_BYTES:
+            raise ValueError(f"{_DOCUMENT} is over {_MAX_DOCUMENT_BYTES:,} bytes")
+        document = json.loads(members[_DOCUMENT])
+        if type(document["format"]) is not int or document["format"] < 1:
+            raise ValueError("it has no format number")
+        if document["format"] > FORMAT or not (predictor := predictor_type(document["kind"])):
+            raise ModelError(
+                f"{path} is a {document.get('kind')!r} model of format {document['format']}, from a "
+                f"newer forage. This one reads up to format {FORMAT}: upgrade it."
+            )
+        return _Decoder(members, predictor).decode(document, root), hashlib.sha256(data).hexdigest()
+    except _DAMAGE as error:
         raise ModelError(
             f"{path} is not a forage model, or is damaged ({error}). Copy it again, or train a new one."
         ) from error
 
 
+@cache
+def _stored_types(stored: type) -> dict[str, Any]:
+    types = get_type_hints(stored)
+    return {each.name: types[each.name] for each in fields(stored) if each.metadata.get("stored", True)}
+
+
 class _Decoder:
-    def __init__(self, archive: zipfile.ZipFile, predictor: type) -> None:
-        self.archive, self.predictor = archive, predictor
+    """Each member is handed out once, so that a model can't be larger than its file unpacked."""
+
+    def __init__(self, members: dict[str, bytes], predictor: type) -> None:
+        self.members, self.predictor = members, predictor
 
     def decode(self, value: Any, hint: Any) -> Any:
         origin, arguments = get_origin(hint), get_args(hint)
@@ -101,28 +106,32 @@ class _Decoder:
         if origin is UnionType:
             return None if value is None else self.decode(value, arguments[0])
         if hint is bytes:
-            return self.archive.read(value)
+            return self.members.pop(value)
         if origin is np.ndarray:
             return self._array(value, get_args(arguments[1])[0])
         if origin is tuple and isinstance(value, list):
             hints = [arguments[0]] * len(value) if arguments[-1] is ... else arguments
             return tuple(self.decode(*pair) for pair in zip(value, hints, strict=True))
         if is_dataclass(hint) and isinstance(hint, type):
-            types = get_type_hints(hint)
-            names = [each.name for each in fields(hint) if each.metadata.get("stored", True)]
-            return hint(**{name: self.decode(value[name], types[name]) for name in names})
-        if type(value) is hint is not float or (hint is float and abs(value) < _LARGEST):
+            return hint(
+                **{name: self.decode(value[name], each) for name, each in _stored_types(hint).items()}
+            )
+        if type(value) is hint is str:
+            return value.encode(errors="replace").decode()  # Half of a surrogate pair can't be printed.
+        if type(value) is hint is bool or (type(value) is hint is int and abs(value) < 2**64):
+            return value
+        if hint is float and type(value) in (int, float) and abs(value) < _LARGEST_FLOAT:
             return value
         raise TypeError(f"{value!r:.40} is not {getattr(hint, '__name__', hint)}")
 
     def _array(self, name: str, dtype: type) -> np.ndarray:
-        data = self.archive.read(name)
+        data = self.members.pop(name)
         np.lib.format.read_magic(buffer := io.BytesIO(data))
         shape, by_columns, found = np.lib.format.read_array_header_1_0(buffer)
         if found != dtype or by_columns:
             raise TypeError(f"{name} holds {found}")
         # Unlike np.load, this allocates nothing on the header's word.
         array = np.frombuffer(data, found, offset=buffer.tell()).reshape(shape).copy()
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} holds values that aren't finite")
+        if array.dtype.kind == "f" and not (abs(array) < _LARGEST_FLOAT).all():
+            raise ValueError(f"{name} holds impossible values")
         return array

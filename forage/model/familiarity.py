@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from forage.model.network import MAX_WIDTH
+
 
 @dataclass(frozen=True)
 class Familiarity:
@@ -34,8 +36,8 @@ class Familiarity:
         shapes = self.rows.shape, self.mean.shape, self.whitening.shape, self.prototypes.shape[1:]
         if (
             shapes != ((count,), (count,), (count, count), (count,))
-            or not self.prototypes.size
-            or self.limit <= 0
+            or not all(0 < side <= MAX_WIDTH for side in self.prototypes.shape)
+            or self.limit < 1e-9
         ):
             raise ValueError("the prototypes have the wrong shape or limit")
 

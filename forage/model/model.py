@@ -3,12 +3,14 @@
 import hashlib
 import os
 from dataclasses import asdict, dataclass, field, fields, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+import rasterio
+
 import forage
-from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours
+from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours, name_key
 from forage.display import Part, Result, Table
 from forage.errors import ModelError
 from forage.model.archive import FORMAT, pack, unpack
@@ -30,6 +32,18 @@ class Footprint:
     crs: str | None
     transform: tuple[float, ...]
     boxes: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        if len(self.transform) != 6 or any(len(box) != 4 or min(box[2:]) < 0 for box in self.boxes):
+            raise ValueError("a footprint isn't a transform and boxes")
+        if self.crs:
+            _check_crs(self.crs)
+
+
+@cache
+def _check_crs(wkt: str) -> None:
+    with rasterio.Env():  # Outside one, GDAL prints its own complaint.
+        rasterio.CRS.from_wkt(wkt)
 
 
 @dataclass(frozen=True)
@@ -85,6 +99,8 @@ class Model(Result):
             or self.classes[0] != GROUND_NAME
         ):
             raise ValueError("its classes aren't ground and some species, each with a colour")
+        if len(set(map(name_key, self.classes)) - {""}) < len(self.classes):
+            raise ValueError("a class has no name, or the name of another")
         if self.predictor.class_count != len(self.classes):
             raise ValueError("its predictor knows other classes")
         if not all(0 <= value <= 255 for colour in self.colours for value in colour):

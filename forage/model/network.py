@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from forage.features.survey import FeatureGroup
 
+MAX_LAYERS, MAX_WIDTH = 8, 2048
+"""These bound the time and memory that a model file can ask for."""
+
 
 @dataclass(frozen=True)
 class Network:
@@ -25,6 +28,8 @@ class Network:
             or any(before[0] != after[1] for before, after in pairwise(shapes))
         ):
             raise ValueError("a network's layers don't fit together")
+        if len(shapes) > MAX_LAYERS or not all(0 < side <= MAX_WIDTH for shape in shapes for side in shape):
+            raise ValueError("a network is too large or empty")
 
     def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """From (features, samples) to (outputs, samples) logits."""

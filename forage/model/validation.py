@@ -66,6 +66,10 @@ class Validation:
     guessing_iou: float
     confusion: tuple[tuple[int, ...], ...]
 
+    def __post_init__(self) -> None:
+        if not self.fold_mean_iou:
+            raise ValueError("its validation has no folds")
+
     @property
     def mean_iou(self) -> float:
         return fmean([score.iou for score in self.species if score.iou is not None] or [0])

@@ -70,7 +70,7 @@ def test_partly_masked_windows(meadow_like):
     assert_matches_reference(meadow_like, valid, [(4, 4), (2, 6), (10, 10)])
 
 
-@pytest.mark.parametrize(("window_px", "stride_px"), [(75, 25), (40, 10), (100, 50), (27, 9), (250, 250)])
+@pytest.mark.parametrize(("window_px", "stride_px"), [(75, 25), (40, 10), (100, 50), (27, 9), (248, 248)])
 def test_other_windows_and_strides(meadow_like, window_px, stride_px):
     cells = [(0, 0), (1, 1), (332 // stride_px, 429 // stride_px)]
     assert_matches_reference(
