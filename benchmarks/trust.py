@@ -4,9 +4,6 @@ Each part prints a table of docs/trust.md, as Markdown.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 from collections import Counter
 from dataclasses import replace
@@ -172,28 +169,6 @@ def unfamiliar(bench):
         yield name, case, f"{np.mean(shares):.1%}"
 
 
-def timing(bench):
-    yield "Command", "Seconds", "CPU seconds"
-    soy = SHARED / "data/soy"
-    photo = sorted((soy / "val").glob("*.jpg"))[0]
-    for case, arguments in {
-        "`forage audit` of soy, 39 Mpx": ["audit", soy / "train", "--threads", bench.threads],
-        "`forage explain`": [
-            "explain",
-            photo,
-            "--at",
-            "320,320",
-            "--model",
-            bench.model("soy").path.resolve(),
-        ],
-    }.items():
-        before = os.times()
-        command = [sys.executable, "-m", "forage", *map(str, arguments)]
-        subprocess.run(command, cwd=bench.scratch, check=True, capture_output=True)
-        _, _, user, system, elapsed = np.subtract(os.times(), before)
-        yield case, f"{elapsed:.1f}", f"{user + system:.1f}"
-
-
 def alarms(verdicts):
     found = (" ".join([f"`{each.kind}`", *each.species]) for each in verdicts if each.level == ALARM)
     return "; ".join(found) or "none"
@@ -201,7 +176,7 @@ def alarms(verdicts):
 
 PARTS = {
     part.__name__: part
-    for part in (shortcuts, videos, soil_brightness, shuffled, wrong_species, estimates, unfamiliar, timing)
+    for part in (shortcuts, videos, soil_brightness, shuffled, wrong_species, estimates, unfamiliar)
 }
 
 
