@@ -87,7 +87,9 @@ def needed(output: str | os.PathLike[str] | None) -> Path:
 def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:
     """Raise unless `path` is free or the user asked to replace it."""
     if not overwrite and Path(path).exists():
-        raise OutputError(f"{path} already exists. Pass --overwrite to replace it, or choose another output.")
+        raise OutputError(
+            f"{path} already exists. Choose another output, or pass --overwrite (overwrite=True)."
+        )
 
 
 def safe_name(text: str) -> str:
@@ -98,3 +100,14 @@ def safe_name(text: str) -> str:
     """
     name = re.sub(r"[^\w.\-]+", "_", text).encode()[:_MAX_NAME_BYTES].decode(errors="ignore").strip("._-")
     return f"_{name}" if _WINDOWS_DEVICES.match(name) else name or "unnamed"
+
+
+def distinct_names(texts: list[str]) -> list[str]:
+    """File names for users' texts, which differ even where letter case doesn't count."""
+    names: dict[str, str] = {}
+    for text in texts:
+        name, number = safe_name(text), 1
+        while name.casefold() in names:
+            name = f"{safe_name(text)}-{(number := number + 1)}"
+        names[name.casefold()] = name
+    return list(names.values())

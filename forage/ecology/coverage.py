@@ -4,6 +4,10 @@ Counting by pixel centres would put a 1 m quadrat of 3 cm pixels 4% out. Shares 
 renderers find them: each edge notes how coverage changes where it crosses a row, and rows are summed.
 """
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
 import numpy as np
 import shapely
 from numpy.typing import NDArray
@@ -20,47 +24,60 @@ _SLIVER = 1e-4
 _SAME_WEIGHT = 0.002
 # Further off, a weight would round to zero, and surveyed ground would look unsurveyed.
 _FARTHEST = 500.0
-# Most stretches of this length are all one class and have no edge in them, so they are added at once.
-_STRETCH_PX = 32
+_ROUNDING = 1e-9
+_CELL_PX = 16
 
 
-def coverage(shape: shapely.Geometry, window: Window) -> Floats:
-    """The share of each pixel of a window that a polygon, in pixel coordinates, covers."""
+@dataclass(frozen=True)
+class Edges:
+    """Valid polygons in a map's pixel coordinates, which may overlap, ready to be counted in any block.
+
+    Attributes
+    ----------
+    spans, bounds
+        For each polygon, where its part of `edges` starts and stops, and its left, top, right and bottom.
+    """
+
+    edges: Floats
+    spans: NDArray[np.int64]
+    bounds: Floats
+
+    @classmethod
+    def of(cls, shapes: Sequence[shapely.Geometry] | NDArray[np.object_]) -> Self:
+        # Holes must be wound against their shells, so that they take coverage away.
+        edges, starts = edges_of(shapely.orient_polygons(shapes))
+        return cls(edges, np.column_stack([starts[:-1], starts[1:]]), shapely.bounds(shapes))
+
+    def __getitem__(self, chosen: NDArray[np.intp]) -> Self:
+        return type(self)(self.edges, self.spans[chosen], self.bounds[chosen])
+
+
+def coverage(polygon: Edges, window: Window) -> Floats:
+    """The share of each pixel of a window that one polygon covers."""
     changes = np.zeros((window.height, window.width))
-    _note_changes(_edges(np.array([shape]))[0], window.col_off, window.row_off, changes)
+    _note_changes(polygon.edges, window.col_off, window.row_off, changes, np.empty(changes.shape, np.bool_))
     return changes.cumsum(axis=1)
 
 
 def count_inside(
-    codes: NDArray[np.uint8],
-    counted: Floats,
-    window: Window,
-    shapes: NDArray[np.object_],
-    decays: Floats,
-    classes: int,
+    codes: NDArray[np.uint8], counted: Floats, window: Window, polygons: Edges, decays: Floats, classes: int
 ) -> Floats:
-    """Add up one block of a map into (shapes, classes). Other codes, such as no data, count nowhere.
+    """Add up one block of a map into (polygons, classes). Other codes, such as no data, count nowhere.
 
     Parameters
     ----------
     codes, counted
         For each pixel of `window`, its class and the share of it that may count at all.
-    shapes
-        Valid polygons in the whole map's pixel coordinates. They may overlap.
     decays
-        (shapes, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``.
+        (polygons, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``.
     """
-    size = np.array([window.width, window.height] * 2)
-    bounds = shapely.bounds(shapes) - [window.col_off, window.row_off] * 2
-    boxes = np.column_stack([np.floor(bounds[:, :2]), np.ceil(bounds[:, 2:])]).clip(0, size).astype(np.int64)
-    pixels = np.zeros((len(shapes), classes))
-    _count(codes, counted, window.col_off, window.row_off, *_edges(shapes), boxes, decays, pixels)
+    corner, size = (window.col_off, window.row_off), (window.width, window.height)
+    bounds = polygons.bounds - corner * 2
+    boxes = np.column_stack([bounds[:, :2].clip(0, size) // _CELL_PX * _CELL_PX, np.ceil(bounds[:, 2:])])
+    boxes = boxes.clip(0, size * 2).astype(np.int64)
+    pixels = np.zeros((len(boxes), classes))
+    _count(codes, counted, *corner, polygons.edges, polygons.spans, boxes, decays, pixels)
     return pixels
-
-
-def _edges(shapes: NDArray[np.object_]) -> tuple[Floats, NDArray[np.int64]]:
-    """Holes must be wound against their shells, so that they take coverage away."""
-    return edges_of(shapely.orient_polygons(shapes))
 
 
 @kernel
@@ -72,7 +89,8 @@ def _area_beyond(low: float, high: float, x: float) -> float:
 
 
 @kernel
-def _note_changes(edges: Floats, left: int, top: int, changes: Floats) -> None:
+def _note_changes(edges: Floats, left: int, top: int, changes: Floats, crossed: NDArray[np.bool_]) -> None:
+    """Also mark, in `crossed`, each cell in which anything changes."""
     height, width = changes.shape
     for edge in edges:
         x0, y0, x1, y1 = edge[0] - left, edge[1] - top, edge[2] - left, edge[3] - top
@@ -88,7 +106,22 @@ def _note_changes(edges: Floats, left: int, top: int, changes: Floats) -> None:
             for column in range(int(max(low, 0)), min(int(max(high, 0)) + 2, width)):
                 share = _area_beyond(low, high, column + 1) - _area_beyond(low, high, column)
                 changes[row, column] += sign * (leaves - enters) * (share - before)
-                before = share
+                crossed[row // _CELL_PX, column // _CELL_PX], before = True, share
+
+
+@kernel
+def _weight(decay: Floats, x: float, y: float) -> float:
+    east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
+    north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
+    return np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST)) if east or north else 1.0
+
+
+@kernel
+def _count_cell(codes: NDArray[np.uint8], counted: Floats, top: int, left: int, pixels: Floats) -> None:
+    for row in range(top, top + _CELL_PX):
+        for column in range(left, left + _CELL_PX):
+            if codes[row, column] < len(pixels) and counted[row, column] > _SLIVER:
+                pixels[codes[row, column]] += counted[row, column]
 
 
 @kernel
@@ -98,58 +131,49 @@ def _count(
     block_left: int,
     block_top: int,
     edges: Floats,
-    first_edge: NDArray[np.int64],
+    spans: NDArray[np.int64],
     boxes: NDArray[np.int64],
     decays: Floats,
     pixels: Floats,
 ) -> None:
-    scratch, plain = np.zeros(codes.shape), _plain_stretches(codes, counted)
+    """Cells that lie wholly inside a polygon are counted once, however many others they lie in too."""
+    classes, cells = pixels.shape[1], (codes.shape[0] // _CELL_PX + 1, codes.shape[1] // _CELL_PX + 1)
+    in_cell, is_known = np.zeros((*cells, classes)), np.zeros(cells, np.bool_)
+    changes, inside = np.zeros(codes.shape), np.empty(_CELL_PX)
     for shape in range(len(boxes)):
         left, top, right, bottom = boxes[shape]
-        own_edges = edges[first_edge[shape] : first_edge[shape + 1]]
-        _note_changes(own_edges, block_left + left, block_top + top, scratch[top:bottom, left:right])
-        decay = decays[shape]
-        is_weighted = decay.any()
-        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), _STRETCH_PX)))
-        for row in range(top, bottom):
-            inside, column = 0.0, left
-            while column < right:
-                # Pixels of one class and one weight.
-                code, first, total, stretch = codes[row, column], column, 0.0, column // _STRETCH_PX
-                last = min(column + step, right, (stretch + 1) * _STRETCH_PX)
-                if last - first == _STRETCH_PX and plain[row, stretch] and _is_level(scratch, row, first):
-                    total, column = (inside * _STRETCH_PX if inside > _SLIVER else 0.0), last
-                while column < last and codes[row, column] == code:
-                    inside += scratch[row, column]
-                    scratch[row, column] = 0
-                    share = inside * counted[row, column]
-                    total += share if share > _SLIVER else 0.0
-                    column += 1
-                if total and code < pixels.shape[1]:
-                    if is_weighted:
-                        x, y = block_left + (first + column) / 2, block_top + row + 0.5
-                        east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
-                        north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
-                        total *= np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST))
-                    pixels[shape, code] += total
-
-
-@kernel
-def _plain_stretches(codes: NDArray[np.uint8], counted: Floats) -> NDArray[np.bool_]:
-    """Whether each stretch of each row is all one class, and counts in full."""
-    plain = np.empty((codes.shape[0], codes.shape[1] // _STRETCH_PX), np.bool_)
-    for row, stretch in np.ndindex(plain.shape):
-        first, odd = np.uint64(stretch * _STRETCH_PX), 0
-        for offset in range(_STRETCH_PX):
-            column = first + np.uint64(offset)
-            odd += (codes[row, column] != codes[row, first]) | (counted[row, column] != 1)
-        plain[row, stretch] = not odd
-    return plain
-
-
-@kernel
-def _is_level(changes: Floats, row: int, first: int) -> bool:
-    changed = 0
-    for offset in range(_STRETCH_PX):
-        changed += changes[row, np.uint64(first + offset)] != 0  # unsigned, so that it is vectorised
-    return not changed
+        crossed = np.zeros(((bottom - top) // _CELL_PX + 1, (right - left) // _CELL_PX + 1), np.bool_)
+        own_edges, decay = edges[spans[shape, 0] : spans[shape, 1]], decays[shape]
+        _note_changes(own_edges, block_left + left, block_top + top, changes[top:bottom, left:right], crossed)
+        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), 2 * _CELL_PX)))
+        for y in range(top, bottom, _CELL_PX):
+            inside[:], least, most = 0.0, 0.0, 0.0
+            for x in range(left, right, _CELL_PX):
+                is_level = not crossed[(y - top) // _CELL_PX, (x - left) // _CELL_PX]
+                if is_level and most <= _SLIVER:
+                    continue
+                fits = x + _CELL_PX <= right and y + _CELL_PX <= bottom and step**2 > 2 * _CELL_PX**2
+                if is_level and fits and least > 1 - _ROUNDING:
+                    down, across = y // _CELL_PX, x // _CELL_PX
+                    if not is_known[down, across]:
+                        _count_cell(codes, counted, y, x, in_cell[down, across])
+                        is_known[down, across] = True
+                    weight = _weight(decay, block_left + x + _CELL_PX / 2, block_top + y + _CELL_PX / 2)
+                    for code in range(classes):
+                        pixels[shape, code] += weight * in_cell[down, across, code]
+                    continue
+                least, most, stop = 1.0, 0.0, min(x + _CELL_PX, right)
+                for row in range(y, min(y + _CELL_PX, bottom)):
+                    level, column = inside[row - y], x
+                    while column < stop:
+                        # One stretch of one class and one weight.
+                        code, first, last, total = codes[row, column], column, min(column + step, stop), 0.0
+                        while column < last and codes[row, column] == code:
+                            level += changes[row, column]
+                            changes[row, column], share = 0, level * counted[row, column]
+                            total += share if share > _SLIVER else 0.0
+                            column += 1
+                        if total and code < classes:
+                            centre = block_left + (first + column) / 2, block_top + row + 0.5
+                            pixels[shape, code] += total * _weight(decay, *centre)
+                    inside[row - y], least, most = level, min(least, level), max(most, level)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.classes import GROUND, NO_DATA
+from forage.classes import is_species
 from forage.compiled import kernel
 
 Indices = NDArray[np.int32]
@@ -39,7 +39,7 @@ class Runs:
             (row, start), code = np.divmod(firsts, part.shape[1]), part.flat[firsts]
             stop = start + np.diff(firsts, append=part.size)
             runs = cls((row + first_row + top).astype("i4"), start.astype("i4"), stop.astype("i4"), code)
-            found.append(runs[(code != GROUND) & (code != NO_DATA)])
+            found.append(runs[is_species(code)])
         return cls.concatenate(found)
 
     @classmethod

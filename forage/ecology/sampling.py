@@ -23,7 +23,7 @@ from forage.ecology.tables import as_records, brief, write_table
 from forage.errors import ImageError, UsageError
 from forage.figures.check_points import SURROUNDINGS_PX, check_point_jpeg
 from forage.figures.pages import render_page
-from forage.imagery import Grid, Picture, PictureLike
+from forage.imagery import Grid, Picture, PictureLike, is_on_earth
 from forage.mapping import MapLike, SpeciesMap, open_map
 from forage.outputs import refuse_existing, replacing_all
 from forage.progress import progress
@@ -141,7 +141,7 @@ def sample(
 
 def _placed(sheet: pd.DataFrame, grid: Grid) -> gpd.GeoDataFrame:
     centres = gpd.points_from_xy(*grid.transform @ (sheet["column"] + 0.5, sheet["row"] + 0.5), crs=grid.crs)
-    if grid.crs and (grid.crs.is_projected or grid.crs.is_geographic):
+    if is_on_earth(grid.crs):
         degrees = centres.to_crs(4326)
         sheet = sheet.assign(longitude=degrees.x, latitude=degrees.y)
     return gpd.GeoDataFrame(sheet, geometry=centres)

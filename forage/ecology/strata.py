@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import GROUND, NO_DATA
+from forage.classes import GROUND, is_species
 from forage.ecology.allocation import CLEAR, FIRST_SPECIES, LIKELY_MISSED
 from forage.ecology.cells import Cells
 from forage.imagery import count_classes, grown, within
@@ -64,7 +64,7 @@ class Strata:
         """The stratum of each pixel. No data is in none."""
         around = grown(block, NEAR_BLOOM_PX, self.map.grid)
         codes, core = self.map.read(around), within(block, around)
-        bloom = ((codes != GROUND) & (codes != NO_DATA)).view(np.uint8)
+        bloom = is_species(codes).view(np.uint8)
         likely = cv2.dilate(bloom, np.ones((2 * NEAR_BLOOM_PX + 1,) * 2, np.uint8))[core] > 0
         if self.probability:
             cells = Cells.under(self.probability, self.map.grid, block, ground_only=True)

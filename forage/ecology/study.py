@@ -12,7 +12,7 @@ import shapely
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, Colour, class_colours, name_key
-from forage.ecology.placing import area_unit, transferred
+from forage.ecology.placing import area_unit, extent_of, in_pixels, transferred
 from forage.ecology.tally import imaged_ground, tally
 from forage.ecology.zones import Zones
 from forage.errors import ImageError
@@ -97,10 +97,9 @@ class Study:
         count = len(zones.shapes)
         area, false_alarms = np.zeros((2, count, len(self.species)))
         surveyed, size, used = np.zeros(count), np.full(count, np.nan), np.zeros((count, len(survey)), bool)
-        for position, species_map in enumerate(survey):
-            grid = species_map.grid
+        for position, earlier in enumerate(_earlier_overlaps(survey)):
+            species_map, grid = survey[position], survey[position].grid
             shapes, pixel_area = zones.on(grid), grid.pixel_area_m2 or 1
-            earlier = [other for other in survey[:position] if _extents_meet(other, species_map)]
             left_out = self.ground_of(earlier, species_map) if earlier else None
             by_class = tally(species_map, shapes, zones.decays(grid), left_out) * pixel_area
             here = used[:, position] = by_class.any(axis=1)
@@ -133,7 +132,19 @@ def _with_sites_alike(maps: Sequence[SpeciesMap]) -> list[SpeciesMap]:
     ]
 
 
-def _extents_meet(first: SpeciesMap, second: SpeciesMap) -> bool:
+def _earlier_overlaps(survey: Survey) -> list[list[SpeciesMap]]:
+    """For each map, those before it whose extents meet its own."""
+    if len(survey) == 1:
+        return [[]]
+    extents = [in_pixels(extent_of(each.grid), each.grid.crs, survey[0].grid) for each in survey]
+    tree, overlaps = shapely.STRtree(extents), []
+    for position, extent in enumerate(extents):
+        near = [survey[other] for other in sorted(tree.query(extent)) if other < position]
+        overlaps.append([other for other in near if _meet(other, survey[position])])
+    return overlaps
+
+
+def _meet(first: SpeciesMap, second: SpeciesMap) -> bool:
     one, other = (shapely.box(0, 0, each.grid.width, each.grid.height) for each in (first, second))
     return transferred(one, first.grid, second.grid).intersects(other)
 

@@ -5,7 +5,7 @@ import shapely
 from numpy.typing import NDArray
 
 from forage.classes import NO_DATA
-from forage.ecology.coverage import count_inside, coverage
+from forage.ecology.coverage import Edges, count_inside, coverage
 from forage.ecology.outlines import trace
 from forage.ecology.placing import Shapes
 from forage.ecology.runs import Runs
@@ -31,24 +31,29 @@ def tally(
     decays = np.zeros((len(shapes), 2, 3)) if decays is None else decays
     pixels = np.zeros((len(shapes), classes))
     tree = shapely.STRtree(shapes)
+    # Of a study's zones, few may lie on this map.
+    near = np.sort(tree.query(shapely.box(0, 0, species_map.grid.width, species_map.grid.height)))
+    edges, left_out_edges = Edges.of(shapes[near]), Edges.of([left_out or shapely.Polygon()])
     everything = np.ones((BLOCK_PX, BLOCK_PX))
-    shapely.prepare(left_out)
+    shapely.prepare([left_out, *shapes[near]])
     for window in species_map.grid.windows(BLOCK_PX):
         (top, bottom), (left, right) = window.toranges()
         block = shapely.box(left, top, right, bottom)
-        touching = tree.query(block, predicate="intersects")
+        touching = tree.query(block)
+        touching = touching[shapely.intersects(shapes[touching], block)]
         if not touching.size or shapely.covers(left_out, block):
             continue
         codes, counted = species_map.read(window), everything
         if shapely.intersects(left_out, block):
-            counted = 1 - coverage(left_out, window)
+            counted = 1 - coverage(left_out_edges, window)
         else:
             # However many large rings lie over a block, it is counted once for them all.
             whole = shapely.covers(shapes[touching], block) & ~decays[touching].any(axis=(1, 2))
             if whole.any():
                 pixels[touching[whole]] += count_classes(codes, classes)
             touching = touching[~whole]
-        pixels[touching] += count_inside(codes, counted, window, shapes[touching], decays[touching], classes)
+        its_edges = edges[np.searchsorted(near, touching)]
+        pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], classes)
     return pixels
 
 

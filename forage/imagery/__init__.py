@@ -2,7 +2,17 @@
 
 from forage.imagery.codes import Codes, count_classes, look_up
 from forage.imagery.files import PICTURE_SUFFIXES, open_raster
-from forage.imagery.grid import Grid, centre_of, grown, overlap, paste, shifted, within
+from forage.imagery.grid import (
+    Grid,
+    centre_of,
+    grown,
+    holding_centres,
+    is_on_earth,
+    overlap,
+    paste,
+    shifted,
+    within,
+)
 from forage.imagery.opening import Bands, PictureLike, open_picture
 from forage.imagery.picture import Picture
 from forage.imagery.pixels import Pixels
@@ -19,6 +29,8 @@ __all__ = [
     "centre_of",
     "count_classes",
     "grown",
+    "holding_centres",
+    "is_on_earth",
     "look_up",
     "open_picture",
     "open_raster",

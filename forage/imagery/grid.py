@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from rasterio import Affine
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
@@ -120,7 +121,7 @@ class Grid:
             return np.eye(2, 3) * self.stated_gsd_m if self.stated_gsd_m else None
         a, b, _, d, e, _ = self.transform[:6]
         nominal = np.array([[a, d, 0], [b, e, 0]]) * self.crs.units_factor[1]
-        if not (self.crs.is_projected or self.crs.is_geographic):
+        if not is_on_earth(self.crs):
             return nominal
         col, row = self.width / 2, self.height / 2
         xs, ys = self.transform @ (np.array([col, col + 1, col]), np.array([row, row, row + 1]))
@@ -133,6 +134,16 @@ class Grid:
         true = points[1:] - points[0]
         stretch = np.linalg.norm(true, axis=1) / np.linalg.norm(nominal, axis=1)
         return nominal if self.crs.is_projected and np.abs(stretch - 1).max() < _TRUE_ENOUGH else true
+
+
+def is_on_earth(crs: CRS | None) -> bool:
+    """Whether coordinates can be converted to another CRS, as those of a local one can't."""
+    return bool(crs and (crs.is_projected or crs.is_geographic))
+
+
+def holding_centres(pixels: range, length: int, other_length: int) -> NDArray[np.int64]:
+    """Which of `other_length` pixels holds the centre of each of some of `length`, over the same extent."""
+    return (2 * np.arange(pixels.start, pixels.stop) + 1) * other_length // (2 * length)
 
 
 def overlap(first: Window, second: Window) -> Window | None:

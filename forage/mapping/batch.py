@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, overload
 
 from forage.display import Part, Result, Table
@@ -25,7 +26,7 @@ class MapBatch(Result, Sequence[SpeciesMap]):
 
     outcomes: tuple[Outcome, ...]
 
-    @property
+    @cached_property
     def maps(self) -> list[SpeciesMap]:
         return [outcome.map for outcome in self.outcomes if outcome.map]
 

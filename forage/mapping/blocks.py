@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import NO_DATA
-from forage.imagery import Grid, Picture, Pixels, count_classes, grown, paste, within
+from forage.imagery import Grid, Picture, Pixels, count_classes, grown, holding_centres, paste, within
 from forage.imagery.resampling import resample, source_window
 from forage.mapping.species_map import PREVIEW_PX
 from forage.model.predictor import Predictor
@@ -125,8 +125,8 @@ def map_block(predictor: Predictor, picture: Picture, block: Block) -> MappedBlo
     del rgb, valid
     species = layers.species
     if grids.resampled:
-        rows = _centres(window.row_off, window.height, grids.picture.height, grids.model.height)
-        cols = _centres(window.col_off, window.width, grids.picture.width, grids.model.width)
+        spans = (range(*span) for span in window.toranges())
+        rows, cols = map(holding_centres, spans, grids.picture.shape, grids.model.shape)
         species = species.take(cols - block.core.col_off, axis=1).take(rows - block.core.row_off, axis=0)
         np.copyto(species, NO_DATA, where=~source_valid)
 
@@ -164,11 +164,6 @@ def _preview(planes: list[np.ndarray], window: Window) -> Piece:
         for band, plane, method in zip(values, planes, methods, strict=True):
             cv2.resize(plane, (window.width, window.height), band, interpolation=method)
     return Piece(values, window)
-
-
-def _centres(start: int, count: int, length: int, other_length: int) -> NDArray[np.int64]:
-    """Which of `other_length` pixels holds the centre of each of some of `length` pixels."""
-    return (2 * np.arange(start, start + count) + 1) * other_length // (2 * length)
 
 
 def _edge(position: int, length: int, other_length: int) -> int:

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 from forage.errors import ImageError, OutputError
 from forage.mapping.files import MapFiles
 from forage.mapping.job import Job, absolute
-from forage.mapping.species_map import SpeciesMap, open_map
+from forage.mapping.opening import open_map
+from forage.mapping.species_map import SpeciesMap
 from forage.outputs import refuse_existing, remove_partial, write_failure
 
 log = logging.getLogger(__name__)

@@ -18,10 +18,11 @@ from forage.machine import thread_count
 from forage.mapping.batch import IncompleteBatch, MapBatch, Outcome
 from forage.mapping.inputs import Images, Input, find_inputs, is_one_picture
 from forage.mapping.job import Job
+from forage.mapping.opening import open_map
 from forage.mapping.pipeline import make_map
 from forage.mapping.placement import claim, subfolders
-from forage.mapping.species_map import SpeciesMap, open_map
-from forage.mapping.workers import Runner, dask_runner, run_here, run_on, thread_pool
+from forage.mapping.species_map import SpeciesMap
+from forage.mapping.workers import SMALL_PX, Runner, dask_runner, run_here, run_on, thread_pool
 from forage.model import Model, load_model
 from forage.outputs import needed
 from forage.progress import Advance, progress
@@ -35,7 +36,6 @@ Models = dict[Path | None, Model]
 """By the path that a flight names, or None for the default."""
 
 UNFAMILIAR_WARNING_SHARE = 0.25
-_SMALL_PX = 25_000_000
 
 
 def map(
@@ -124,10 +124,9 @@ class _Run:
         places = list(zip(inputs, subfolders([each.path for each in inputs]), strict=True))
         with thread_pool(threads) as pool:
             try:
-                # Small pictures have too few blocks to share out, so they get a thread each.
                 early: list[Outcome | None] = [None] * len(places)
                 if len(places) > 1:
-                    alone = partial(self._try, cluster or run_here, 1, None if cluster else _SMALL_PX)
+                    alone = partial(self._try, cluster or run_here, 1, None if cluster else SMALL_PX)
                     early = list(pool.map(alone, *zip(*places, strict=True)))
                 shared = cluster or partial(run_on, pool, lambda: threads)
                 outcomes = [

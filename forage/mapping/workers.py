@@ -19,6 +19,9 @@ Answer = TypeVar("Answer")
 Runner = Callable[[Iterable[Callable[[], Answer]]], Iterator[Answer]]
 """Runs tasks, taking only a few more than it can start, and yields their answers in any order."""
 
+SMALL_PX = 25_000_000
+"""Pictures up to this size have too few blocks to share out, so in a batch they get a thread each."""
+
 
 def run_here(tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
     return (task() for task in tasks)

@@ -17,7 +17,7 @@ from forage.labels.pairing import Pairing
 from forage.mapping import MapBatch, SpeciesMap, find_maps
 from forage.mapping.files import SPECIES_SUFFIX
 from forage.mapping.placement import subfolders
-from forage.scoring.overlays import distinct_names
+from forage.outputs import distinct_names
 from forage.scoring.pairing import Subject, labelled_subjects, mapped_subject, pair_up
 from forage.scoring.sides import Drawn, Mapped, Pair, Vocabulary
 from forage.scoring.tally import Tally

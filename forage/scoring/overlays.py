@@ -16,10 +16,20 @@ from forage.classes import GROUND, UNKNOWN
 from forage.figures import overlay
 from forage.figures.legend import PAPER, Image, paint, with_legend
 from forage.figures.overlay import COLOURS, Verdict, Wording
-from forage.imagery import Codes, Grid, Picture, Pixels, look_up, within, write_raster, writing_raster
+from forage.imagery import (
+    Codes,
+    Grid,
+    Picture,
+    Pixels,
+    holding_centres,
+    look_up,
+    within,
+    write_raster,
+    writing_raster,
+)
 from forage.mapping.species_map import PREVIEW_PX
 from forage.mapping.workers import Runner
-from forage.outputs import safe_name
+from forage.outputs import distinct_names
 from forage.progress import Advance
 from forage.scoring.report import ALL_SPECIES
 from forage.scoring.sides import Pair
@@ -154,7 +164,7 @@ class _Overview:
         self.photo = np.full((*self.grid.shape, 3), COLOURS[Verdict.UNLABELLED], np.uint8)
         self._errors: dict[Window, int] = {}
         self._rows, self._columns = (
-            ((np.arange(few) + 0.5) * many / few).astype(int)
+            holding_centres(range(few), few, many)
             for few, many in zip(self.grid.shape, full.shape, strict=True)
         )
 
@@ -165,10 +175,8 @@ class _Overview:
 
         down, rows = _among(self._rows, block.row_off, block.height)
         across, columns = _among(self._columns, block.col_off, block.width)
-        self.truth[down, across], self.judged[down, across] = (
-            truth[rows][:, columns],
-            judged[rows][:, columns],
-        )
+        self.truth[down, across] = truth[rows][:, columns]
+        self.judged[down, across] = judged[rows][:, columns]
         if photo and rows.size and columns.size:
             # Averaging a few pixels each way looks the same as averaging them all.
             step = max(1, self._full.width // self.grid.width // 3)
@@ -181,17 +189,6 @@ class _Overview:
     def worst_tiles(self) -> list[Window]:
         tiles = (tile for tile, errors in self._errors.items() if errors)
         return sorted(tiles, key=lambda tile: (-self._errors[tile], tile.row_off, tile.col_off))[:_CLOSE_UPS]
-
-
-def distinct_names(texts: list[str]) -> list[str]:
-    """File names for users' texts, which differ even where letter case doesn't count."""
-    names: dict[str, str] = {}
-    for text in texts:
-        name, number = safe_name(text), 1
-        while name.casefold() in names:
-            name = f"{safe_name(text)}-{(number := number + 1)}"
-        names[name.casefold()] = name
-    return list(names.values())
 
 
 def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, NDArray[np.int_]]:

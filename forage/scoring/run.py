@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from forage.errors import LabelError
 from forage.imagery import Bands, PictureLike
 from forage.machine import thread_count
-from forage.mapping.workers import Runner, run_here, run_on, thread_pool
+from forage.mapping.workers import SMALL_PX, Runner, run_here, run_on, thread_pool
 from forage.outputs import safe_name
 from forage.progress import Advance, progress
 from forage.scoring.agreement import Agreement
@@ -26,8 +26,6 @@ from forage.sheets import write_sheet
 Answer = TypeVar("Answer")
 Work = Callable[[int, Runner[Any], int, Advance], Answer]
 """Is given a pair's index, a runner for its blocks, the threads that it may use, and its progress."""
-
-_SMALL_PX = 25_000_000
 
 
 def compare(
@@ -100,7 +98,7 @@ def _over(pairs: Sequence[Pair], description: str, threads: int, work: Work[Answ
         progress(description, sum(pair.block_pixels for pair in pairs)) as advance,
         thread_pool(threads) as pool,
     ):
-        if len(pairs) > 1 and all(pair.block_pixels <= _SMALL_PX for pair in pairs):
+        if len(pairs) > 1 and all(pair.block_pixels <= SMALL_PX for pair in pairs):
             return list(pool.map(lambda index: work(index, run_here, 1, advance), range(len(pairs))))
         shared = partial(run_on, pool, lambda: threads)
         return [work(index, shared, threads, advance) for index in range(len(pairs))]

@@ -8,7 +8,7 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from forage.imagery import Grid
+from forage.imagery import Grid, is_on_earth
 from forage.labels.regions import Area, Box
 from forage.labels.shapes import Canvas, Shape
 from forage.scoring.sides import Mapped, Pair
@@ -58,7 +58,7 @@ def footprint_rings(footprint: "Footprint", place: Window | None, grid: Grid) ->
         return corners[:0]
     x, y = transform @ (corners[..., 0], corners[..., 1])
     if crs and grid.crs and crs != grid.crs:
-        if not all(each.is_projected or each.is_geographic for each in (crs, grid.crs)):
+        if not (is_on_earth(crs) and is_on_earth(grid.crs)):
             return corners[:0]
         from pyproj import Transformer
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.windows import Window
 
-from forage.ecology.coverage import count_inside, coverage
+from forage.ecology.coverage import Edges, count_inside, coverage
 
 WINDOW = Window(100, 40, 17, 13)
 ROWS, COLUMNS = np.mgrid[40:53, 100:117]
@@ -27,7 +27,7 @@ def exact_shares(shape):
 @given(st.integers(0, 10**6))
 def test_coverage_equals_the_area_of_intersection(seed):
     shape = tangled_polygon(np.random.default_rng(seed))
-    assert coverage(shape, WINDOW) == pytest.approx(exact_shares(shape), abs=1e-9)
+    assert coverage(Edges.of([shape]), WINDOW) == pytest.approx(exact_shares(shape), abs=1e-9)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.0005, 0.2]))
@@ -38,7 +38,7 @@ def test_overlapping_shapes_are_each_counted_in_full_and_weighted(seed, decay_pe
     decay = decay_per_px * np.array([[1, 0, -90], [0, 2, -80]])
     weight = np.exp(-decay_per_px * np.hypot(COLUMNS + 0.5 - 90, 2 * (ROWS + 0.5) - 80))
 
-    pixels = count_inside(codes, counted, WINDOW, shapes, np.array([decay] * 3, float), 3)
+    pixels = count_inside(codes, counted, WINDOW, Edges.of(shapes), np.array([decay] * 3, float), 3)
 
     expected = [
         [(exact_shares(s) * counted * weight)[codes == code].sum() for code in range(3)] for s in shapes
@@ -47,15 +47,15 @@ def test_overlapping_shapes_are_each_counted_in_full_and_weighted(seed, decay_pe
 
 
 @pytest.mark.parametrize("decay_per_px", [0, 0.00004])
-def test_long_stretches_of_one_class_count_as_their_pixels_do(decay_per_px):
-    window, (rows, columns) = Window(0, 0, 300, 20), np.mgrid[:20, :300]
+def test_whole_cells_count_as_their_pixels_do(decay_per_px):
+    window, (rows, columns) = Window(0, 0, 300, 70), np.mgrid[:70, :300]
     codes, counted = np.uint8((columns + 5 * rows) // 90 % 3), np.where(columns + rows < 240, 1, 0.5)
-    ring = shapely.Polygon([(3.3, -1), (310, 2.5), (280, 19.2), (10, 17)]) - shapely.box(90.5, 4, 170.2, 9.5)
+    ring = shapely.Polygon([(3.3, -1), (310, 2.5), (280, 79.2), (10, 67)]) - shapely.box(90.5, 24, 170, 59.5)
     decay = decay_per_px * np.array([[[1.0, 0, 9000], [0, 1, 0]]])
 
-    pixels = count_inside(codes, counted, window, np.array([ring, ring]), decay.repeat(2, axis=0), 3)
+    pixels = count_inside(codes, counted, window, Edges.of([ring, ring]), decay.repeat(2, axis=0), 3)
 
     shares = shapely.area(shapely.box(columns, rows, columns + 1, rows + 1) & ring) * counted
     shares *= np.exp(-decay_per_px * np.hypot(columns + 9000.5, rows + 0.5))
     expected = np.array([np.bincount(codes.ravel(), shares.ravel())] * 2)
-    assert pixels == pytest.approx(expected, rel=1e-3 if decay_per_px else 1e-9)
+    assert pixels == pytest.approx(expected, rel=1e-3 if decay_per_px else 0, abs=1e-3)

@@ -11,7 +11,7 @@ def small_blocks(monkeypatch, tmp_path):
     monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 240)
     monkeypatch.setattr("forage.mapping.blocks._LANE_PX", 300)
     monkeypatch.setattr("forage.imagery.picture._PHOTO_PX", 100_000)
-    monkeypatch.setattr("forage.mapping.run._SMALL_PX", 100_000)
+    monkeypatch.setattr("forage.mapping.run.SMALL_PX", 100_000)
     monkeypatch.chdir(tmp_path)
 
 
