@@ -41,6 +41,7 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
     """
     import numpy as np
     import shapely
+    from pandas.api.types import is_scalar
 
     if not (isinstance(source, str | os.PathLike) or getattr(source, "active_geometry_name", None)):
         raise UsageError(f"This {type(source).__name__} has no shapes. Give a vector file or a GeoDataFrame.")
@@ -49,6 +50,9 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
     if features.active_geometry_name != "geometry":
         features = features.rename_geometry("geometry")
     features.index = range(1, len(features) + 1)
+    # A field may hold lists or objects, where every reader expects one value a cell.
+    for field in features.columns[features.dtypes == np.dtype(object)]:
+        features[field] = features[field].map(lambda cell: cell if is_scalar(cell) else str(cell))
     vertices = shapely.get_num_coordinates(features.geometry.array)
     if len(features) > MAX_SHAPES or vertices.sum() > MAX_VERTICES:
         raise SheetError(

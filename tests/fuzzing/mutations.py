@@ -148,16 +148,19 @@ def array(data, rng):
     return buffer.getvalue()
 
 
+_BY_SUFFIX = {"json": json_document, "npy": array, "xml": xml_document, "rels": xml_document}
+
+
 def archive(data, rng):
     """Spoil a member of a ZIP file, or what its directory says of one."""
     with zipfile.ZipFile(io.BytesIO(data)) as source:
         members = {name: source.read(name) for name in source.namelist()}
-    central = [name for name in members if re.search(r"\.json|worksheets/", name)]
+    central = [name for name in members if re.search(r"\.json|worksheets/|graph|onnx", name)]
     name, way = rng.choice(rng.choice([central, list(members)])), rng.randrange(12)
     if way == 0:
         del members[name]
     elif way > 1:
-        spoil = {"json": json_document, "npy": array}.get(name.rpartition(".")[2], xml_document)
+        spoil = _BY_SUFFIX.get(name.rpartition(".")[2], raw)
         members[name] = spoil(members[name], rng)
     with zipfile.ZipFile(written := io.BytesIO(), "w") as target:
         for member in members.items():

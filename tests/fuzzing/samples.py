@@ -23,7 +23,7 @@ from tests.ecology import scenes as ecology
 from tests.fuzzing import mutations
 from tests.labels import scenes
 from tests.labels.scenes import text_file
-from tests.model.handmade import random_predictor
+from tests.model.handmade import handmade_deep_predictor, random_predictor
 
 TRIANGLE = [[10, 10], [60, 10], [10, 60]]
 SAMPLES = {}
@@ -258,14 +258,14 @@ def use_model(file, picture):
         footprint_rings(footprint, None, picture.grid)
 
 
-@sample(mutations.archive)
-def model(folder):
+@sample(mutations.archive, "windows", "deep")
+def model(folder, variant):
     picture = open_picture(scenes.mosaic(folder / "ortho.tif"))
     grid = picture.grid
     scores = tuple(SpeciesScore(name, *[0.5] * 6) for name in "ab")
     saved = Model(
         ("ground", "a", "b"),
-        random_predictor(),
+        handmade_deep_predictor() if variant == "deep" else random_predictor(),
         gsd_m=0.02,
         validation=Validation("block", 100, scores, 0.5, (0.4, 0.6), 0.9, 0.8, 0.1, ((1, 2, 3),) * 3),
         findings=(Finding("few", "a", "Label more."),),

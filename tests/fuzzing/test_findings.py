@@ -153,6 +153,11 @@ def test_absurd_gis_shapes():
             read_vectors(layer([polygon]))
 
 
+def test_a_field_that_holds_lists_is_text():
+    features = read_vectors(layer([shapely.box(0, 0, 9, 9)] * 2, plot=[["A", "B"], "C"]))
+    assert features["plot"].tolist() == ["['A', 'B']", "C"]
+
+
 def test_a_shapefile_whose_crs_is_not_text(tmp_path):
     file, use = samples.shapefile(tmp_path, ".prj")
     file.write_bytes(file.read_bytes().replace(b"WGS_1984_UTM", b"\xff"))
@@ -214,7 +219,7 @@ def test_a_model_with_a_wrong_value(tmp_path, place, value):
         parent[place[-1]] = value
         return json.dumps(document)
 
-    file, use = samples.model(tmp_path)
+    file, use = samples.model(tmp_path, "windows")
     rewrite(file, "model.json", change)
     with pytest.raises(ModelError, match="damaged"):
         use()
@@ -233,7 +238,7 @@ def test_a_model_with_a_wrong_value(tmp_path, place, value):
     ids=["header", "overflow", "bzip2", "lzma", "understated", "overstated"],
 )
 def test_a_model_with_a_wrong_array(tmp_path, change, lies):
-    file, use = samples.model(tmp_path)
+    file, use = samples.model(tmp_path, "windows")
     rewrite(file, "predictor.stages.textons.biases.npy", change, **lies)
     with capped(), pytest.raises(ModelError, match="damaged"):
         use()
