@@ -163,7 +163,9 @@ def _held_out(
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
     for training, held_out in splitter.split(inputs, truth, blocks):
         if truth[training].any() and not truth[training].all() and len(held_out):
-            fitted = LogisticRegression(C=0.1, class_weight="balanced").fit(inputs[training], truth[training])
+            fitted = LogisticRegression(class_weight="balanced")
+            # Light samples are a strong penalty. Its own argument has another name from scikit-learn 1.10 on.
+            fitted.fit(inputs[training], truth[training], sample_weight=0.1)
             scores[held_out] = fitted.decision_function(inputs[held_out])
     return scores
 

@@ -104,7 +104,8 @@ def _vote(
     chances = np.zeros((len(own), own.max() + 1))
     for others, fold in StratifiedKFold(_FOLDS, shuffle=True, random_state=seed).split(inputs, own):
         others = others[voters[others]]
-        classifier = LogisticRegression(C=0.02, max_iter=500).fit(inputs[others], own[others])
+        # Light samples are a strong penalty.
+        classifier = LogisticRegression(max_iter=500).fit(inputs[others], own[others], sample_weight=0.02)
         chances[np.ix_(fold, classifier.classes_)] = classifier.predict_proba(inputs[fold])
     best = chances.max(axis=1)
     return chances.argmax(axis=1), best / (best + chances[np.arange(len(own)), own])

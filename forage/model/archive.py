@@ -16,6 +16,7 @@ from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
+from numpy.typing import NDArray
 
 from forage.errors import ModelError
 from forage.model.predictor import Predictor
@@ -28,6 +29,8 @@ _LARGEST_FLOAT = 1e12  # Far above any fitted weight, and its square still fits 
 _DOCUMENT = "model.json"
 # The last two come from the header of an array.
 _DAMAGE = (ValueError, LookupError, TypeError, OverflowError, RecursionError, SyntaxError, TokenError)
+# Looked up whole, since NumPy's releases differ in what NDArray is made of.
+_DTYPES = {NDArray[dtype]: dtype for dtype in np.sctypeDict.values()}  # type: ignore[valid-type]
 
 Stored = TypeVar("Stored")
 
@@ -107,8 +110,8 @@ class _Decoder:
             return None if value is None else self.decode(value, arguments[0])
         if hint is bytes:
             return self.members.pop(value)
-        if origin is np.ndarray:
-            return self._array(value, get_args(arguments[1])[0])
+        if hint in _DTYPES:
+            return self._array(value, _DTYPES[hint])
         if origin is tuple and isinstance(value, list):
             hints = [arguments[0]] * len(value) if arguments[-1] is ... else arguments
             return tuple(self.decode(*pair) for pair in zip(value, hints, strict=True))

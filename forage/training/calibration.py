@@ -129,8 +129,8 @@ def _flower_mix(answers: Answers, weights: NDArray[np.float64], recipe: Recipe) 
         mix[0] = 1
         return mix.tolist()
     # Neighbouring pixels are far from independent, so they are penalised as if they were a thousand.
-    fitted = LogisticRegression(C=1000 / weights.sum(), max_iter=500)
-    fitted.fit(answers.flower_terms[used].T.astype(np.float64), is_flower, weights)
+    fitted = LogisticRegression(max_iter=500)
+    fitted.fit(answers.flower_terms[used].T.astype(np.float64), is_flower, 1000 * weights / weights.sum())
     mix[:-1][used], mix[-1] = fitted.coef_[0], fitted.intercept_[0]
     return mix.tolist()
 
