@@ -32,7 +32,9 @@ class Table:
         head = "".join(f"<th>{escape(name)}</th>" for name in self.columns)
         rows = ("".join(f"<td>{escape(cell)}</td>" for cell in row) for row in self._cells())
         body = "".join(f"<tr>{row}</tr>" for row in rows)
-        return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+        return (
+            f'<table><thead><tr>{head}</tr></thead><tbody style="white-space:nowrap">{body}</tbody></table>'
+        )
 
     def _cells(self) -> list[tuple[str, ...]]:
         return list(zip(*map(_column, zip(*self.rows, strict=True)), strict=True))
@@ -64,12 +66,13 @@ class Result(ABC):
 
     def _repr_html_(self) -> str:
         html = [
-            f'<p style="white-space:pre-line">{escape(part)}</p>' if isinstance(part, str) else part.as_html()
+            f'<p style="white-space:pre-wrap">{escape(part)}</p>' if isinstance(part, str) else part.as_html()
             for part in self.describe()
         ]
         if png := self.illustration():
             html.append(f'<img style="max-width:100%" alt="" src="{data_url(png)}">')
-        return "".join(html)
+        # Notebooks would set the text between two "$" as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(html)}</div>'
 
 
 def data_url(picture: bytes, media_type: str = "image/png") -> str:

@@ -42,7 +42,8 @@ def main(pages: list[Path]) -> int:
                     outcome = block.run()
             except Exception:
                 failures += 1
-                outcome = f"FAILED\n{block.text}\n{said.getvalue()[-2000:]}{traceback.format_exc(-2, chain=False)}"
+                cause = traceback.format_exc(-2, chain=False)
+                outcome = f"FAILED\n{block.text}\n{said.getvalue()[-2000:]}{cause}"
             print(f"{block.place}: {outcome}", flush=True)
     print(f"{failures} of {len(blocks)} examples failed")
     return int(failures > 0)

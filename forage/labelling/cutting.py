@@ -120,7 +120,9 @@ def chips(
         )
     chosen = choose([look for _, look in seen], [place.taken for place, _ in seen], count)
     if len(chosen) < count:
-        log.warning("There is room for only %d new chips of %d pixels.", len(chosen), size_px)
+        log.warning(
+            "There is room for only %d of %d new chips. A smaller --size-px gives more.", len(chosen), count
+        )
     return Chips(folder, _write(folder, [seen[index] for index in chosen], model), len(earlier))
 
 
@@ -168,7 +170,7 @@ def _survey(places: list[_Place], model: Model | None, threads: int) -> list[tup
     )
     tasks = (partial(look, index, excerpt) for index, excerpt in enumerate(excerpts))
     looks: list[Look | None] = [None] * len(places)
-    with thread_pool(threads) as pool, progress(f"Looking at {len(places):,} places", len(places)) as advance:
+    with thread_pool(threads) as pool, progress("Looking over the places", len(places)) as advance:
         for index, found in run_on(pool, lambda: threads, tasks):
             looks[index] = found
             advance(1)
