@@ -58,13 +58,17 @@ def wide(target, source):
 
 
 def frames(target, source, folder):
-    """A mosaic on the source's grid, tiled from a folder of photos."""
-    grid, rng = open_picture(source).grid, np.random.default_rng(0)
+    tile_frames(target, open_picture(source).grid, folder)
+
+
+def tile_frames(target, grid, folder, **options):
+    """A mosaic tiled from a folder of photos."""
+    rng = np.random.default_rng(0)
     photos = [
         open_picture(path.with_suffix(".jpg")).read().rgb for path in sorted(Path(folder).glob("*.json"))
     ]
     side = min(min(photo.shape[1:]) for photo in photos) // 256 * 256
-    with _create(target, grid, **TILED) as dataset:
+    with _create(target, grid, **TILED, **options) as dataset:
         for window in grid.windows(side):
             piece = np.rot90(photos[rng.integers(len(photos))][:, :side, :side], rng.integers(4), (1, 2))
             dataset.write(piece[:, : window.height, : window.width], window=window)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -25,6 +25,7 @@ FORMS = ("jpeg", "lzw", "strips", "rgba", "collar", "16-bit")
 @dataclass(frozen=True)
 class Timing:
     seconds: float
+    cpu_s: float
     peak_mb: float
     stdout: str
 
@@ -45,9 +46,9 @@ def measure(command, cpus=None, repeats=1, **environment):
             out.seek(0), err.seek(0)
             if status:
                 sys.exit(f"{' '.join(map(str, command))} failed:\n{err.read()}")
-            timings.append(Timing(seconds, usage.ru_maxrss * 1024 / 1e6, out.read()))
+            timings.append(Timing(seconds, sum(usage[:2]), usage.ru_maxrss * 1024 / 1e6, out.read()))
     best = min(timings, key=lambda timing: timing.seconds)
-    return Timing(best.seconds, max(timing.peak_mb for timing in timings), best.stdout)
+    return replace(best, peak_mb=max(timing.peak_mb for timing in timings))
 
 
 def table(title, columns, rows):

@@ -1,0 +1,226 @@
+"""Inputs for timings.py. Each is made once, in the current folder, and named after its arguments.
+
+Pixels are real. Polygons, patches and all species but the trained ones are generated, and mean nothing.
+"""
+
+import json
+import shutil
+import sys
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
+
+import cv2
+import geopandas as gpd
+import mosaics
+import numpy as np
+import pandas as pd
+import shapely
+import variations
+from PIL import Image
+from rasterio import Affine
+from rasterio.crs import CRS
+from rasterio.windows import Window
+from speed import SHARED
+
+import forage
+from forage.ecology.placing import extent_of, transformed
+from forage.imagery import Grid, open_picture, write_raster, writing_raster
+from forage.model import Model
+
+SOY, HOGWEED = SHARED / "data/soy", SHARED / "data/hogweed"
+TILE_PX, SPACING_PX, CELL_PX = 1000, 100, 20
+
+
+def kept(suffix=""):
+    """Turn `make(path, *arguments)` into a function of the arguments that gives the path."""
+
+    def decorate(make):
+        @wraps(make)
+        def path_of(*arguments):
+            path = Path("-".join(map(str, [make.__name__, *arguments])) + suffix).absolute()
+            if not path.exists():
+                print(f"making {path}", file=sys.stderr)
+                unfinished = path.with_name(f"unfinished-{path.name}")
+                shutil.rmtree(unfinished, ignore_errors=True)
+                if not suffix:
+                    unfinished.mkdir()
+                make(unfinished, *arguments)
+                unfinished.rename(path)
+            return path
+
+        return path_of
+
+    return decorate
+
+
+def grid_of(width, height):
+    return Grid(width, height, Affine(0.02, 0, 400_000, 0, -0.02, 3_800_000), CRS.from_epsg(32611))
+
+
+def names_of(species):
+    return [f"Species {chr(ord('A') + index) * 3}" for index in range(species)]
+
+
+@kept(".forage")
+def trained(path):
+    forage.train(SOY / "train", path, overwrite=True)
+
+
+@kept(".forage")
+def model(path, species):
+    """The soy model, with a last layer of random weights for any number of species."""
+    soy, rng = forage.load_model(trained()), np.random.default_rng(0)
+    stages, look = soy.predictor.stages, soy.predictor.second_look
+    network, zeros = stages.species.network, (0.0,) * species
+    weights = rng.normal(size=(species, network.weights[-1].shape[1])) * network.weights[-1].std()
+    network = replace(
+        network,
+        weights=(*network.weights[:-1], weights.astype(np.float32)),
+        biases=(*network.biases[:-1], np.zeros(species, np.float32)),
+    )
+    predictor = replace(
+        soy.predictor,
+        stages=replace(stages, species=replace(stages.species, network=network)),
+        second_look=replace(look, species_biases=zeros, species_offsets=zeros, thresholds=zeros),
+    )
+    Model(("ground", *names_of(species)), predictor).save(path, overwrite=True)
+
+
+@kept(".tif")
+def mosaic(path, width, height):
+    mosaics.tile_frames(path, grid_of(width, height), SOY / "val", zlevel=1)
+
+
+@kept()
+def pictures(folder, count):
+    """Soy frames of 640 px with their labels, saved at different qualities so that none is a copy."""
+    files = sorted((SOY / "val").glob("*.json"))
+    for index in range(count):
+        copy, file = index // len(files), files[index % len(files)]
+        picture = folder / f"{file.stem}-{copy}.jpg"
+        Image.open(file.with_suffix(".jpg")).save(picture, quality=95 - copy)
+        document = json.loads(file.read_text()) | {"imagePath": picture.name}
+        picture.with_suffix(".json").write_text(json.dumps(document))
+
+
+@kept()
+def maps_of_pictures(folder, count):
+    forage.map(pictures(count), trained(), folder)
+
+
+@kept()
+def tenfold(folder, species):
+    """The hogweed frames ten times over, with their outlines dealt out among some species."""
+    variations.tenfold(HOGWEED, folder, None)
+    rng = np.random.default_rng(0)
+    for file in sorted(folder.glob("*.json")):
+        document = json.loads(file.read_text())
+        for shape in document["shapes"]:
+            if shape["label"] == "hogweed":
+                shape["label"] = rng.choice(names_of(species))
+        file.write_text(json.dumps(document))
+
+
+def patchy(width, height, species=4):
+    """A generated map, with 100 patches a megapixel, that gives the mosaic of its size as its photo."""
+    return patchy_map(width, height, species) / "patchy.species.tif"
+
+
+@kept()
+def patchy_map(folder, width, height, species):
+    photo = open_picture(mosaic(width, height))
+    tags = {"SOURCE": str(photo.path), "SOURCE_FINGERPRINT": photo.fingerprint}
+    _write_patchy(folder / "patchy", photo.grid, species, tags)
+
+
+@kept()
+def season(folder, dates):
+    """Generated maps of 10 Mpx of one site, each with a ragged border of its own."""
+    for seed, date in enumerate(pd.date_range("2026-03-01", periods=dates, freq="3D").strftime("%F")):
+        _write_patchy(folder / date, grid_of(5000, 2000), 4, {"SITE": "meadow", "DATE": date}, seed + 1)
+
+
+@kept()
+def sites(folder, count):
+    """Generated maps of 1 Mpx and of one date, in a row with gaps between them."""
+    for index in range(count):
+        grid = grid_of(1, 1).cropped(Window(1100 * index, 0, 1000, 1000))
+        _write_patchy(folder / f"site{index}", grid, 4, {"SITE": f"site {index}", "DATE": "2026-05-01"})
+
+
+@kept(".gpkg")
+def outlines(path, width, height, count, species):
+    """Labels: polygons of 24 corners, anywhere."""
+    grid, rng = grid_of(width, height), np.random.default_rng(0)
+    rings = _ragged_rings(rng.uniform(0, (width, height), (count, 2)), 24, rng)
+    polygons = transformed(shapely.polygons(rings), grid.transform)
+    names = {"species": rng.choice(names_of(species), count)}
+    gpd.GeoDataFrame(names, geometry=polygons, crs=grid.crs).to_file(path)
+
+
+@kept()
+def labelled_chips(folder, width, height):
+    """Five chips, each with an outline of each of four species."""
+    forage.chips(mosaic(width, height), output=folder, count=5)
+    rng = np.random.default_rng(0)
+    for chip in sorted(folder.glob("*.png")):
+        rings = _ragged_rings(rng.uniform(100, 900, (4, 2)), 24, rng).tolist()
+        shapes = [{"label": name, "points": ring} for name, ring in zip(names_of(4), rings, strict=True)]
+        chip.with_suffix(".json").write_text(json.dumps({"imagePath": chip.name, "shapes": shapes}))
+
+
+@kept(".gpkg")
+def zones(path, width, height, count):
+    """Plots that cover the map."""
+    extent = extent_of(grid := grid_of(width, height))
+    seeds = np.random.default_rng(0).uniform(extent.bounds[:2], extent.bounds[2:], (count, 2))
+    cells = shapely.get_parts(shapely.voronoi_polygons(shapely.multipoints(seeds), extend_to=extent))
+    gpd.GeoSeries(shapely.intersection(cells, extent), crs=grid.crs).to_file(path)
+
+
+@kept(".gpkg")
+def hives(path, count):
+    """Within 300 m of the maps' corner."""
+    grid = grid_of(1, 1)
+    places = np.random.default_rng(0).uniform(-300, 300, (count, 2)) + grid.transform @ (0, 0)
+    gpd.GeoSeries(shapely.points(places), crs=grid.crs).to_file(path)
+
+
+@kept()
+def answered(folder, points):
+    """A sample of a map of 20 species, with random answers."""
+    sheet = forage.sample(patchy(5000, 2000, 20), folder, points=points).sheet
+    answers = np.random.default_rng(0).choice(["ground", *names_of(20)], points)
+    pd.read_csv(sheet).assign(species=answers).to_csv(sheet, index=False)
+
+
+def _ragged_rings(centres, corners, rng):
+    angles = np.linspace(0, 2 * np.pi, corners, endpoint=False)
+    radii = rng.uniform(8, 32, (len(centres), 1, 1)) * rng.uniform(0.8, 1.2, (len(centres), corners, 1))
+    return centres[:, None] + radii * np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def _write_patchy(stem, grid, species, tags, border_seed=0):
+    rng, side = np.random.default_rng(border_seed), TILE_PX // CELL_PX
+    tiles = np.zeros((4, TILE_PX, TILE_PX), np.uint8)
+    corners = SPACING_PX * np.indices((TILE_PX // SPACING_PX,) * 2).reshape(2, -1).T
+    for tile in tiles:
+        for ring in _ragged_rings(corners + rng.uniform(40, 60, corners.shape), 40, rng):
+            cv2.fillPoly(tile, [ring.astype(np.int32)], int(rng.integers(species)) + 1)
+    shares = np.float32(tiles[:, None, ::CELL_PX, ::CELL_PX] == np.arange(species + 1)[:, None, None])
+    shares = 0.98 * shares + 0.02 * rng.random(shares.shape, np.float32)  # real ones compress as badly
+
+    picks = rng.integers(len(tiles), size=(grid.height // TILE_PX, grid.width // TILE_PX))
+    border_px = 100 + rng.normal(0, 2, (2, grid.width)).cumsum(axis=1)
+    tags = {"CLASS_NAMES": json.dumps(["ground", *names_of(species)]), **tags}
+    with writing_raster(Path(f"{stem}.species.tif"), grid, nodata=255, tags=tags) as write:
+        for window, pick in zip(grid.windows(TILE_PX), picks.flat, strict=True):
+            codes = tiles[pick]
+            if border_seed:
+                rows, columns = np.ogrid[window.toslices()]
+                outside = (rows < border_px[0, columns]) | (rows > grid.height - border_px[1, columns])
+                codes = np.where(outside, np.uint8(255), codes)
+            write(codes, window)
+    cells = shares[picks].transpose(2, 0, 3, 1, 4).reshape(species + 1, len(picks) * side, -1)
+    write_raster(Path(f"{stem}.probability.tif"), cells, grid.coarsened(CELL_PX))
