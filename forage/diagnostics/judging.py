@@ -57,16 +57,24 @@ def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> 
     if validation is None or any(finding.kind == "no_better_than_baseline" for finding in findings):
         return
     never = {finding.species for finding in findings if finding.kind == "never_predicted"}
-    for score in validation.species:
-        if score.recall is not None and (score.iou or 0) < _WEAK_IOU and score.name not in never:
-            yield Verdict(
-                CAUTION,
-                "weak_species",
-                (score.name,),
-                f"{score.name} is mapped poorly: {score.recall:.0%} of it is found, and "
-                f"{score.precision or 0:.0%} of what is mapped as it is right. Don't report its mapped area "
-                "without correcting it by `forage sample` and `forage estimate`.",
-            )
+    weak = [
+        score
+        for score in validation.species
+        if score.recall is not None and (score.iou or 0) < _WEAK_IOU and score.name not in never
+    ]
+    if weak:
+        figures = "; ".join(
+            f"{score.name} ({score.recall:.0%} of it is found, and {score.precision or 0:.0%} of what is "
+            "mapped as it is right)"
+            for score in weak
+        )
+        yield Verdict(
+            CAUTION,
+            "weak_species",
+            tuple(score.name for score in weak),
+            f"Mapped poorly: {figures}. Don't report such an area without correcting it by `forage sample` "
+            "and `forage estimate`.",
+        )
     yield Verdict(
         PASSED,
         "beats_baseline",

@@ -69,7 +69,10 @@ class Audit(Result):
         # Where only the labels are judged, the findings are among the verdicts.
         return scores + [f"! {finding.message}" for finding in model.findings if judged == MODEL]
 
-    def scores(self) -> Table:
+    def scores(self) -> Table | None:
+        """Of whatever was judged. None where that is only the labels."""
+        if self.evidence.trial.judged == LABELS:
+            return None
         precision = {each.species: each.average_precision for each in self.evidence.curves}
         plants = {row[0]: row[2] for row in self.evidence.trial.labels.counts().rows}
         rows = [
@@ -83,8 +86,8 @@ class Audit(Result):
     def describe(self) -> list[Part]:
         parts: list[Part] = [f"{verdict.level.upper()}: {verdict.message}" for verdict in self.verdicts]
         parts.append(self.subject)
-        if self.evidence.trial.judged != LABELS:
-            parts.append(self.scores())
+        if scores := self.scores():
+            parts.append(scores)
         if own := self.own_scores():
             parts += ["The model's own scores, from its training:", *own]
         if self.suspects:

@@ -153,7 +153,7 @@ def test_on_its_own_ground_a_deep_model_gets_no_window_models_scores(
     audit = forage.audit(plots, given, tmp_path)
 
     document = json.loads(json.dumps(audit.to_dict(), allow_nan=False))
-    assert document["judged"] == "labels"
+    assert (document["judged"], audit.scores()) == ("labels", None)
     assert {key for key, value in document.items() if value is None} == set(document["not_applicable"])
     assert {"validation", "exposure", "curves", "species_auc"} <= set(document["not_applicable"])
     assert document["model"]["validation"]["species"][0]["iou"] == 0.123
