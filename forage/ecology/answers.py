@@ -10,7 +10,6 @@ from forage.ecology.sources import Source
 from forage.errors import SheetError
 from forage.sheets import SHEET_SUFFIXES, Sheet, SpeciesTable, read_sheet
 from forage.sheets.species import SPECIES_HEADINGS, means_no_flowers
-from forage.sheets.values import is_missing
 
 OTHER, UNSURE = "other", "unsure"
 
@@ -43,8 +42,8 @@ def read_answers(
     answers = sheet.texts("species")
     choices = ", ".join([*design.classes, OTHER]) + f" or {UNSURE}"
     for index, answer in enumerate(answers):
-        if is_missing(answer):
-            blank = sum(map(is_missing, answers))
+        if not answer:
+            blank = answers.count("")
             raise sheet.error(
                 index, f"there is no answer ({blank} of {len(answers)} have none). Write {choices}."
             )

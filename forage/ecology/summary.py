@@ -106,7 +106,10 @@ class Summary(Result):
             "hives": ("Hives", ["hive", "outer_m", *when, "surveyed_percent", *area, "alpha_m", *weighted]),
             "rings": ("Rings", ["hive", "inner_m", "outer_m", *when, "surveyed_percent", *area, *rewards]),
             "season": ("On the ground that a site's flights share", ["site", "date", *area, *rewards]),
-            "peaks": ("Peaks", None),
+            "peaks": (
+                "Peaks. All species together are less their false alarms; each alone is as mapped",
+                None,
+            ),
             "gaps": (f"Gaps: flights with at most {self.gap_percent:g}% of the peak supply", None),
             "traits": ("Traits", None),
         }

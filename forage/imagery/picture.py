@@ -13,8 +13,8 @@ from forage.imagery.pixels import HeldPixels, Pixels, Source
 
 SAME_SIZE = 0.05
 """Ground sizes that differ by less than this share count as equal."""
-MAX_COARSENESS = 3
-"""How many times coarser than a model a picture may be."""
+MAX_COARSENESS, MAX_FINENESS = 3, 30
+"""How many times coarser or finer than a model a picture may be. A block of a finer one is too large."""
 
 _PHOTO_PX = 25_000_000
 
@@ -93,6 +93,11 @@ class Picture:
             raise ImageError(
                 f"{self} has {100 * max(sizes):.3g} cm pixels, over {MAX_COARSENESS} times the model's "
                 f"{100 * gsd_m:.3g} cm. Use a finer mosaic, or train a model at this resolution."
+            )
+        if round(gsd_m / min(sizes), 2) > MAX_FINENESS:
+            raise ImageError(
+                f"{self} has {100 * min(sizes):.3g} cm pixels, over {MAX_FINENESS} times finer than the "
+                f"model's {100 * gsd_m:.3g} cm. Check both ground sizes, or export a coarser mosaic."
             )
         width, height = self.grid.width * sizes[0] / gsd_m, self.grid.height * sizes[1] / gsd_m
         return self._on(self.grid.resized(max(1, round(width)), max(1, round(height))))

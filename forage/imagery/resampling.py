@@ -17,6 +17,8 @@ from forage.compiled import kernel
 from forage.imagery.grid import Grid
 from forage.imagery.pixels import TILE_MULTIPLE_PX, Pixels, Read, Source
 
+_LANE_PX = 16_384
+
 
 @dataclass(frozen=True)
 class Resampled:
@@ -30,7 +32,18 @@ class Resampled:
     @contextmanager
     def opened(self) -> Iterator[Read]:
         with self.source.opened() as read:
-            yield partial(resample, read, self.source.grid, self.grid)
+            yield partial(self._read, read)
+
+    def _read(self, read: Read, window: Window) -> Pixels:
+        """However wide the source is, only a little of it is held: a few rows, or the tiles of one lane."""
+        old = self.source.grid
+        if self.by_rows:
+            return resample(read, old, self.grid, window, max(16, _LANE_PX * TILE_MULTIPLE_PX // old.width))
+        pixels, lane_px = Pixels.unset(window), max(1, _LANE_PX * self.grid.width // old.width)
+        for lane in self.grid.tiles_under(window, (self.grid.height, lane_px)):
+            part = lane.intersection(window)
+            resample(read, old, self.grid, part).paste_into(part, pixels, window)
+        return pixels
 
 
 def source_window(old: Grid, new: Grid, window: Window) -> Window:
@@ -41,14 +54,14 @@ def source_window(old: Grid, new: Grid, window: Window) -> Window:
     return Window(int(cols[0]), int(rows[0]), int(width), int(height))
 
 
-def resample(read: Read, old: Grid, new: Grid, window: Window) -> Pixels:
+def resample(read: Read, old: Grid, new: Grid, window: Window, band_px: int = TILE_MULTIPLE_PX) -> Pixels:
     """Make a window of the new grid, reading each old row once, from the top down, a few at a time."""
     rows, row_weights = _taps(old.height, new.height, window.row_off, window.height)
     cols, col_weights = _taps(old.width, new.width, window.col_off, window.width)
     needed, taps = source_window(old, new, window), row_weights.shape[1]
     result, done = Pixels.blank(window), 0
     held = Pixels.blank(Window(0, 0, needed.width, 0))
-    for band in old.tiles_under(needed, (TILE_MULTIPLE_PX, old.width)):
+    for band in old.tiles_under(needed, (band_px, old.width)):
         piece = band.intersection(needed)
         held = Pixels(*(np.concatenate(pair, axis=-2) for pair in zip(held, read(piece), strict=True)))
         bottom = piece.row_off + piece.height

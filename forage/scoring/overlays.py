@@ -85,13 +85,14 @@ class Overlays:
         """Write each of `files` to its path in `paths`."""
         overview = _Overview(self.pair.grid)
         self._write_rasters(paths, overview, run, threads, advance)
+        photo = overview.photo_inside([piece.window for piece in self.pair.truth.pieces])
         for code in self.names:
             seen = verdicts(overview.truth, overview.judged, code)
             subject = "all species" if code is None else self.pair.classes[code]
             flat = self._png(paint(seen, COLOURS), subject, seen, overview.grid, blended=False)
             paths[self._file("overlay", code, "png")].write_bytes(flat)
             if self.photo:
-                blended = overlay.blended(overview.photo, seen)
+                blended = overlay.blended(photo, seen)
                 png = self._png(blended, subject, seen, overview.grid, blended=True)
                 paths[self._file("blended", code, "png")].write_bytes(png)
                 bands = blended.transpose(2, 0, 1)
@@ -161,7 +162,7 @@ class _Overview:
     def __init__(self, full: Grid) -> None:
         self.grid, self._full = full.fitted(PREVIEW_PX), full
         self.truth, self.judged = np.full((2, *self.grid.shape), UNKNOWN, np.uint8)
-        self.photo = np.full((*self.grid.shape, 3), COLOURS[Verdict.UNLABELLED], np.uint8)
+        self._photo = np.zeros((*self.grid.shape, 3), np.uint8)
         self._errors: dict[Window, int] = {}
         self._rows, self._columns = (
             holding_centres(range(few), few, many)
@@ -182,9 +183,18 @@ class _Overview:
             step = max(1, self._full.width // self.grid.width // 3)
             rgb, valid = photo.read(block)
             thinned = Pixels(rgb[:, ::step, ::step], valid[::step, ::step]).shown(PAPER)
-            self.photo[down, across] = cv2.resize(
+            self._photo[down, across] = cv2.resize(
                 thinned, (columns.size, rows.size), interpolation=cv2.INTER_AREA
             )
+
+    def photo_inside(self, windows: list[Window]) -> Image:
+        """Grey outside the labelled pictures, so that the blocks that were read around chips don't show."""
+        photo = np.full_like(self._photo, COLOURS[Verdict.UNLABELLED])
+        for window in windows:
+            down, _ = _among(self._rows, window.row_off, window.height)
+            across, _ = _among(self._columns, window.col_off, window.width)
+            photo[down, across] = self._photo[down, across]
+        return photo
 
     def worst_tiles(self) -> list[Window]:
         tiles = (tile for tile, errors in self._errors.items() if errors)

@@ -68,6 +68,19 @@ def test_far_too_coarse_is_refused_with_both_sizes():
         open_picture(RGB, gsd_cm=5).at_resolution(0.012)
 
 
+def test_far_too_fine_is_refused_with_both_sizes():
+    with pytest.raises(ImageError, match=r"0\.02 cm.*finer.*2 cm"):
+        open_picture(RGB, gsd_cm=0.02).at_resolution(0.02)
+
+
+@pytest.mark.parametrize("tiled", [True, False])
+def test_a_wide_picture_is_resampled_in_parts_that_leave_no_seam(tmp_path, monkeypatch, tiled):
+    picture = open_picture(save(tmp_path / "ortho.tif", RGB, tiled=tiled))
+    at_once = picture.thumbnail(77)
+    monkeypatch.setattr("forage.imagery.resampling._LANE_PX", 50)
+    np.testing.assert_equal(tuple(picture.thumbnail(77)), tuple(at_once))
+
+
 @pytest.mark.parametrize(
     ("gsd_m", "method"), [(0.02, cv2.INTER_AREA), (0.0137, cv2.INTER_AREA), (0.004, cv2.INTER_LINEAR)]
 )
