@@ -36,7 +36,11 @@ class Row:
     sizes: str
     inputs: Callable
     scales: tuple[int, ...] = (1, 10)
-    warm_up: bool = True
+
+    @property
+    def is_function(self):
+        """A function is called once more beforehand, to import what it needs."""
+        return not self.call.startswith("forage ")
 
     def __str__(self):
         return f"{self.call} {self.sizes}"
@@ -56,6 +60,35 @@ def labels_on(make, size, count):
 
 # fmt: off
 ROWS = [
+    Row("load_model", "2, 20 species", lambda make, n: [make.model(2 * n)]),
+    Row("open_map", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n])]),
+    Row("read_labels", "20, 200 pictures", lambda make, n: [make.pictures(20 * n)]),
+    Row("read_labels", "5,000, 50,000 polygons", lambda make, n: labels_on(make, SIZE[n], 5000 * n)),
+    Row("window_features", "5, 50 Mpx", lambda make, n: [make.mosaic(1000 * n, 5000)]),
+    Row("chips", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), {"size_px": 512}]),
+    Row("map", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), make.trained()]),
+    Row("map", "15,000, 150,000 px wide", lambda make, n: [make.mosaic(*WIDE[n]), make.trained()]),
+    Row("map", "2, 20 species", lambda make, n: [make.mosaic(*SIZE[1]), make.model(2 * n)]),
+    Row("explain", "2, 20 species", lambda make, n: [make.mosaic(*SMALL), (4000, 1000), make.model(2 * n)]),
+    Row("compare", "20, 200 pictures",
+        lambda make, n: [make.maps_of_pictures(20 * n), make.pictures(20 * n)]),
+    Row("compare", "50, 500 Mpx with 5 chips",
+        lambda make, n: [make.patchy(*SIZE[n]), make.labelled_chips(*SIZE[n])]),
+    Row("compare", "15,000, 150,000 px wide", lambda make, n: compared(make, WIDE[n], 200 * n)),
+    Row("compare", "2, 20 species", lambda make, n: compared(make, SIZE[1], 500, 2 * n)),
+    Row("patches", "15,000, 150,000 px wide", lambda make, n: [make.patchy(*WIDE[n]), "patches.gpkg"]),
+    Row("summarize", "2, 20 species in 5,000 cells",
+        lambda make, n: [make.patchy(*SIZE[1], 2 * n), {"grid_m": 2}]),
+    Row("summarize", "10, 100 hives", lambda make, n: [make.patchy(*SIZE[1]), {"hives": make.hives(10 * n)}]),
+    Row("summarize", "4, 40 dates with 10 hives",
+        lambda make, n: [make.season(4 * n), {"hives": make.hives(10)}]),
+    Row("summarize", "20, 200 sites with 200, 2,000 zones",
+        lambda make, n: [make.sites(20 * n), {"zones": make.zones(22_000 * n, 1000, 200 * n)}]),
+    Row("sample", "2, 20 species", lambda make, n: [make.patchy(*SIZE[1], 2 * n), "sample"]),
+    Row("estimate", "500, 5,000 points", lambda make, n: [make.answered(500 * n) / "checks.csv"]),
+    Row("view", "15,000, 150,000 px wide", lambda make, n: [make.patchy(*WIDE[n]), "view.html"]),
+
+    # The functions have by now compiled the commands' kernels.
     Row("forage info", "2, 20 species", lambda make, n: [make.model(2 * n)]),
     Row("forage chips", "50, 500 Mpx", lambda make, n: [make.mosaic(*SIZE[n])]),
     Row("forage map", "50, 500 Mpx", lambda make, n: [make.mosaic(*SIZE[n]), {"model": make.trained()}]),
@@ -70,44 +103,9 @@ ROWS = [
     Row("forage sample", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n]), {"output": "sample"}]),
     Row("forage estimate", "500, 5,000 points", lambda make, n: [make.answered(500 * n) / "checks.csv"]),
     Row("forage view", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n]), {"output": "view.html"}]),
-
-    Row("load_model", "2, 20 species", lambda make, n: [make.model(2 * n)]),
-    Row("open_map", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n])]),
-    Row("read_labels", "20, 200 pictures", lambda make, n: [make.pictures(20 * n)]),
-    Row("read_labels", "5,000, 50,000 polygons", lambda make, n: labels_on(make, SIZE[n], 5000 * n)),
-    Row("window_features", "5, 50 Mpx", lambda make, n: [make.mosaic(1000 * n, 5000)]),
-    Row("chips", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), {"size_px": 512}]),
-    Row("chips", "15,000, 150,000 px wide, with a model",
-        lambda make, n: [make.mosaic(*WIDE[n]), make.trained(), {"size_px": 512}]),
-    Row("map", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), make.trained()]),
-    Row("map", "15,000, 150,000 px wide", lambda make, n: [make.mosaic(*WIDE[n]), make.trained()]),
-    Row("map", "2, 20 species", lambda make, n: [make.mosaic(*SIZE[1]), make.model(2 * n)]),
-    Row("explain", "2, 20 species", lambda make, n: [make.mosaic(*SMALL), (4000, 1000), make.model(2 * n)]),
-    Row("compare", "20, 200 pictures",
-        lambda make, n: [make.maps_of_pictures(20 * n), make.pictures(20 * n)]),
-    Row("compare", "50, 500 Mpx with 5 chips",
-        lambda make, n: [make.patchy(*SIZE[n]), make.labelled_chips(*SIZE[n])]),
-    Row("compare", "15,000, 150,000 px wide", lambda make, n: compared(make, WIDE[n], 200 * n)),
-    Row("compare", "2, 20 species", lambda make, n: compared(make, SIZE[1], 500, 2 * n)),
-    Row("patches", "15,000, 150,000 px wide", lambda make, n: [make.patchy(*WIDE[n]), "patches.gpkg"]),
-    Row("patches", "2, 20 species", lambda make, n: [make.patchy(*SIZE[1], 2 * n), "patches.gpkg"]),
-    Row("summarize", "20, 200 pictures", lambda make, n: [make.maps_of_pictures(20 * n)]),
-    Row("summarize", "2, 20 species in 5,000 cells",
-        lambda make, n: [make.patchy(*SIZE[1], 2 * n), {"grid_m": 2}]),
-    Row("summarize", "10, 100 hives", lambda make, n: [make.patchy(*SIZE[1]), {"hives": make.hives(10 * n)}]),
-    Row("summarize", "4, 40 dates with 10 hives",
-        lambda make, n: [make.season(4 * n), {"hives": make.hives(10)}]),
-    Row("summarize", "20, 200 sites with 200, 2,000 zones",
-        lambda make, n: [make.sites(20 * n), {"zones": make.zones(22_000 * n, 1000, 200 * n)}]),
-    Row("sample", "2, 20 species", lambda make, n: [make.patchy(*SIZE[1], 2 * n), "sample"]),
-    Row("estimate", "500, 5,000 points", lambda make, n: [make.answered(500 * n) / "checks.csv"]),
-    Row("view", "15,000, 150,000 px wide", lambda make, n: [make.patchy(*WIDE[n]), "view.html"]),
-    Row("view", "2, 20 species", lambda make, n: [make.patchy(*SMALL, 2 * n), "view.html"]),
-
-    Row("forage demo", "its one size", lambda make, n: [], scales=(1,), warm_up=False),
-    Row("forage train", "16, 160 pictures of 1, 20 species",
-        lambda make, n: hogweed(make, n, 20), warm_up=False),
-    Row("forage audit", "16, 160 pictures", lambda make, n: hogweed(make, n, 1), warm_up=False),
+    Row("forage demo", "its one size", lambda make, n: [], scales=(1,)),
+    Row("forage train", "16, 160 pictures of 1, 20 species", lambda make, n: hogweed(make, n, 20)),
+    Row("forage audit", "16, 160 pictures", lambda make, n: hogweed(make, n, 1)),
 ]
 # fmt: on
 
@@ -120,7 +118,7 @@ def elsewhere():
 def inputs_of(index):
     """The arguments and options of each run of a row."""
     row, make = ROWS[index], import_module("timing_inputs")
-    runs = [list(row.inputs(make, scale)) for scale in [1] * row.warm_up + [*row.scales]]
+    runs = [list(row.inputs(make, scale)) for scale in [1] * row.is_function + [*row.scales]]
     return [(run[:-1], run[-1]) if run and isinstance(run[-1], dict) else (run, {}) for run in runs]
 
 
@@ -140,15 +138,15 @@ def time_function(name, arguments, options):
 
 
 def time_row(row, runs):
-    if row.call.startswith("forage "):
+    if not row.is_function:
         return [time_command(row.call, *run) for run in runs]
     with elsewhere() as process:
-        return [process.submit(time_function, row.call, *run).result() for run in runs]
+        return [process.submit(time_function, row.call, *run).result() for run in runs][1:]
 
 
 def cells(row, inputs, cpu):
     try:
-        timings = time_row(row, inputs.result())[row.warm_up :]
+        timings = time_row(row, inputs.result())
     except (Exception, SystemExit) as error:
         return [f"FAILED: {' '.join(str(error).split())[-300:]}", *[""] * 5]
     figures = [(each.cpu_s if cpu else each.seconds, each.peak_mb) for each in timings]

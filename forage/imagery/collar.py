@@ -139,7 +139,7 @@ class _Tracer:
 
     def trace(self) -> SparseMask:
         grid, side_px = self.grid, flooding.CHUNK_PX
-        on_rim, inside = [], []
+        on_rim, inside = list[Window](), list[Window]()
         for window in grid.windows((side_px, grid.width if self.source.by_rows else side_px)):
             (on_rim if any(overlap(side, window) for side, _ in self.rim) else inside).append(window)
         self._survey(on_rim)
@@ -170,7 +170,7 @@ class _Tracer:
         if np.count_nonzero(flat) >= _CELL_PX**2:
             left, top, cols, rows = (length // _CELL_PX for length in chunk.flatten())
             exact = _is_flat(rgb[:, : rows * _CELL_PX, : cols * _CELL_PX], self.colour, 0)
-            by_cell = exact.reshape(rows, _CELL_PX, cols, _CELL_PX).all(axis=1).all(axis=2)
+            by_cell = np.all(np.all(exact.reshape(rows, _CELL_PX, cols, _CELL_PX), axis=1), axis=2)
             self.exact_cells[top : top + rows, left : left + cols] = by_cell
 
     def _keep_long_stretches(self) -> bool:

@@ -16,7 +16,7 @@ from rasterio.windows import Window
 from forage.classes import Colour
 from forage.errors import ImageError
 from forage.imagery.files import GDAL_ERRORS, gdal_opening, open_raster
-from forage.imagery.grid import GSD_TAG, Grid, overlap, paste, within
+from forage.imagery.grid import GSD_TAG, Grid, paste, within
 from forage.outputs import replacing, write_failure
 
 Write = Callable[[np.ndarray, Window], None]
@@ -114,7 +114,7 @@ class _WholeTiles:
     def write(self, values: np.ndarray, window: Window) -> None:
         values = values.reshape(self.dataset.count, window.height, window.width)
         for tile in self.grid.tiles_under(window, self.dataset.block_shapes[0]):
-            shared = overlap(tile, window)
+            shared = tile.intersection(window)
             if shared == tile:
                 self._store(values[:, *within(tile, window)], tile)
                 continue
