@@ -14,11 +14,16 @@ def command(
     ),
     zones: Annotated[Path | None, Option(help="Plots, as polygons in a vector file.")] = None,
     zone_field: Annotated[str | None, Option(help="Column that names the zones.")] = None,
-    grid_m: Annotated[float | None, Option(help="Side of square cells.")] = None,
+    grid_m: Annotated[float | None, Option("--grid-m", "--grid", help="Side of square cells.")] = None,
     hives: Annotated[Path | None, Option(help="Points in a vector file, or a sheet of coordinates.")] = None,
     radius_m: Annotated[
         list[str] | None,
-        Option(metavar="METRES,...", help="Outer radius of each ring. Default: 250,500,1000."),
+        Option(
+            "--radius-m",
+            "--radius",
+            metavar="METRES,...",
+            help="Outer radius of each ring. Default: 250,500,1000.",
+        ),
     ] = None,
     alpha_m: Annotated[float, Option(help="Forage is weighted by exp(-distance / alpha).")] = 500,
     traits: Annotated[

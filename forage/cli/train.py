@@ -25,6 +25,14 @@ def command(
     group: options.Group = None,
     window_px: Annotated[int, Option(help="Side of a window in pixels.")] = 100,
     stride_px: Annotated[int, Option(help="Pixels from one window to the next.")] = 20,
+    deep: Annotated[
+        bool, Option("--deep", help="Fine-tune a pretrained network, for species that look alike.")
+    ] = False,
+    backbone: Annotated[
+        str | None,
+        Option(help="With --deep: a name on Hugging Face, or a folder. Default: timm/resnet18.a1_in1k."),
+    ] = None,
+    minutes: Annotated[float | None, Option(help="With --deep: the time to take. Default: 10.")] = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
@@ -47,6 +55,9 @@ def command(
         group=group,
         window_px=window_px,
         stride_px=stride_px,
+        deep=deep,
+        backbone=backbone,
+        minutes=minutes,
         seed=seed,
         threads=threads,
         overwrite=overwrite,

@@ -19,11 +19,11 @@ from forage.model import ClassCount, Finding, Model, Validation
 from forage.model.predictor import Layers, Predictor
 from forage.model.window_predictor import WindowPredictor
 from forage.scoring import Confusion
+from forage.training.assembling import fit_model
 from forage.training.collage import with_collages
 from forage.training.folds import Fold
 from forage.training.ground import LabelledGround
 from forage.training.recipe import Recipe
-from forage.training.run import fit_model
 from forage.training.study import HeldOut
 from forage.training.tiles import Tile, cut_tiles
 from forage.training.verdicts import find_faults, summarise

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, NO_DATA
-from forage.model.gate import MARGIN_PX, Box, pieces
+from forage.model.gate import MARGIN_PX, Box, in_pixels, pieces
 from forage.model.graph import STEP_PX, Graph
 from forage.model.network import softmax
 from forage.model.predictor import Layers, bounded
 from forage.model.window_predictor import WindowPredictor
 
-_TILE_PX = 960
+_MAX_TILE_PX = 2000
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class DeepPredictor:
     plain_below
         A cell is plain ground if the windows expect flowers on less than this share of it. At 0, the
         network sees everything.
+    tile_px
+        The network's pieces stay within tiles of this side.
     """
 
     kind: ClassVar[str] = "deep"
@@ -36,10 +38,14 @@ class DeepPredictor:
     windows: WindowPredictor
     plain_below: float
     network: Graph
+    tile_px: int
 
     def __post_init__(self) -> None:
         if 1 + self.network.species_count != self.class_count:
             raise ValueError("the network and the window model know different species")
+        step = math.lcm(self.windows.alignment_px, STEP_PX)
+        if not 0 <= self.plain_below < 1 or not 0 < self.tile_px <= _MAX_TILE_PX or self.tile_px % step:
+            raise ValueError("the gate's limit or its tiles are out of range")
 
     @property
     def class_count(self) -> int:
@@ -51,9 +57,7 @@ class DeepPredictor:
 
     @property
     def alignment_px(self) -> int:
-        """The side of the tiles that the network's pieces stay within."""
-        step = math.lcm(self.windows.alignment_px, STEP_PX)
-        return step * max(_TILE_PX // step, 1)
+        return self.tile_px
 
     @property
     def halo_px(self) -> int:
@@ -64,7 +68,7 @@ class DeepPredictor:
         first = self.windows.predict(rgb, valid, core)
         species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
         for cells in self.pieces(first):
-            part = species[_scaled(cells, stride)]
+            part = species[in_pixels(cells, stride)]
             corner = (core[0].start + cells[0].start * stride, core[1].start + cells[1].start * stride)
             logits = self._logits(rgb, valid, corner, part.shape, core)
             has_data = part == GROUND
@@ -75,7 +79,7 @@ class DeepPredictor:
     def pieces(self, first: Layers) -> list[Box]:
         """The cells that the network decides, given the window model's answer. The rest is ground."""
         open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.plain_below
-        return list(pieces(open_cells, self.alignment_px // self.stride_px, self.stride_px))
+        return list(pieces(open_cells, self.tile_px // self.stride_px, self.stride_px))
 
     def _logits(
         self,
@@ -93,10 +97,6 @@ class DeepPredictor:
             seen.append(slice(first, stop + (first - stop) % STEP_PX))
             wanted.append(slice(start - first, start - first + length))
         return self.network.logits(rgb[:, *seen], valid[*seen])[:, *wanted]
-
-
-def _scaled(cells: Box, stride_px: int) -> tuple[slice, ...]:
-    return tuple(slice(part.start * stride_px, part.stop * stride_px) for part in cells)
 
 
 def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -28,6 +28,11 @@ def pieces(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> It
                     yield np.s_[top + y : top + y + height, left + x : left + x + width]
 
 
+def in_pixels(cells: Box, stride_px: int) -> Box:
+    rows, columns = (slice(part.start * stride_px, part.stop * stride_px) for part in cells)
+    return rows, columns
+
+
 def _cover(cells: NDArray[np.uint8], margin: float) -> tuple[float, list[tuple[int, ...]]]:
     """The cells that the network would see, and the boxes. A box is cut at its widest gap if that pays."""
     x, y, width, height = cv2.boundingRect(cells)

@@ -39,6 +39,8 @@ class Graph:
             (found,) = session.run(None, {"rgb": padded})
             if found.shape != (1, 1 + self.species_count, *padded.shape[2:]) or not np.isfinite(found.sum()):
                 raise ValueError("its answer has the wrong shape, or isn't finite")
+        except MemoryError:
+            raise
         except Exception as error:  # onnxruntime's errors have no root of their own.
             raise ModelError(
                 f"The model's network doesn't run ({error}). Copy the model again, or upgrade onnxruntime."

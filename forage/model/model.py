@@ -14,6 +14,7 @@ from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours, name
 from forage.display import Part, Result, Table
 from forage.errors import ModelError
 from forage.model.archive import FORMAT, pack, unpack
+from forage.model.fine_tuning import FineTuning
 from forage.model.predictor import Predictor
 from forage.model.validation import Finding, Validation
 from forage.outputs import refuse_existing, replacing
@@ -74,6 +75,8 @@ class Model(Result):
         What training found wrong.
     blank_rules
         What each source's unlabelled pixels were taken for.
+    fine_tuning
+        A deep model's backbone and curves.
     path
         Where it was saved or loaded.
     """
@@ -89,6 +92,7 @@ class Model(Result):
     blank_rules: tuple[str, ...] = ()
     footprints: tuple[Footprint, ...] = ()
     seed: int = 0
+    fine_tuning: FineTuning | None = None
     version: str = forage.__version__
     path: Path | None = field(default=None, metadata={"stored": False})
 
@@ -120,8 +124,8 @@ class Model(Result):
         """Write the model, and return it with its new `path`."""
         refuse_existing(path, overwrite)
         with replacing(path) as temporary:
-            temporary.write_bytes(self._packed())
-        return replace(self, path=Path(path))
+            temporary.write_bytes(packed := self._packed())
+        return self._stored_at(Path(path), hashlib.sha256(packed).hexdigest())
 
     def describe(self) -> list[Part]:
         size = f"{100 * self.gsd_m:.3g} cm a pixel" if self.gsd_m else "ground size unknown"
@@ -129,8 +133,12 @@ class Model(Result):
         if self.labelled:
             rows = [(count.name, count.pixels, count.plants, count.pictures) for count in self.labelled]
             parts += [Table(["class", "pixels", "plants", "pictures"], rows), "\n".join(self.blank_rules)]
+        parts += self.fine_tuning.describe() if self.fine_tuning else []
         parts += self.validation.describe() if self.validation else []
         return parts + [f"! {finding.message}" for finding in self.findings]
+
+    def illustration(self) -> bytes | None:
+        return self.fine_tuning.illustration() if self.fine_tuning else None
 
     def to_dict(self) -> dict[str, Any]:
         scores = self.validation
@@ -153,9 +161,15 @@ class Model(Result):
                 "training_mean_iou": scores.training_mean_iou,
                 **asdict(scores),
             },
+            "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
             "findings": [asdict(finding) for finding in self.findings],
             "trained_on": list(dict.fromkeys(footprint.name for footprint in self.footprints)),
         }
+
+    def _stored_at(self, path: Path, digest: str) -> "Model":
+        model = replace(self, path=path)
+        vars(model)["digest"] = digest
+        return model
 
     def _packed(self) -> bytes:
         stored = {
@@ -186,9 +200,7 @@ def load_model(path: "str | os.PathLike[str] | Model | None" = None) -> Model:
         )
         raise ModelError(f"{missing}. Make a model with `forage train LABELS`, or name one with --model.")
     model, digest = unpack(Path(chosen), Model, _predictor_type)
-    model = replace(model, path=Path(chosen))
-    vars(model)["digest"] = digest
-    return model
+    return model._stored_at(Path(chosen), digest)
 
 
 def _predictor_type(kind: str) -> type | None:

@@ -88,11 +88,14 @@ class Validation:
             for s in self.species
         ]
         columns = ["species", "IoU", "precision", "recall", "false alarms %", "area ratio", "training IoU"]
+        folds = self.fold_mean_iou
+        count = f"{len(folds)} folds" if len(folds) > 1 else "one fold"
+        spread = f" (folds {min(folds):.3f} to {max(folds):.3f})" if len(folds) > 1 else ""
         return [
-            f"Held-out ground ({len(self.fold_mean_iou)} folds by {self.split}, {self.buffer_px} px apart):",
+            f"Held-out ground ({count} by {self.split}, {self.buffer_px} px apart):",
             Table(columns, rows),
-            f"Mean IoU {self.mean_iou:.3f} held out (folds {min(self.fold_mean_iou):.3f} to "
-            f"{max(self.fold_mean_iou):.3f}), {self.training_mean_iou:.3f} on the training labels, "
+            f"Mean IoU {self.mean_iou:.3f} held out{spread}, "
+            f"{self.training_mean_iou:.3f} on the training labels, "
             f"{self.guessing_iou:.3f} by guessing.\n"
             f"{self.accuracy:.1%} of pixels are right. Always answering ground gets "
             f"{self.always_ground_accuracy:.1%} right, with IoU 0.",

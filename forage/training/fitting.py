@@ -39,7 +39,7 @@ class _Fitter:
         self, tiles: Sequence[Tile], class_count: int, recipe: Recipe, rng: np.random.Generator
     ) -> None:
         self.classes, self.recipe, self.rng = range(class_count), recipe, rng
-        self.viewer = Viewer(tiles, class_count, max(640, 2 * recipe.grid.wide_px), rng)
+        self.viewer = Viewer(tiles, class_count, rng)
         self.nursery = Nursery(tiles, class_count)
         ampleness = np.sqrt(sum(tile.valid.size for tile in tiles) / _AMPLE_PX)
         self.effort = recipe.effort * np.clip(ampleness, 0.3, 1)
@@ -119,9 +119,10 @@ class _Fitter:
         return Stage(recipe.species_features, _one_logit_each(network))
 
     def _views(self, count: int) -> Iterator[tuple[View, Variation]]:
-        variations = self.recipe.variations
+        variations, side_px = self.recipe.variations, max(640, 2 * self.recipe.grid.wide_px)
+        count = max(8, round(count * self.effort / len(variations)))
         for variation in variations:
-            for view in self.viewer.views(max(8, round(count * self.effort / len(variations))), variation):
+            for view in self.viewer.views(count, side_px, variation):
                 self.nursery.plant(view, self.recipe.pasted_per_view, self.rng)
                 yield relit(view, variation, self.rng), variation
 

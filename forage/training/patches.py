@@ -47,11 +47,10 @@ class Patches:
         training, held_out, tree = [], [], KDTree(self.points[held])
         held_frames = np.unique(self.points[held, 2])
         slack = 2 * PATCH_PX  # Distances are between centres, on grids that may be turned.
-        for index, (tile, centres, known) in enumerate(
-            zip(self.tiles, self.centres, self.known, strict=True)
-        ):
+        by_tile = np.split(held, np.cumsum([known.sum() for known in self.known])[:-1])
+        for tile, centres, known, its_held in zip(self.tiles, self.centres, self.known, by_tile, strict=True):
             own = np.zeros(known.shape, np.bool_)
-            own[known] = held[self.tile_of == index]
+            own[known] = its_held
             if own.any():
                 held_out.append(_masked(tile, unlabelled=known & ~own))
             if own.sum() == known.sum():

@@ -1,24 +1,26 @@
 """`forage.train`: from labels to a validated model."""
 
+import math
 import os
+import time
 from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from forage.errors import ForageError, UsageError
 from forage.features.windows import WindowGrid
 from forage.imagery import Bands, PictureLike
 from forage.labels import read_labels
 from forage.machine import thread_count
-from forage.mapping.workers import in_threads
-from forage.model import ClassCount, Model
-from forage.outputs import refuse_existing
-from forage.training.collage import with_collages
-from forage.training.ground import LabelledGround, prepare
+from forage.model import Model
+from forage.outputs import refuse_existing, replacing
+from forage.training.assembling import fit_model
+from forage.training.ground import prepare
 from forage.training.recipe import Recipe
-from forage.training.study import Study, fit_study, score_tiles
-from forage.training.tiles import footprints
-from forage.training.verdicts import find_faults, summarise
+
+_BACKBONE, _MINUTES = "timm/resnet18.a1_in1k", 10
+_DEEP_EXTRA = ("torch", "transformers", "onnxscript", "onnxruntime")
 
 
 def train(
@@ -39,6 +41,9 @@ def train(
     group: str | None = None,
     window_px: int = 100,
     stride_px: int = 20,
+    deep: bool = False,
+    backbone: str | os.PathLike[str] | None = None,
+    minutes: float | None = None,
     seed: int = 0,
     threads: int | None = None,
     overwrite: bool = False,
@@ -58,19 +63,29 @@ def train(
         match in a picture's name is its group. Default: chosen from the labels, and printed.
     window_px, stride_px
         The window must be a whole number of strides.
+    deep
+        Fine-tune a pretrained network, for species that window features can't tell apart. It needs the
+        ``deep`` extra. Its curves are drawn beside the model, as ``NAME.curves.png``.
+    backbone
+        With `deep`: a ResNet or DINOv2, by its name on Hugging Face or its folder. Default:
+        "timm/resnet18.a1_in1k".
+    minutes
+        With `deep`: the time for the whole call. Default: 10.
     seed
-        The same labels and seed give the same model, whatever the number of `threads`.
+        The same labels and seed give the same window model, whatever the number of `threads`.
     threads
-        Default: the CPUs given to this job. More than four gain nothing.
+        Default: the CPUs given to this job. Without `deep`, more than four gain nothing.
     overwrite
         Whether to replace a file at `output`.
 
     Raises
     ------
-    LabelError, ImageError, OutputError
-        If the labels or pictures can't be used, or the model can't be saved.
+    LabelError, ImageError, ModelError, OutputError
+        If the labels, pictures or backbone can't be used, or the model can't be saved.
     """
+    started = time.monotonic()
     recipe, threads = Recipe(WindowGrid(window_px, stride_px)), thread_count(threads)
+    _check_deep(deep, backbone, minutes, recipe.grid)
     if output is not None:
         refuse_existing(output, overwrite)
     labels = read_labels(
@@ -78,34 +93,35 @@ def train(
         extent=extent, species=species, site=site, date=date,
         bands=bands, gsd_cm=gsd_cm, full_scale=full_scale,
     )  # fmt: skip
-    model, _ = fit_model(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)
-    return model if output is None else model.save(output, overwrite=overwrite)
+    ground = prepare(labels, recipe.grid, group, seed)
+    if deep:
+        from forage.training.deep.fitting import DeepFitter
+
+        fitter = DeepFitter(os.fspath(backbone or _BACKBONE), minutes or _MINUTES, started, seed, threads)
+        model = fitter.fit(ground, recipe)
+    else:
+        model, _ = fit_model(ground, recipe, seed, threads)
+    return model if output is None else _save(model, Path(output), overwrite)
 
 
-def fit_model(ground: LabelledGround, recipe: Recipe, seed: int, threads: int) -> tuple[Model, Study]:
-    """The model, and the study behind its scores."""
-    labels, classes = ground.labels, ground.labels.classes
-    study = fit_study(ground.tiles, ground.split, len(classes), recipe, seed, threads)
-    validation = None
-    if study.folds:
-        seen = study.predictor, with_collages(ground.tiles, len(classes), np.random.default_rng(seed))
-        jobs = [seen, *((fold.predictor, fold.tiles) for fold in study.folds)]
-        training, *held_out = in_threads(
-            lambda job: score_tiles(job[0], job[1], classes), jobs, threads, "Validating"
+def _check_deep(deep: bool, backbone: object, minutes: float | None, grid: WindowGrid) -> None:
+    if not deep:
+        if backbone is not None or minutes is not None:
+            raise UsageError("--backbone and --minutes are for a fine-tuned network. Add --deep.")
+    elif minutes is not None and not 0 < minutes < math.inf:
+        raise UsageError(f"--minutes must be above 0, not {minutes}.")
+    elif grid != WindowGrid():
+        raise UsageError("With --deep, windows only rule out plain ground. Drop --window-px and --stride-px.")
+    elif missing := [name for name in _DEEP_EXTRA if not find_spec(name)]:
+        raise ForageError(
+            f"--deep needs forage's deep extra, and there is no {', '.join(missing)}. In forage's folder, "
+            f'run: pip install ".[deep]"   Or anywhere: pip install {" ".join(_DEEP_EXTRA)}'
         )
-        validation = summarise(held_out, training, ground.split.kind, recipe.grid.wide_px)
-    labelled = tuple(ClassCount(*row) for row in labels.counts().rows)
-    model = Model(
-        classes,
-        study.predictor,
-        labels.colours,
-        ground.gsd_m,
-        ground.full_scale,
-        validation,
-        tuple(find_faults(validation, labelled)),
-        labelled,
-        tuple(map(str, labels.rules)),
-        footprints(ground.tiles),
-        seed,
-    )
-    return model, study
+
+
+def _save(model: Model, path: Path, overwrite: bool) -> Model:
+    model = model.save(path, overwrite=overwrite)
+    if curves := model.illustration():
+        with replacing(path.with_suffix(".curves.png")) as temporary:
+            temporary.write_bytes(curves)
+    return model

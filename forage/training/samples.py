@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from forage.classes import GROUND
 from forage.features.shape import SPOT_PX
 from forage.imagery import count_classes
 
@@ -39,6 +40,26 @@ def draw_spots(codes: NDArray[np.uint8], classes: range, density: float, rng: np
     centre = SPOT_PX // 2
     places = draw_places(codes[centre::SPOT_PX, centre::SPOT_PX], classes, density, rng)
     return places._replace(rows=places.rows * SPOT_PX + centre, columns=places.columns * SPOT_PX + centre)
+
+
+def thin_out(
+    counts: NDArray[np.integer], sizes: NDArray[np.integer], budget: float, rng: np.random.Generator
+) -> list[tuple[int, float]]:
+    """Choose pieces of about `budget` in all, given their (pieces, classes) counts. Every class is kept.
+
+    Rare species are favoured, and each index comes with the weight that undoes this.
+    """
+    if sizes.sum() <= budget:
+        return [(index, 1.0) for index in range(len(sizes))]
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    chances = shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
+    richest = np.unique(counts.argmax(axis=0)[counts.any(axis=0)])
+    budget = max(budget, 1.5 * sizes[richest].sum())
+    for _ in range(30):  # What a certain piece can't use goes to the others.
+        chances = np.minimum(chances * budget / (chances @ sizes), 1)
+        chances[richest] = 1
+    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances]) + 1e-9)) > 0
+    return [(index, 1 / chances[index]) for index in np.flatnonzero(taken).tolist()]
 
 
 class Samples:

@@ -38,6 +38,13 @@ class Study:
     folds: list[HeldOut]
 
 
+@dataclass(frozen=True)
+class _Fitted:
+    stages: Stages
+    asked: list[Tile]
+    answers: list[Answers]
+
+
 def fit_study(
     tiles: Sequence[Tile], split: Split, class_count: int, recipe: Recipe, seed: int, threads: int
 ) -> Study:
@@ -51,40 +58,41 @@ def fit_study(
     lost = 1 - min(kept / max(len(split.folds) - 1, 1) / areas.sum(), 1)
     folds = [Fold(list(tiles), list(tiles) if lost > _NEGLIGIBLE else []), *split.folds]
 
-    def fit(job: tuple[Fold, np.random.Generator]) -> tuple[Stages, list[Tile], list[Answers]]:
+    def fit(job: tuple[Fold, np.random.Generator]) -> _Fitted:
         fold, rng = job
         stages = fit_stages(fold.training, class_count, recipe, rng)
-        held_out = with_collages(fold.held_out, class_count, rng)
+        asked = with_collages(fold.held_out, class_count, rng)
         taught = _areas(fold.training, class_count) > 0
-        return stages, held_out, [ask(stages, held_out, taught, rng)] if held_out else []
+        return _Fitted(stages, asked, [ask(stages, asked, taught, rng)] if asked else [])
 
     jobs = list(zip(folds, np.random.default_rng(seed).spawn(len(folds)), strict=True))
-    (stages, _, own), *others = in_threads(
-        fit, jobs, threads, f"Fitting the model and {len(split.folds)} folds"
-    )
-    answers = [found for _, _, (found,) in others]
+    final, *others = in_threads(fit, jobs, threads, f"Fitting the window model and {len(split.folds)} folds")
+    answers = [found for each in others for found in each.answers]
     share = lost / max(1 - lost, _NEGLIGIBLE)
-    final = calibrated(
-        stages, answers + [replace(each, weights=each.weights * share) for each in own], areas, recipe
-    )
+    own = [replace(each, weights=each.weights * share) for each in final.answers]
     return Study(
-        final,
+        calibrated(final.stages, answers, areas, recipe, own),
         [
-            HeldOut(calibrated(stages, answers[:index] + answers[index + 1 :], areas, recipe), held_out)
-            for index, (stages, held_out, _) in enumerate(others)
+            HeldOut(
+                calibrated(each.stages, answers[:index] + answers[index + 1 :], areas, recipe), each.asked
+            )
+            for index, each in enumerate(others)
         ],
     )
 
 
 def calibrated(
-    stages: Stages, answers: Sequence[Answers], areas: NDArray[np.floating], recipe: Recipe
+    stages: Stages,
+    held_out: Sequence[Answers],
+    areas: NDArray[np.floating],
+    recipe: Recipe,
+    own: Sequence[Answers] = (),
 ) -> WindowPredictor:
-    joined = Answers.joined(answers)
-    familiarity = replace(stages.familiarity, limit=unfamiliar_beyond(joined))
+    """`own` answers, on the training ground, would make every other place look unfamiliar."""
+    familiarity = replace(stages.familiarity, limit=unfamiliar_beyond(Answers.joined(held_out or own)))
     with single_threaded_libraries():
-        return WindowPredictor(
-            replace(stages, familiarity=familiarity), fit_second_look(joined, areas, recipe)
-        )
+        second_look = fit_second_look(Answers.joined([*held_out, *own]), areas, recipe)
+    return WindowPredictor(replace(stages, familiarity=familiarity), second_look)
 
 
 def _areas(tiles: Sequence[Tile], class_count: int) -> NDArray[np.floating]:

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import GROUND, UNKNOWN
+from forage.classes import UNKNOWN
 from forage.imagery import Grid, Pixels, count_classes, grown, within
 from forage.labels import Labels
 from forage.model import Footprint
+from forage.training.samples import thin_out
 
 MAX_PX = 64_000_000
 """Beyond this much, a sample of the labelled ground is used, in which rare species are favoured."""
@@ -76,8 +77,11 @@ def cut_tiles(
 ) -> list[Tile]:
     """Read the ground under the labels, and `margin_px` around it."""
     candidates = [found for labels in pictures for found in _candidates(labels, gsd_m, margin_px)]
+    counts = np.array([each.counts for each in candidates])
+    sizes = np.array([each.outer.width * each.outer.height for each in candidates])
+    kept = [(candidates[index], weight) for index, weight in thin_out(counts, sizes, MAX_PX, rng)]
     tiles = []
-    for labels, run in groupby(_within_budget(candidates, rng), lambda chosen: chosen[0].labels):
+    for labels, run in groupby(kept, lambda chosen: chosen[0].labels):
         chosen = list(run)
         picture = labels.require_picture().at_resolution(gsd_m)
         excerpts = picture.excerpts([candidate.outer for candidate, _ in chosen])
@@ -157,18 +161,3 @@ def _rasterise(labels: Labels, grid: Grid, window: Window) -> NDArray[np.uint8]:
         np.arange(window.width) + window.col_off + 0.5
     ) * labels.grid.width / grid.width - native.col_off
     return labels.rasterise(native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)
-
-
-def _within_budget(candidates: list[_Candidate], rng: np.random.Generator) -> list[tuple[_Candidate, float]]:
-    """A sample with known chances, so that weights can undo its taste for rare species."""
-    sizes = np.array([each.outer.width * each.outer.height for each in candidates], np.float64)
-    if sizes.sum() <= MAX_PX:
-        return [(candidate, 1.0) for candidate in candidates]
-    counts = np.array([candidate.counts for candidate in candidates])
-    shares = counts / np.maximum(counts.sum(axis=0), 1)
-    interest = shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
-    chances = interest
-    for _ in range(30):  # What a certain tile can't use goes to the others.
-        chances = np.minimum(chances * MAX_PX / (chances @ sizes), 1)
-    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances]) + 1e-9)) > 0
-    return [(candidates[index], 1 / chances[index]) for index in np.flatnonzero(taken)]

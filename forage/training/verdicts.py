@@ -1,6 +1,7 @@
 """From held-out counts to scores, and from scores to plain words about what is wrong."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _ABOVE_GUESSING = 0.05
 
 
 def summarise(folds: Sequence[Confusion], training: Confusion, split: str, buffer_px: int) -> Validation:
-    pooled = sum(folds[1:], folds[0])
+    pooled = sum(folds, Confusion.empty(training.classes))
     species = tuple(
         SpeciesScore(
             name, score.iou, score.precision, score.recall, score.false_alarm_rate,
@@ -48,12 +49,12 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
             "The labels lie too close together to hold any out, so this model has no honest score. "
             "Label flowers and ground in at least three places well apart.",
         )
-    elif validation.mean_iou < validation.guessing_iou + _ABOVE_GUESSING:
+    elif (tested_iou := _tested_iou(validation)) < validation.guessing_iou + _ABOVE_GUESSING:
         yield Finding(
             "no_better_than_baseline",
             None,
             f"On held-out ground the model is no better than the baseline: mean IoU "
-            f"{validation.mean_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
+            f"{tested_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
             "maps. Check that the labels belong to these pictures, and that the species can be "
             "told apart by eye.",
         )
@@ -66,7 +67,14 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"Label at least {MIN_PLANTS}, in different places.",
             )
     for score in validation.species if validation else ():
-        if score.area_ratio is not None and score.area_ratio < _NEVER:
+        if score.recall is None:
+            yield Finding(
+                "not_tested",
+                score.name,
+                f"{score.name} has no labels on the held-out ground, so nothing shows that it is found. "
+                "Label it in at least three places well apart.",
+            )
+        elif score.area_ratio is not None and score.area_ratio < _NEVER:
             yield Finding(
                 "never_predicted",
                 score.name,
@@ -81,3 +89,8 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"{score.iou:.2f} on held-out ground. The model has memorised plants. Label more of them, in "
                 "other places and light.",
             )
+
+
+def _tested_iou(validation: Validation) -> float:
+    """The mean over the species that were there to be found, as the baseline's is."""
+    return fmean([score.iou or 0 for score in validation.species if score.recall is not None] or [0])

@@ -1,6 +1,7 @@
 """Augmentation: training sees the labelled ground through views, each turned, zoomed and lit anew."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import cv2
@@ -28,35 +29,32 @@ class View(NamedTuple):
 
 
 class Viewer:
-    """Draws views of tiles. Half follow the labels' own proportions; half give each class an equal turn."""
+    """Draws views of tiles. A share, `balance`, gives each class an equal turn; the rest go by area."""
 
     def __init__(
-        self, tiles: Sequence[Tile], class_count: int, side_px: int, rng: np.random.Generator
+        self, tiles: Sequence[Tile], class_count: int, rng: np.random.Generator, balance: float = 0.5
     ) -> None:
-        self.tiles, self.side_px, self.rng = tiles, side_px, rng
-        self.counts = class_pixels(tiles, class_count)
-
-    def views(self, count: int, variation: Variation) -> Iterator[View]:
-        """Turned and zoomed, but not yet `relit`."""
-        counts = self.counts
+        self.tiles, self.rng, counts = tiles, rng, class_pixels(tiles, class_count)
         by_class = counts / np.maximum(counts.sum(axis=0), 1)
-        chances = (counts / counts.sum() + by_class / by_class.sum()).ravel() / 2
-        # Evenly spaced draws cover the tiles better than independent ones.
-        drawn = np.searchsorted(
-            np.cumsum(chances), (np.arange(count) + self.rng.random()) / count * chances.sum()
-        )
-        for index, code in zip(*np.unravel_index(drawn, counts.shape), strict=True):
-            yield self._around(self.tiles[index], code, variation)
+        self.chances = (1 - balance) * counts / counts.sum() + balance * by_class / by_class.sum()
+        self._in_row = cache(lambda index, code: np.count_nonzero(tiles[index].codes == code, axis=1))
 
-    def _around(self, tile: Tile, code: int, variation: Variation) -> View:
-        rng = self.rng
+    def views(self, count: int, side_px: int, variation: Variation) -> Iterator[View]:
+        """Turned and zoomed, but not yet `relit`."""
+        # Evenly spaced draws cover the tiles better than independent ones.
+        ends = np.cumsum(self.chances)
+        drawn = np.searchsorted(ends, (np.arange(count) + self.rng.random()) / count * ends[-1])
+        for index, code in zip(*np.unravel_index(drawn, self.chances.shape), strict=True):
+            yield self._around(int(index), int(code), side_px, variation)
+
+    def _around(self, index: int, code: int, side_px: int, variation: Variation) -> View:
+        rng, tile, in_row = self.rng, self.tiles[index], self._in_row(index, code)
         zooms = np.exp(rng.uniform(*variation.zoom) + rng.normal(0, variation.stretch) * np.array([1, -1]))
-        of_class = tile.codes == code
-        row = rng.choice(len(of_class), p=(in_row := np.count_nonzero(of_class, axis=1)) / in_row.sum())
-        anchor = np.array([row, rng.choice(np.flatnonzero(of_class[row]))])
-        sides = np.minimum(np.ceil(self.side_px / zooms).astype(int), of_class.shape)
+        row = rng.choice(len(in_row), p=in_row / in_row.sum())
+        anchor = np.array([row, rng.choice(np.flatnonzero(tile.codes[row] == code))])
+        sides = np.minimum(np.ceil(side_px / zooms).astype(int), tile.codes.shape)
         top, left = np.clip(
-            anchor - (sides * rng.uniform(0.1, 0.9, 2)).astype(int), 0, of_class.shape - sides
+            anchor - (sides * rng.uniform(0.1, 0.9, 2)).astype(int), 0, tile.codes.shape - sides
         )
         part = np.s_[top : top + sides[0], left : left + sides[1]]
         height, width = np.maximum(np.rint(sides * zooms), 1).astype(int)

@@ -7,8 +7,8 @@ from rasterio.crs import CRS
 
 import forage
 from forage.imagery import Grid, write_raster
+from forage.training.assembling import fit_model
 from forage.training.ground import prepare
-from forage.training.run import fit_model
 from tests.diagnostics.plots import BRIEF, Disc, paint, write_labels, write_plots
 from tests.model.handmade import handmade_deep_predictor
 

@@ -58,4 +58,4 @@ def colour_graph(species_count=2, blur_px=9):
 def handmade_deep_predictor(windows=None, plain_below=0.0):
     """`colour_graph` behind a gate: random windows unless given, and wide open unless told."""
     windows = windows or random_predictor()
-    return DeepPredictor(windows, plain_below, colour_graph(windows.class_count - 1))
+    return DeepPredictor(windows, plain_below, colour_graph(windows.class_count - 1), 960)

@@ -10,9 +10,9 @@ from forage.errors import LabelError
 from forage.features.windows import WindowGrid
 from forage.scoring import Confusion
 from forage.synthetic import bloom_scene
+from forage.training.assembling import fit_model
 from forage.training.ground import prepare
 from forage.training.recipe import Recipe
-from forage.training.run import fit_model
 from tests.training.plots import CLASSES, COLOURS, ground_of, labels_of, plot
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

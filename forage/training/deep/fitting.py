@@ -1,0 +1,150 @@
+"""From labelled ground to a deep model, against the clock."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from forage.model import Model
+from forage.model.deep_predictor import DeepPredictor
+from forage.model.fine_tuning import Checkpoint, FineTuning
+from forage.model.window_predictor import WindowPredictor
+from forage.progress import progress
+from forage.training.assembling import assemble
+from forage.training.collage import with_collages
+from forage.training.deep import objective
+from forage.training.deep.backbones import load_backbone
+from forage.training.deep.crops import Crops, sample_squares
+from forage.training.deep.gating import UNTESTED, choose_gate
+from forage.training.deep.recipe import Cycle, DeepRecipe
+from forage.training.deep.tuner import Squares, Tuner
+from forage.training.folds import Fold
+from forage.training.ground import LabelledGround
+from forage.training.recipe import Recipe
+from forage.training.rims import codes_with_rims
+from forage.training.study import fit_study
+from forage.training.tiles import Tile, class_pixels
+from forage.training.verdicts import summarise
+
+log = logging.getLogger(__name__)
+
+_FIRST_SHARE = 0.38
+_CHECKPOINTS = 6
+_WATCHED_PX, _CALIBRATED_PX = 800_000, 8_000_000
+_LEAST_SHARE = 0.2
+"""Of the budget, for each cycle, however long the rest took."""
+_GUESSED_FINISH_S, _SAVING_S = 20, 6
+
+
+class DeepFitter:
+    """One cycle leaves a fold out, and is scored on it. A second goes on from there with all the labels.
+
+    The clock starts at `started`, a `time.monotonic`. The backbone is loaded at once, to fail early.
+    """
+
+    def __init__(self, backbone: str, minutes: float, started: float, seed: int, threads: int) -> None:
+        self.name, self.backbone, self.recipe = backbone, load_backbone(backbone), DeepRecipe()
+        self.started, self.budget_s, self.seed, self.threads = started, 60 * minutes, seed, threads
+        self.rng, self.curve = np.random.default_rng(seed), list[Checkpoint]()
+
+    def fit(self, ground: LabelledGround, recipe: Recipe) -> Model:
+        with _torch_set_to(self.seed, self.threads):
+            return self._fit(ground, recipe)
+
+    def _fit(self, ground: LabelledGround, recipe: Recipe) -> Model:
+        classes, tile_px = ground.labels.classes, self.backbone.tile_px
+        # The window model only has to tell plain ground, so it gets a small part of the time.
+        recipe = replace(recipe, effort=float(np.clip(self.budget_s / 1500, 0.15, 1)))
+        study = fit_study(ground.tiles, ground.split, len(classes), recipe, self.seed, self.threads)
+        tuner, cycle = Tuner(self.backbone, classes, self.recipe), self.recipe.first
+        gate, held_out, finish_s = UNTESTED, None, float(_GUESSED_FINISH_S)
+
+        if study.folds:
+            index = fullest_fold(ground.split.folds, len(classes))
+            windows, unseen = study.folds[index].predictor, study.folds[index].tiles
+            tiles = self._taught(ground.split.folds[index].training, windows)
+            self._tune(tuner, cycle, tiles, unseen, _FIRST_SHARE * (self._left_s() - 2 * finish_s))
+            began = time.monotonic()
+            graph, _ = tuner.export(self._squares(tiles, tuner, _CALIBRATED_PX))
+            cycle, finish_s = self.recipe.restart, time.monotonic() - began
+            gate, held_out = choose_gate(
+                DeepPredictor(windows, 0, graph, tile_px), unseen, classes, self.threads
+            )
+
+        tiles = self._taught(ground.tiles, study.predictor)
+        self._tune(tuner, cycle, tiles, [], self._left_s() - finish_s - _SAVING_S)
+        graph, training = tuner.export(self._squares(tiles, tuner, _CALIBRATED_PX))
+        model = assemble(
+            ground,
+            DeepPredictor(study.predictor, gate, graph, tile_px),
+            held_out and summarise([held_out], training, ground.split.kind, recipe.grid.wide_px),
+            self.seed,
+        )
+        return replace(model, fine_tuning=FineTuning(self.name, tuner.device.type, tuple(self.curve)))
+
+    def _taught(self, tiles: Sequence[Tile], windows: WindowPredictor) -> list[Tile]:
+        """Crops become collages, and outlined plants get their rims of ground, as for the window model."""
+        return [
+            tile
+            if tile.labels.complete
+            else replace(tile, codes=codes_with_rims(tile, windows.stages.survey(*tile.pixels).spots))
+            for tile in with_collages(tiles, windows.class_count, self.rng)
+        ]
+
+    def _tune(
+        self, tuner: Tuner, cycle: Cycle, tiles: list[Tile], unseen: list[Tile], seconds: float
+    ) -> None:
+        began, seconds = time.monotonic(), max(seconds, _LEAST_SHARE * self.budget_s)
+        crops = Crops(tiles, len(tuner.classes), self.recipe, self.rng)
+        watched = [self._squares(each, tuner, _WATCHED_PX) for each in (tiles, unseen) if each]
+        title, done = "Fine-tuning, with ground held out" if unseen else "Fine-tuning on all the labels", 0.0
+        with progress(title, 1) as advance:
+            for due in np.linspace(0, 1, _CHECKPOINTS + 1)[1:]:
+                if done >= due:
+                    continue
+                while done < due:
+                    tuner.advance(crops, cycle, done)
+                    before, done = done, min((time.monotonic() - began) / seconds, 1)
+                    advance(done - before)
+                self.curve.append(self._checkpoint(tuner, watched))
+                log.info("%s", self.curve[-1])
+
+    def _checkpoint(self, tuner: Tuner, watched: Sequence[Squares]) -> Checkpoint:
+        answers = [tuner.answers(squares) for squares in watched]
+        offsets = objective.unbiased_offsets(*answers[0])[:, None]
+        scores = []
+        for logits, shares in answers:
+            logits += offsets
+            scores += [objective.loss(logits, shares).item(), tuner.count(logits, shares).mean_iou or 0.0]
+        return Checkpoint((time.monotonic() - self.started) / 60, tuner.steps, *scores)
+
+    def _squares(self, tiles: Sequence[Tile], tuner: Tuner, budget_px: float) -> Squares:
+        return sample_squares(tiles, len(tuner.classes), budget_px * min(self.budget_s / 600, 1), self.rng)
+
+    def _left_s(self) -> float:
+        return self.started + self.budget_s - time.monotonic()
+
+
+def fullest_fold(folds: Sequence[Fold], class_count: int) -> int:
+    """The fold that best has every class on both sides."""
+    sides = np.array([
+        [class_pixels(tiles, class_count).sum(axis=0) for tiles in (fold.training, fold.held_out)]
+        for fold in folds
+    ])  # fmt: skip
+    return int((np.log1p(sides) * [[2], [1]]).sum(axis=(1, 2)).argmax())
+
+
+@contextmanager
+def _torch_set_to(seed: int, threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        torch.set_num_threads(threads)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(before)
