@@ -32,7 +32,7 @@ def test_timms_weights_from_a_folder_give_what_its_own_layers_would(tmp_path):
         kernel = weights[f"{convolution}.weight"]
         statistics = (weights[f"{norm}.{name}"] for name in ("running_mean", "running_var", "weight", "bias"))
         return functional.batch_norm(
-            functional.conv2d(values, kernel, None, stride, len(kernel.T) // 2), *statistics
+            functional.conv2d(values, kernel, None, stride, kernel.shape[-1] // 2), *statistics
         )
 
     pixels = torch.randn(1, 3, 64, 96, generator=torch.Generator().manual_seed(0))

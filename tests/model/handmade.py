@@ -36,14 +36,14 @@ def random_predictor(stride_px=20):
     return WindowPredictor(Stages(grid, palette, textons, flower, species, familiarity), look)
 
 
-def colour_graph(species_count=2, blur_px=9):
-    """A network that calls a pixel a flower if its surroundings are less green than red or blue.
+def colour_graph(species_count=2, blur_px=9, flower=(1, -2, 1)):
+    """A network whose flower logit mixes the colours around a pixel: by default, against green.
 
     The first species is the red one, and any other the blue.
     """
     from onnx import numpy_helper, parser
 
-    mixes = np.array([[1, -2, 1], [1, 0, -1], *[[-1, 0, 1]] * (species_count - 1)], np.float32) / 20
+    mixes = np.array([flower, [1, 0, -1], *[[-1, 0, 1]] * (species_count - 1)], np.float32) / 20
     weights = mixes[..., None, None] * np.full((blur_px, blur_px), blur_px**-2, np.float32)
     model = parser.parse_model(f"""
         <ir_version: 10, opset_import: ["": 18]>

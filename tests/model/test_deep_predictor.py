@@ -87,11 +87,12 @@ def test_ground_that_the_windows_rule_out_stays_ground(meadow_model, other_meado
     rgb, truth = other_meadow.scene.rgb, other_meadow.scene.truth
     rgb = rgb.copy()
     rgb[:, :, 320:] = np.tile(rgb[:, *plain_square(truth)], (1, 12, 10))[:, :700, :580]
-    predictor = replace(handmade_deep_predictor(meadow_model.predictor), tile_px=320)
+    all_flowers = colour_graph(len(meadow_model.classes) - 1, flower=(1, 1, 1))
+    predictor = replace(handmade_deep_predictor(meadow_model.predictor), network=all_flowers, tile_px=320)
     everywhere, gated = (
         replace(predictor, plain_below=limit).predict(rgb, truth != 255).species for limit in (0, 0.1)
     )
-    assert np.isin(everywhere[:, 640:], [1, 2]).any()
+    assert everywhere.all()
     assert np.isin(gated[:, 640:], [0, 255]).all()
     plants = (truth[:, :300] != 0) & (truth[:, :300] != 255)
     assert np.mean(gated[:, :300][plants] == everywhere[:, :300][plants]) > 0.99

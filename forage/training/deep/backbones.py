@@ -92,8 +92,8 @@ class Dinov2(Backbone):
         size = self.patches.kernel_size[0]
         pixels = functional.interpolate(pixels, (rows * size, columns * size), mode="bilinear")
         tokens = self.patches(pixels).flatten(2).transpose(1, 2) + self.anywhere
-        index = torch.arange(rows * columns, device=pixels.device)
-        distances = sum((each[:, None] - each).float() ** 2 for each in (index // columns, index % columns))
+        places = torch.meshgrid(*(torch.arange(side).to(tokens) for side in (rows, columns)), indexing="ij")
+        distances = sum((each.reshape(-1, 1) - each.flatten()) ** 2 for each in places)
         fading, maps = distances[None, None] / (-2 * self._REACH_PATCHES**2), []
         for block in self.blocks:
             tokens = block(tokens, attention_mask=fading)
