@@ -40,7 +40,8 @@ class Benchmark:
 
     def gate(self):
         def rows():
-            for name in self.sets:
+            # Soy's only squares without a label are full of soy, in a frame where it wasn't outlined.
+            for name in (each for each in self.sets if each != "soy"):
                 if not (split := self.work / f"plain-{name}" / "val").exists():
                     self.made("plain", split.parent, SHARED / "data" / name)
                 (maps, gated), (all_maps, ungated) = (

@@ -49,8 +49,8 @@ def fold_of(name):
     ground = prepare(forage.read_labels(SHARED / "data" / name / "train"), WindowGrid())
     classes = ground.labels.classes
     fold, rng = ground.split.folds[fullest_fold(ground.split.folds, len(classes))], np.random.default_rng(0)
-    seen = sample_squares(fold.training, len(classes), 3e6, rng)
-    return classes, fold.training, seen, sample_squares(fold.held_out, len(classes), 5e6, rng)
+    seen = sample_squares(fold.training, len(classes), 3e6, 320, rng)
+    return classes, fold.training, seen, sample_squares(fold.held_out, len(classes), 5e6, 320, rng)
 
 
 def start(name, recipe, backbone):

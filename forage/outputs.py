@@ -33,8 +33,7 @@ def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
     temporaries = [path.with_name(f".{path.stem}.partial-{token}{path.suffix}") for path in paths]
     try:
         for path in paths:
-            if path.is_dir():
-                raise OutputError(f"{path} is a folder. Give the name of a file to write.")
+            check_writable(path)
             path.parent.mkdir(parents=True, exist_ok=True)
         yield temporaries
         for temporary in temporaries:
@@ -90,6 +89,16 @@ def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:
         raise OutputError(
             f"{path} already exists. Choose another output, or pass --overwrite (overwrite=True)."
         )
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise now, not after minutes of work, if a file can't be written at `path`."""
+    path = Path(path)
+    if path.is_dir():
+        raise OutputError(f"{path} is a folder. Give the name of a file to write.")
+    nearest = next(folder for folder in path.absolute().parents if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise write_failure(path, f"{nearest} is not a folder that you may write to")
 
 
 def safe_name(text: str) -> str:

@@ -22,6 +22,7 @@ def learning_figure(checkpoints: Sequence[Sequence[float | None]]) -> Figure:
             *axes.plot(minutes[held], training[held], "o-", color=FAINT),
             *axes.plot(minutes[~held], training[~held], "o--", color=FAINT, markerfacecolor="white"),
         ]
+        axes.update_datalim([(0, 0)])
         axes.set(title=title, xlabel="minutes", xlim=(0, None), ylim=(0, None))
     add_legend(figure, lines, ["held-out ground", "training ground", "then all the labels"])
     return figure

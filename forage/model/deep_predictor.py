@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, NO_DATA
-from forage.model.gate import MARGIN_PX, Box, in_pixels, pieces
+from forage.model.gate import MARGIN_PX, SEAM_MARGIN_PX, Box, in_pixels, pieces
 from forage.model.graph import STEP_PX, Graph
 from forage.model.network import softmax
 from forage.model.predictor import Layers, bounded
@@ -61,16 +61,16 @@ class DeepPredictor:
 
     @property
     def halo_px(self) -> int:
-        return max(self.windows.halo_px, self.windows.stages.grid.aligned(MARGIN_PX + STEP_PX))
+        return max(self.windows.halo_px, self.windows.stages.grid.aligned(SEAM_MARGIN_PX + STEP_PX))
 
     def predict(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Box | None = None) -> Layers:
         core, stride = bounded(core, valid.shape), self.stride_px
         first = self.windows.predict(rgb, valid, core)
         species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
         for cells in self.pieces(first):
-            part = species[in_pixels(cells, stride)]
-            corner = (core[0].start + cells[0].start * stride, core[1].start + cells[1].start * stride)
-            logits = self._logits(rgb, valid, corner, part.shape, core)
+            part = species[box := in_pixels(cells, stride)]
+            seen, wanted = zip(*map(self._view, box, core), strict=True)
+            logits = self.network.logits(rgb[:, *seen], valid[seen])[:, *wanted]
             has_data = part == GROUND
             np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
             first.probability[:, *cells] = _shares(logits, has_data, stride)
@@ -81,22 +81,18 @@ class DeepPredictor:
         open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.plain_below
         return list(pieces(open_cells, self.tile_px // self.stride_px, self.stride_px))
 
-    def _logits(
-        self,
-        rgb: NDArray[np.uint8],
-        valid: NDArray[np.bool_],
-        corner: tuple[int, int],
-        shape: tuple[int, ...],
-        core: Box,
-    ) -> NDArray[np.float32]:
-        """Every view starts on one lattice, since a network answers differently when a picture is moved."""
-        seen, wanted = [], []
-        for start, length, whole in zip(corner, shape, core, strict=True):
-            first = max(start - MARGIN_PX - (start - MARGIN_PX - whole.start) % STEP_PX, 0)
-            stop = start + length + MARGIN_PX
-            seen.append(slice(first, stop + (first - stop) % STEP_PX))
-            wanted.append(slice(start - first, start - first + length))
-        return self.network.logits(rgb[:, *seen], valid[*seen])[:, *wanted]
+    def _view(self, piece: slice, core: slice) -> tuple[slice, slice]:
+        """Along one axis, what the network is shown of the block, and where in that the piece lies.
+
+        Every view starts on one lattice, since a network answers differently when a picture is moved.
+        """
+        before, after = (
+            MARGIN_PX if edge % self.tile_px else SEAM_MARGIN_PX for edge in (piece.start, piece.stop)
+        )
+        start, stop = core.start + piece.start, min(core.start + piece.stop, core.stop)
+        first = max(core.start + (piece.start - before) // STEP_PX * STEP_PX, 0)
+        last = stop + after + (first - stop - after) % STEP_PX
+        return slice(first, last), slice(start - first, stop - first)
 
 
 def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
@@ -118,6 +114,6 @@ def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px:
         return sums / sums.sum(axis=0)
 
 
-def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray[np.float32]:
+def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray:
     whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
     return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)

@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-MARGIN_PX = 64
-"""The surroundings that the network sees on each side of a piece."""
+from forage.model.graph import STEP_PX
+
+MARGIN_PX, SEAM_MARGIN_PX = 24, 64
+"""The surroundings that the network sees beside a piece, and where the next tile's piece must join it."""
 _REACH_CELLS = 1
 
 Box = tuple[slice, slice]
@@ -18,7 +20,7 @@ def pieces(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> It
 
     Tiles are fixed on the mosaic, so the pieces don't depend on how it was cut into blocks.
     """
-    margin = 2 * MARGIN_PX / stride_px
+    margin = (2 * MARGIN_PX + STEP_PX) / stride_px
     for top in range(0, open_cells.shape[0], tile_cells):
         for left in range(0, open_cells.shape[1], tile_cells):
             tile = open_cells[top : top + tile_cells, left : left + tile_cells].astype(np.uint8)
@@ -33,7 +35,7 @@ def in_pixels(cells: Box, stride_px: int) -> Box:
     return rows, columns
 
 
-def _cover(cells: NDArray[np.uint8], margin: float) -> tuple[float, list[tuple[int, ...]]]:
+def _cover(cells: NDArray, margin: float) -> tuple[float, list[tuple[int, int, int, int]]]:
     """The cells that the network would see, and the boxes. A box is cut at its widest gap if that pays."""
     x, y, width, height = cv2.boundingRect(cells)
     cost, boxes = (width + margin) * (height + margin), [(x, y, width, height)]

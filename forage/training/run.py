@@ -14,7 +14,7 @@ from forage.imagery import Bands, PictureLike
 from forage.labels import read_labels
 from forage.machine import thread_count
 from forage.model import Model
-from forage.outputs import refuse_existing, replacing
+from forage.outputs import check_writable, refuse_existing, replacing
 from forage.training.assembling import fit_model
 from forage.training.ground import prepare
 from forage.training.recipe import Recipe
@@ -87,6 +87,7 @@ def train(
     recipe, threads = Recipe(WindowGrid(window_px, stride_px)), thread_count(threads)
     _check_deep(deep, backbone, minutes, recipe.grid)
     if output is not None:
+        check_writable(output)
         refuse_existing(output, overwrite)
     labels = read_labels(
         sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,

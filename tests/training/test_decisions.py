@@ -7,6 +7,7 @@ from forage.scoring import Confusion
 from forage.training.calibration import Answers, fit_second_look
 from forage.training.networks import fit_network
 from forage.training.recipe import Recipe
+from forage.training.samples import thin_out
 from forage.training.verdicts import find_faults, summarise
 
 
@@ -67,3 +68,24 @@ def test_each_fault_is_named():
     }
     assert (validation.accuracy, validation.always_ground_accuracy) == (0.96, 0.9)
     assert validation.mean_iou == pytest.approx((1 + 1 / 3 + 0) / 3)
+
+
+def test_species_that_werent_held_out_are_named_and_dont_drag_the_rest_below_the_baseline():
+    classes = ("ground", *"abcdefghijklmnopqrst")
+    counts = np.zeros((21, 21), np.int64)
+    counts[0], counts[0, 0], counts[1, 1] = 1, 9000, 1000
+    validation = summarise([Confusion(classes, counts)], Confusion(classes, counts), "block", 300)
+    faults = {(fault.kind, fault.species) for fault in find_faults(validation, [])}
+    assert faults == {("not_tested", name) for name in classes[2:]}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_thinning_keeps_every_species_and_its_weights_give_the_whole(seed):
+    rng = np.random.default_rng(seed)
+    counts = np.zeros((2000, 21), np.int64)
+    counts[:, 0] = 1000
+    counts[rng.integers(2000, size=100), np.arange(100) % 20 + 1] = rng.integers(10, 500, 100)
+    indices, weights = map(list, zip(*thin_out(counts, np.ones(2000), 60, rng), strict=True))
+    assert len(indices) == pytest.approx(60, abs=2)
+    assert counts[indices].any(axis=0).all()
+    assert np.dot(weights, counts[indices, 0]) == pytest.approx(counts[:, 0].sum(), rel=0.5)

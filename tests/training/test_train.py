@@ -150,3 +150,9 @@ def test_labels_need_both_flowers_and_ground(tmp_path, kept, message):
             unlabelled="ignore",
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_an_output_that_cant_be_written_is_refused_before_the_work(cli, tmp_path):
+    (tmp_path / "notes").touch()
+    run = cli("train", tmp_path / "no such labels", "-o", tmp_path / "notes/model.forage")
+    assert run.code == 1 and "notes is not a folder" in run.err

@@ -79,7 +79,7 @@ class Dinov2(Backbone):
     """
 
     tile_px, rate = 320, 0.3
-    _PATCH_PX, _REACH_PATCHES = 16, 1.5
+    _PATCH_PX, _REACH_PATCHES = 16, 1
 
     def __init__(self, whole: transformers.Dinov2Model) -> None:
         super().__init__()
@@ -93,8 +93,8 @@ class Dinov2(Backbone):
         pixels = functional.interpolate(pixels, (rows * size, columns * size), mode="bilinear")
         tokens = self.patches(pixels).flatten(2).transpose(1, 2) + self.anywhere
         places = torch.meshgrid(*(torch.arange(side).to(tokens) for side in (rows, columns)), indexing="ij")
-        distances = sum((each.reshape(-1, 1) - each.flatten()) ** 2 for each in places)
-        fading, maps = distances[None, None] / (-2 * self._REACH_PATCHES**2), []
+        down, across = (each.reshape(-1, 1) - each.flatten() for each in places)
+        fading, maps = (down**2 + across**2)[None, None] / (-2 * self._REACH_PATCHES**2), []
         for block in self.blocks:
             tokens = block(tokens, attention_mask=fading)
             maps.append(tokens)

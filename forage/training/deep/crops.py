@@ -17,7 +17,6 @@ from forage.training.tiles import Tile
 from forage.training.views import View, Viewer, relit
 
 _STEPS_AT_ONCE = 16
-_SQUARE_PX = 320
 
 
 class Batch(NamedTuple):
@@ -51,20 +50,20 @@ class Crops:
 
 
 def sample_squares(
-    tiles: Sequence[Tile], class_count: int, budget_px: float, rng: np.random.Generator
+    tiles: Sequence[Tile], class_count: int, budget_px: float, side_px: int, rng: np.random.Generator
 ) -> list[tuple[Batch, float]]:
     """Squares that hold every class, each with the number of others that it stands for."""
     squares = [
         (View(tile.rgb[box], tile.valid[box], tile.codes[box]), tile.weight)
         for tile in tiles
-        for top in range(0, tile.codes.shape[0], _SQUARE_PX)
-        for left in range(0, tile.codes.shape[1], _SQUARE_PX)
-        if tile.codes[box := np.s_[top : top + _SQUARE_PX, left : left + _SQUARE_PX]].min() != UNKNOWN
+        for top in range(0, tile.codes.shape[0], side_px)
+        for left in range(0, tile.codes.shape[1], side_px)
+        if tile.codes[box := np.s_[top : top + side_px, left : left + side_px]].min() != UNKNOWN
     ]
     counts = np.array([count_classes(view.codes, class_count) for view, _ in squares])
     return [
-        (_batch([squares[index][0]], _SQUARE_PX), weight * squares[index][1])
-        for index, weight in thin_out(counts, np.full(len(squares), _SQUARE_PX**2), budget_px, rng)
+        (_batch([squares[index][0]], side_px), weight * squares[index][1])
+        for index, weight in thin_out(counts, np.full(len(squares), side_px**2), budget_px, rng)
     ]
 
 

@@ -34,10 +34,11 @@ log = logging.getLogger(__name__)
 
 _FIRST_SHARE = 0.38
 _CHECKPOINTS = 6
-_WATCHED_PX, _CALIBRATED_PX = 800_000, 8_000_000
+_WATCHED, _CALIBRATED = (1_500_000, 160), (8_000_000, 320)
+"""The pixels in each sample, and the side of its squares."""
 _LEAST_SHARE = 0.2
 """Of the budget, for each cycle, however long the rest took."""
-_GUESSED_FINISH_S, _SAVING_S = 20, 6
+_GUESSED_FINISH_S, _SAVING_S = 20, 10
 
 
 class DeepFitter:
@@ -69,7 +70,7 @@ class DeepFitter:
             tiles = self._taught(ground.split.folds[index].training, windows)
             self._tune(tuner, cycle, tiles, unseen, _FIRST_SHARE * (self._left_s() - 2 * finish_s))
             began = time.monotonic()
-            graph, _ = tuner.export(self._squares(tiles, tuner, _CALIBRATED_PX))
+            graph, _ = tuner.export(self._squares(tiles, tuner, *_CALIBRATED))
             cycle, finish_s = self.recipe.restart, time.monotonic() - began
             gate, held_out = choose_gate(
                 DeepPredictor(windows, 0, graph, tile_px), unseen, classes, self.threads
@@ -77,13 +78,9 @@ class DeepFitter:
 
         tiles = self._taught(ground.tiles, study.predictor)
         self._tune(tuner, cycle, tiles, [], self._left_s() - finish_s - _SAVING_S)
-        graph, training = tuner.export(self._squares(tiles, tuner, _CALIBRATED_PX))
-        model = assemble(
-            ground,
-            DeepPredictor(study.predictor, gate, graph, tile_px),
-            held_out and summarise([held_out], training, ground.split.kind, recipe.grid.wide_px),
-            self.seed,
-        )
+        graph, training = tuner.export(self._squares(tiles, tuner, *_CALIBRATED))
+        scores = summarise([held_out], training, ground.split.kind, recipe.grid.wide_px) if held_out else None
+        model = assemble(ground, DeepPredictor(study.predictor, gate, graph, tile_px), scores, self.seed)
         return replace(model, fine_tuning=FineTuning(self.name, tuner.device.type, tuple(self.curve)))
 
     def _taught(self, tiles: Sequence[Tile], windows: WindowPredictor) -> list[Tile]:
@@ -100,7 +97,7 @@ class DeepFitter:
     ) -> None:
         began, seconds = time.monotonic(), max(seconds, _LEAST_SHARE * self.budget_s)
         crops = Crops(tiles, len(tuner.classes), self.recipe, self.rng)
-        watched = [self._squares(each, tuner, _WATCHED_PX) for each in (tiles, unseen) if each]
+        watched = [self._squares(each, tuner, *_WATCHED) for each in (tiles, unseen) if each]
         title, done = "Fine-tuning, with ground held out" if unseen else "Fine-tuning on all the labels", 0.0
         with progress(title, 1) as advance:
             for due in np.linspace(0, 1, _CHECKPOINTS + 1)[1:]:
@@ -122,8 +119,9 @@ class DeepFitter:
             scores += [objective.loss(logits, shares).item(), tuner.count(logits, shares).mean_iou or 0.0]
         return Checkpoint((time.monotonic() - self.started) / 60, tuner.steps, *scores)
 
-    def _squares(self, tiles: Sequence[Tile], tuner: Tuner, budget_px: float) -> Squares:
-        return sample_squares(tiles, len(tuner.classes), budget_px * min(self.budget_s / 600, 1), self.rng)
+    def _squares(self, tiles: Sequence[Tile], tuner: Tuner, pixels: float, side_px: int) -> Squares:
+        pixels *= min(self.budget_s / 600, 1)
+        return sample_squares(tiles, len(tuner.classes), pixels, side_px, self.rng)
 
     def _left_s(self) -> float:
         return self.started + self.budget_s - time.monotonic()

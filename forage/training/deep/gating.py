@@ -15,7 +15,7 @@ from forage.training.tiles import Tile
 
 UNTESTED = 0.02
 """The limit where no ground could be held out."""
-_LIMITS = (0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.0)
+_LIMITS = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.0)
 _LEAST_KEPT = 0.995
 
 

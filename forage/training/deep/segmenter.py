@@ -60,7 +60,7 @@ class Finished(nn.Module):
 
     def __init__(self, segmenter: Segmenter, offsets: Tensor) -> None:
         super().__init__()
-        self.segmenter = copy.deepcopy(segmenter).to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        self.segmenter = copy.deepcopy(segmenter).to("cpu", memory_format=torch.contiguous_format)
         self.offsets = nn.Buffer(offsets.cpu().view(-1, 1, 1))
         self.eval()
 

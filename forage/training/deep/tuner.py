@@ -27,7 +27,7 @@ class Tuner:
         self.classes, self.steps = tuple(classes), 0
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         self.network = Segmenter(backbone, len(classes) - 1)
-        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(self.device, memory_format=torch.channels_last)
         groups = [{"params": [each for each in self.network.parameters() if each.requires_grad], "share": 1}]
         for depth, layer in enumerate(reversed(backbone.tuned)):
             share = backbone.rate * recipe.backbone_rate * recipe.layer_decay**depth
