@@ -26,6 +26,8 @@ class Tuner:
     def __init__(self, backbone: Backbone, classes: Sequence[str], recipe: DeepRecipe) -> None:
         self.classes, self.steps = tuple(classes), 0
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        # Where the CPU has instructions for bfloat16, it nearly halves a step's time. Elsewhere it is far slower.
+        self.in_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
         self.network = Segmenter(backbone, len(classes) - 1)
         self.network.to(self.device, memory_format=torch.channels_last)
         groups = [{"params": [each for each in self.network.parameters() if each.requires_grad], "share": 1}]
@@ -77,7 +79,8 @@ class Tuner:
 
     def _answer(self, batch: Batch, every: int = 1) -> tuple[Tensor, Tensor]:
         rgb, codes = (torch.from_numpy(each).to(self.device) for each in batch)
-        logits = self.network(rgb.permute(0, 3, 1, 2)).transpose(0, 1)
+        with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16):
+            logits = self.network(rgb.permute(0, 3, 1, 2)).float().transpose(0, 1)
         classes = torch.arange(len(self.classes), device=self.device).view(-1, 1, 1, 1)
         shares = functional.avg_pool2d((codes == classes).float(), 2)
         return logits[..., ::every, ::every].flatten(1), shares[..., ::every, ::every].flatten(1)
