@@ -20,12 +20,12 @@ from speed import SHARED, table
 import forage
 from forage.features.windows import WindowGrid
 from forage.machine import tune_process
-from forage.training.deep import objective
 from forage.training.deep.backbones import load_backbone
 from forage.training.deep.crops import Batch, Crops, sample_squares
 from forage.training.deep.fitting import fullest_fold
 from forage.training.deep.recipe import DeepRecipe
 from forage.training.deep.tuner import Tuner
+from forage.training.deep.voting import VOTES_PX
 from forage.training.ground import prepare
 
 USUAL = DeepRecipe()
@@ -72,22 +72,23 @@ def run(name, variant, seconds):
             tuner.advance(crops, cycle, done * options["cycles"] % 1)
         snapshots.append(copy.deepcopy(tuner.network.state_dict()))
 
-    def answers(weights):
+    def score(weights):
         tuner.network.load_state_dict(weights)
-        return *tuner.answers(unseen), objective.unbiased_offsets(*tuner.answers(seen))[:, None]
+        tested = tuner.answers(unseen)
+        return tested.mean_iou(tuner.answers(seen).unbiased(VOTES_PX[-1]))
 
-    def score(logits, shares, offsets):
-        return tuner.count(logits + offsets, shares).mean_iou
-
-    logits, shares, offsets = answers(snapshots[-1])
-    scores = {variant: score(logits, shares, offsets)}
+    scores = {variant: score(snapshots[-1])}
     if variant == "usual":
-        scores["no-offsets"] = score(logits, shares, 0)
-        scores["flips"] = score((logits + turned_logits(tuner, unseen)) / 2, shares, offsets)
-        scores["early-stopping"] = max(scores[variant], *(score(*answers(each)) for each in snapshots[:-1]))
+        taught, tested = tuner.answers(seen), tuner.answers(unseen)
+        reading = taught.unbiased(VOTES_PX[-1])
+        scores["no-vote"] = tested.mean_iou(taught.unbiased())
+        scores["no-offsets"] = tested.mean_iou(reading._replace(offsets=0 * reading.offsets))
+        both_ways = [(a + b) / 2 for a, b in zip(tested.logits, turned_logits(tuner, unseen), strict=True)]
+        scores["flips"] = replace(tested, logits=both_ways).mean_iou(reading)
+        scores["early-stopping"] = max(scores[variant], *map(score, snapshots[:-1]))
     if variant == "restarts":
         mean = {key: (value + snapshots[1][key]) / 2 for key, value in snapshots[2].items()}
-        scores["restarts-averaged"] = score(*answers(mean))
+        scores["restarts-averaged"] = score(mean)
     print(name, tuner.steps, "steps", {key: iou(value) for key, value in scores.items()}, flush=True)
     return scores
 
@@ -99,7 +100,7 @@ def turned_logits(tuner, squares):
         [(Batch(rgb[:, ::-1, ::-1].copy(), codes), 1) for (rgb, codes), _ in squares],
     )
     with network.register_forward_hook(lambda _, __, logits: logits.flip(2, 3)):
-        return tuner.answers(flipped)[0]
+        return tuner.answers(flipped).logits
 
 
 def range_test(name, steps=100):

@@ -23,15 +23,21 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class FineTuning:
+    """`vote_px` is how far around a pixel the flowers vote on its species. The curve is without that vote."""
+
     backbone: str
     device: str
     curve: tuple[Checkpoint, ...]
+    vote_px: int
 
     def describe(self) -> list[Part]:
         columns = ["minutes", "steps", "training loss", "training IoU", "held-out loss", "held-out IoU"]
         return [
             f"Fine-tuned from {self.backbone} on the {'CPU' if self.device == 'cpu' else 'GPU'}:",
             Table(columns, [astuple(checkpoint) for checkpoint in self.curve]),
+            f"The flowers within about {self.vote_px} px vote on each pixel's species."
+            if self.vote_px
+            else "Each pixel's species is named without a vote of the flowers around it.",
         ]
 
     def illustration(self) -> bytes:

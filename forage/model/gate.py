@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from forage.model.graph import STEP_PX
 
-MARGIN_PX, SEAM_MARGIN_PX = 24, 64
+MARGIN_PX, SEAM_MARGIN_PX = 24, 96
 """The surroundings that the network sees beside a piece, and where the next tile's piece must join it."""
 _REACH_CELLS = 1
 

@@ -6,12 +6,16 @@ import pytest
 import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
+from scipy.ndimage import gaussian_filter
 from torch.nn import functional
 
 from forage.errors import ModelError
+from forage.model.gate import SEAM_MARGIN_PX
 from forage.training.deep import objective
+from forage.training.deep.answers import Answers, Reading, best_reading, thinned
 from forage.training.deep.backbones import load_backbone
 from forage.training.deep.segmenter import Finished, Segmenter
+from forage.training.deep.voting import VOTES_PX, voted
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 
@@ -51,13 +55,15 @@ def test_timms_weights_from_a_folder_give_what_its_own_layers_would(tmp_path):
 @pytest.mark.parametrize("name", [RESNET, DINO])
 def test_the_graph_answers_as_the_network_does_wherever_the_picture_is_cut(name, other_meadow):
     torch.manual_seed(0)
-    network = Finished(Segmenter(load_backbone(name), 2), torch.tensor([0.5, 0, -1]))
+    network = Finished(Segmenter(load_backbone(name), 2), Reading(max(VOTES_PX), torch.tensor([0.5, 0, -1])))
     graph, rgb = network.export(), np.ascontiguousarray(other_meadow.scene.rgb[:, 200:488, 200:616])
     logits = graph.logits(rgb, np.ones(rgb.shape[1:], bool))
     with torch.no_grad():
         np.testing.assert_allclose(logits, network(torch.from_numpy(rgb)[None])[0], atol=1e-3)
     cut = graph.logits(rgb[:, :, 96:], np.ones((288, 320), bool))
-    assert np.abs(cut[:, :, 64:] - logits[:, :, 160:]).mean() < 0.02 * logits.std(axis=(1, 2)).min()
+    assert (
+        np.abs(cut - logits[:, :, 96:])[:, :, SEAM_MARGIN_PX:].mean() < 0.02 * logits.std(axis=(1, 2)).min()
+    )
 
 
 def test_a_folder_of_something_else_is_refused(tmp_path):
@@ -94,3 +100,30 @@ def test_offsets_undo_a_taste_for_rare_species():
 
     assert areas(0)[1] > 3
     np.testing.assert_allclose(areas(objective.unbiased_offsets(logits, shares)[:, None]), 1, atol=0.15)
+
+
+def test_the_vote_is_a_gaussian_mean_over_flowers_alone():
+    logits = np.random.default_rng(0).normal(0, 1, (3, 96, 128))
+    logits[1] += np.linspace(-4, 4, 128)
+    logits[0] = np.where(np.arange(128) % 64 < 40, 20, -20)
+    logits[2][logits[0] < 0] = 50
+    flowers = logits[0] > 0
+    found = voted(torch.from_numpy(logits)[None], 24)[0].numpy()
+    say, *sums = gaussian_filter(
+        flowers * [flowers, *logits[1:]], (0, 12, 12), mode="constant", truncate=2.15
+    )
+    np.testing.assert_array_equal(found[0], logits[0])
+    np.testing.assert_allclose(found[1:, flowers], (sums / say)[:, flowers], atol=0.1)
+
+
+@pytest.mark.parametrize(("plant_px", "is_voted"), [(8, False), (160, True)])
+def test_small_plants_of_mixed_species_arent_outvoted(plant_px, is_voted):
+    def answers(seed):
+        rng = np.random.default_rng(seed)
+        codes = np.kron(rng.integers(3, size=(640 // plant_px,) * 2), np.ones((plant_px // 2,) * 2, int))
+        shares = torch.eye(3)[codes].permute(2, 0, 1)[None]
+        logits = 3 * shares + torch.from_numpy(rng.normal(0, 1.2, shares.shape)).float()
+        logits[:, 0] = 5 - 10 * shares[:, 0]
+        return Answers(("ground", "sage", "clover"), [logits], thinned(shares))
+
+    assert bool(best_reading(answers(0), answers(1)).vote_px) == is_voted

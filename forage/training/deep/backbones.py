@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 import transformers
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional
@@ -107,7 +107,7 @@ class Dinov2(Backbone):
 def load_backbone(name: str) -> Backbone:
     """Only a configuration and safetensors are read, so no one else's code runs."""
     try:
-        folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=list(_FILES)))
+        folder = Path(name) if Path(name).is_dir() else _downloaded(name)
         config = json.loads((folder / _CONFIG).read_bytes())
         with _quietly():
             if (kind := config.get("model_type") or config.get("architecture")) in _TIMM_RESNETS:
@@ -128,6 +128,11 @@ def load_backbone(name: str) -> Backbone:
         f"The backbone {name} is a {kind}. Use a ResNet or a DINOv2, such as timm/resnet18.a1_in1k or "
         "facebook/dinov2-small."
     )
+
+
+def _downloaded(name: str) -> Path:
+    _, weights = (hf_hub_download(name, file) for file in _FILES)
+    return Path(weights).parent
 
 
 def _from_timm(architecture: str, folder: Path) -> transformers.ResNetModel:

@@ -16,7 +16,7 @@ from forage.model.window_predictor import WindowPredictor
 from forage.progress import progress
 from forage.training.assembling import assemble
 from forage.training.collage import with_collages
-from forage.training.deep import objective
+from forage.training.deep.answers import best_reading
 from forage.training.deep.backbones import load_backbone
 from forage.training.deep.crops import Crops, sample_squares
 from forage.training.deep.gating import UNTESTED, choose_gate
@@ -62,15 +62,16 @@ class DeepFitter:
         recipe = replace(recipe, effort=float(np.clip(self.budget_s / 1500, 0.15, 1)))
         study = fit_study(ground.tiles, ground.split, len(classes), recipe, self.seed, self.threads)
         tuner, cycle = Tuner(self.backbone, classes, self.recipe), self.recipe.first
-        gate, held_out, finish_s = UNTESTED, None, float(_GUESSED_FINISH_S)
+        gate, vote_px, held_out, finish_s = UNTESTED, 0, None, float(_GUESSED_FINISH_S)
 
         if study.folds:
             index = fullest_fold(ground.split.folds, len(classes))
             windows, unseen = study.folds[index].predictor, study.folds[index].tiles
             tiles = self._taught(ground.split.folds[index].training, windows)
             self._tune(tuner, cycle, tiles, unseen, _FIRST_SHARE * (self._left_s() - 2 * finish_s))
-            began = time.monotonic()
-            graph, _ = tuner.export(self._squares(tiles, tuner, *_CALIBRATED))
+            tested, began = tuner.answers(self._squares(unseen, tuner, *_CALIBRATED)), time.monotonic()
+            reading = best_reading(tuner.answers(self._squares(tiles, tuner, *_CALIBRATED)), tested)
+            graph, vote_px = tuner.export(reading), reading.vote_px
             cycle, finish_s = self.recipe.restart, time.monotonic() - began
             gate, held_out = choose_gate(
                 DeepPredictor(windows, 0, graph, tile_px), unseen, classes, self.threads
@@ -78,10 +79,13 @@ class DeepFitter:
 
         tiles = self._taught(ground.tiles, study.predictor)
         self._tune(tuner, cycle, tiles, [], self._left_s() - finish_s - _SAVING_S)
-        graph, training = tuner.export(self._squares(tiles, tuner, *_CALIBRATED))
+        answers = tuner.answers(self._squares(tiles, tuner, *_CALIBRATED))
+        reading = answers.unbiased(vote_px)
+        graph, training = tuner.export(reading), answers.count(reading)
         scores = summarise([held_out], training, ground.split.kind, recipe.grid.wide_px) if held_out else None
         model = assemble(ground, DeepPredictor(study.predictor, gate, graph, tile_px), scores, self.seed)
-        return replace(model, fine_tuning=FineTuning(self.name, tuner.device.type, tuple(self.curve)))
+        record = FineTuning(self.name, tuner.device.type, tuple(self.curve), vote_px)
+        return replace(model, fine_tuning=record)
 
     def _taught(self, tiles: Sequence[Tile], windows: WindowPredictor) -> list[Tile]:
         """Crops become collages, and outlined plants get their rims of ground, as for the window model."""
@@ -112,11 +116,8 @@ class DeepFitter:
 
     def _checkpoint(self, tuner: Tuner, watched: Sequence[Squares]) -> Checkpoint:
         answers = [tuner.answers(squares) for squares in watched]
-        offsets = objective.unbiased_offsets(*answers[0])[:, None]
-        scores = []
-        for logits, shares in answers:
-            logits += offsets
-            scores += [objective.loss(logits, shares).item(), tuner.count(logits, shares).mean_iou or 0.0]
+        reading = answers[0].unbiased()
+        scores = [score for each in answers for score in (each.loss(reading), each.mean_iou(reading))]
         return Checkpoint((time.monotonic() - self.started) / 60, tuner.steps, *scores)
 
     def _squares(self, tiles: Sequence[Tile], tuner: Tuner, pixels: float, side_px: int) -> Squares:

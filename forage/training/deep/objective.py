@@ -9,8 +9,13 @@ from torch.nn import functional
 
 _FEW_PIXELS = 100
 _MAX_OFFSET, _STEP, _ROUNDS = 4, 0.0625, 2
-_DRIFT_PENALTY = 0.01
-"""On labels that the network knows by heart, any offset gives the right area."""
+_DRIFT_PENALTY = 0.05
+"""On labels that the network knows by heart, large offsets mend little, and lose rare species elsewhere."""
+
+
+def by_class(planes: Tensor) -> Tensor:
+    """From (n, classes, height, width)."""
+    return planes.transpose(0, 1).flatten(1)
 
 
 def loss(logits: Tensor, shares: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from forage.model.graph import NEUTRAL, STEP_PX, Graph
+from forage.training.deep.answers import Reading
 from forage.training.deep.backbones import Backbone
 
 _WIDTH, _DETAIL = 48, 16
@@ -28,6 +29,7 @@ class Segmenter(nn.Module):
         self.backbone, self.species_count = backbone.requires_grad_(False), species_count
         self.neutral = nn.Buffer(torch.tensor(NEUTRAL, dtype=torch.float32).view(3, 1, 1))
         self.narrow = nn.ModuleList(_layer(channels, 1) for channels in backbone.channels)
+        self.context = _layer(_WIDTH, 3, dilation=2)
         self.merge = nn.ModuleList(_layer(_WIDTH, 3) for _ in backbone.channels[1:])
         self.coarse = nn.Conv2d(_WIDTH, 1 + species_count, 1)
         self.hint = nn.Conv2d(_WIDTH, _DETAIL, 1)
@@ -43,6 +45,7 @@ class Segmenter(nn.Module):
         *finer, merged = (
             narrow(each) for narrow, each in zip(self.narrow, self.backbone(pixels), strict=True)
         )
+        merged = merged + self.context(merged)
         for merge, each in zip(self.merge, finer[::-1], strict=True):
             merged = merge(each + _enlarged(merged, each))
         edges = self.edges(pixels)
@@ -56,16 +59,16 @@ class Segmenter(nn.Module):
 
 
 class Finished(nn.Module):
-    """A copy of a segmenter as maps use it: at full size, and with `offsets` added to its logits."""
+    """A copy of a segmenter as maps use it: read by `reading`, and at full size."""
 
-    def __init__(self, segmenter: Segmenter, offsets: Tensor) -> None:
+    def __init__(self, segmenter: Segmenter, reading: Reading) -> None:
         super().__init__()
         self.segmenter = copy.deepcopy(segmenter).to("cpu", memory_format=torch.contiguous_format)
-        self.offsets = nn.Buffer(offsets.cpu().view(-1, 1, 1))
+        self.reading = reading._replace(offsets=reading.offsets.cpu())
         self.eval()
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return _enlarged(self.segmenter(rgb) + self.offsets, rgb)
+        return _enlarged(self.reading.of(self.segmenter(rgb)), rgb)
 
     def export(self) -> Graph:
         sides = {axis: STEP_PX * torch.export.Dim(name) for axis, name in ((2, "rows"), (3, "columns"))}
@@ -82,9 +85,9 @@ class Finished(nn.Module):
         return Graph(program.model_proto.SerializeToString(), self.segmenter.species_count)
 
 
-def _layer(channels: int, size: int) -> nn.Module:
+def _layer(channels: int, size: int, dilation: int = 1) -> nn.Module:
     return nn.Sequential(
-        nn.Conv2d(channels, _WIDTH, size, padding=size // 2, bias=False),
+        nn.Conv2d(channels, _WIDTH, size, padding=size // 2 * dilation, dilation=dilation, bias=False),
         nn.BatchNorm2d(_WIDTH, momentum=0.03),
         nn.ReLU(inplace=True),
     )

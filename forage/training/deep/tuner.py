@@ -3,15 +3,14 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from forage.errors import ModelError
 from forage.model.graph import Graph
-from forage.scoring import Confusion
 from forage.training.deep import objective
+from forage.training.deep.answers import Answers, Reading, thinned
 from forage.training.deep.backbones import Backbone
 from forage.training.deep.crops import Batch, Crops
 from forage.training.deep.recipe import Cycle, DeepRecipe
@@ -26,7 +25,7 @@ class Tuner:
     def __init__(self, backbone: Backbone, classes: Sequence[str], recipe: DeepRecipe) -> None:
         self.classes, self.steps = tuple(classes), 0
         self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        # Where the CPU has instructions for bfloat16, it nearly halves a step's time. Elsewhere it is far slower.
+        # bfloat16 nearly halves a step's time, but only on a CPU that has instructions for it.
         self.in_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
         self.network = Segmenter(backbone, len(classes) - 1)
         self.network.to(self.device, memory_format=torch.channels_last)
@@ -47,7 +46,7 @@ class Tuner:
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["share"]
         self.network.train()
-        loss = objective.loss(*self._answer(batch))
+        loss = objective.loss(*map(objective.by_class, self._answer(batch)))
         if not loss.isfinite():
             raise ModelError("Fine-tuning diverged. Try another --seed or --backbone.")
         self.optimiser.zero_grad()
@@ -57,30 +56,23 @@ class Tuner:
         return loss.item()
 
     @torch.no_grad()
-    def answers(self, squares: Squares) -> tuple[Tensor, Tensor]:
-        """Logits and weighted shares, at every fourth pixel each way."""
+    def answers(self, squares: Squares) -> Answers:
         self.network.eval()
-        found = [(*self._answer(batch, 2), weight) for batch, weight in squares]
-        return (
-            torch.hstack([logits for logits, _, _ in found]),
-            torch.hstack([shares * weight for _, shares, weight in found]),
-        )
+        found = [
+            (logits, thinned(shares) * weight)
+            for batch, weight in squares
+            for logits, shares in [self._answer(batch)]
+        ]
+        logits, shares = zip(*found, strict=True)
+        return Answers(self.classes, logits, torch.hstack(shares))
 
-    def count(self, logits: Tensor, shares: Tensor) -> Confusion:
-        counts = torch.zeros(len(shares), len(shares), dtype=torch.float64, device=self.device)
-        counts.index_add_(1, objective.decide(logits), shares.double())
-        return Confusion(self.classes, counts.round().cpu().numpy().astype(np.int64))
+    def export(self, reading: Reading) -> Graph:
+        return Finished(self.network, reading).export()
 
-    def export(self, squares: Squares) -> tuple[Graph, Confusion]:
-        """The network as it is now, set to give the labelled areas of `squares`, and its counts on them."""
-        logits, shares = self.answers(squares)
-        offsets = objective.unbiased_offsets(logits, shares)
-        return Finished(self.network, offsets).export(), self.count(logits + offsets[:, None], shares)
-
-    def _answer(self, batch: Batch, every: int = 1) -> tuple[Tensor, Tensor]:
+    def _answer(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Logits and shares, at half size."""
         rgb, codes = (torch.from_numpy(each).to(self.device) for each in batch)
         with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16):
-            logits = self.network(rgb.permute(0, 3, 1, 2)).float().transpose(0, 1)
-        classes = torch.arange(len(self.classes), device=self.device).view(-1, 1, 1, 1)
-        shares = functional.avg_pool2d((codes == classes).float(), 2)
-        return logits[..., ::every, ::every].flatten(1), shares[..., ::every, ::every].flatten(1)
+            logits = self.network(rgb.permute(0, 3, 1, 2)).float()
+        classes = torch.arange(len(self.classes), device=self.device).view(-1, 1, 1)
+        return logits, functional.avg_pool2d((codes[:, None] == classes).float(), 2)
