@@ -127,3 +127,11 @@ def test_small_plants_of_mixed_species_arent_outvoted(plant_px, is_voted):
         return Answers(("ground", "sage", "clover"), [logits], thinned(shares))
 
     assert bool(best_reading(answers(0), answers(1)).vote_px) == is_voted
+
+
+def test_on_labels_known_by_heart_offsets_lean_towards_the_rarer_species():
+    shares = torch.eye(5)[np.repeat([0, 1, 2, 3], [5000, 40, 4000, 400])].T
+    logits = 30 * shares
+    logits[0] = 15 - logits[0]
+    flower, rarest, commonest, rare, absent = objective.unbiased_offsets(logits, shares).tolist()
+    assert 2 > rarest > rare > commonest == flower == absent == 0
