@@ -12,7 +12,7 @@ from forage.errors import LabelError
 from forage.imagery import Grid, Picture
 from forage.labels.chip import Chip
 from forage.labels.plants import Plant, find_plants
-from forage.labels.regions import Box
+from forage.labels.regions import Box, Mask
 from forage.labels.shapes import IGNORE_NAME, Canvas, PresenceBox, Shape
 
 
@@ -67,6 +67,13 @@ class Labels:
             codes[inside.within(box)] = GROUND
         self._canvas.paint(codes, box, self._canvas.codes)
         return codes
+
+    def blanks(self, window: Window) -> Mask:
+        """Where nothing was drawn, not even a shape to ignore."""
+        box = Box.of(window)
+        blanks = np.ones(box.shape, np.bool_)
+        self._canvas.paint(blanks, box, self._canvas.is_blank)
+        return blanks
 
     def labelled_windows(self, size: int) -> list[Window]:
         """Those of ``grid.windows(size)`` that may hold a known pixel."""

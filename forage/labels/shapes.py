@@ -40,6 +40,8 @@ class Shape:
     group: str | None = None
     """Shapes of one file, class and group are one plant."""
     depth: Depth = Depth.DRAWN
+    is_blank: bool = False
+    """A class raster must give every pixel a value, so its unknown ones may only be unlabelled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +66,7 @@ class Canvas:
         self.box = Box(0, 0, width, height)
         self.shapes = shapes
         self.codes = np.array(codes, np.uint8)
+        self.is_blank = np.array([shape.is_blank for shape in shapes], np.bool_)
         self.boxes = [shape.region.box & self.box for shape in shapes]
         outlines = shapely.box(*np.array(self.boxes, float).reshape(-1, 4).T)
         outlines[[box.is_empty for box in self.boxes]] = None

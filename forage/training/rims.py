@@ -21,12 +21,13 @@ _MAX_LIKENESS = 0.6
 
 
 def codes_with_rims(tile: Tile, spots: Spots) -> NDArray[np.uint8]:
-    """The tile's codes, with the unknown rims of outlined plants as ground."""
-    plant = (tile.codes != GROUND) & (tile.codes != UNKNOWN)
-    if tile.labels.complete or not plant.any():
+    """The tile's codes, with the blank rims of outlined plants as ground."""
+    unknown = tile.codes == UNKNOWN
+    plant = (tile.codes != GROUND) & ~unknown
+    if tile.labels.complete or not plant.any() or not unknown.any():
         return tile.codes
     distance, nearest = cv2.distanceTransformWithLabels((~plant).view(np.uint8), cv2.DIST_L2, 3)
-    rim = (distance <= _RIM_PX) & (tile.codes == UNKNOWN) & tile.valid
+    rim = (distance <= _RIM_PX) & unknown & tile.blanks & tile.valid
 
     def likeness(where: NDArray[np.bool_]) -> NDArray[np.float64]:
         rows, columns = np.nonzero(where)

@@ -1,6 +1,6 @@
 """Labelled ground held in memory at the model's resolution, within a fixed budget."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -48,6 +48,11 @@ class Tile:
     @property
     def pixels(self) -> Pixels:
         return Pixels(np.stack(cv2.split(self.rgb)), self.valid)
+
+    @property
+    def blanks(self) -> NDArray[np.bool_]:
+        """Where nothing was drawn. Its other unknown pixels are to be ignored, or are another tile's."""
+        return _rasterise(self.labels, self.grid, self.window, Labels.blanks)
 
     def to_picture(self, columns: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
         """From positions in the tile to the pixels of the picture that was labelled."""
@@ -150,9 +155,11 @@ def _scaled(window: Window, source: Grid, target: Grid) -> Window:
     return Window(left, top, right - left, bottom - top)
 
 
-def _rasterise(labels: Labels, grid: Grid, window: Window) -> NDArray[np.uint8]:
+def _rasterise(
+    labels: Labels, grid: Grid, window: Window, read: Callable[[Labels, Window], NDArray] = Labels.rasterise
+) -> NDArray:
     if grid.shape == labels.grid.shape:
-        return labels.rasterise(window)
+        return read(labels, window)
     native = _scaled(window, grid, labels.grid)
     rows = (
         np.arange(window.height) + window.row_off + 0.5
@@ -160,4 +167,4 @@ def _rasterise(labels: Labels, grid: Grid, window: Window) -> NDArray[np.uint8]:
     columns = (
         np.arange(window.width) + window.col_off + 0.5
     ) * labels.grid.width / grid.width - native.col_off
-    return labels.rasterise(native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)
+    return read(labels, native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)

@@ -95,7 +95,7 @@ def _shapes(
         for value in np.unique(values.compressed()).tolist():
             if math.isfinite(value) and (name := _name_of(file, value, names, options)):
                 region = Bitmap.of((values == value).filled(False), tile.col_off, tile.row_off)
-                shapes.append(Shape(name, region, file, int(value)))
+                shapes.append(Shape(name, region, file, int(value), is_blank=name == IGNORE_NAME))
     return tuple(shapes)
 
 

@@ -1,0 +1,23 @@
+import json
+
+import numpy as np
+from PIL import Image
+
+import forage
+from forage.features.survey import Spots
+from forage.training.rims import codes_with_rims
+from forage.training.tiles import cut_tiles
+from tests.training.plots import plot
+
+
+def test_a_rim_takes_blanks_and_leaves_what_was_marked_to_be_ignored(tmp_path):
+    Image.fromarray(plot(0, 200, 200)[0].transpose(1, 2, 0)).save(tmp_path / "plot.png")
+    boxes = {"pink": [[80, 80], [119, 119]], "__ignore__": [[120, 0], [199, 199]], "ground": [[0, 0], [9, 9]]}
+    shapes = [{"label": name, "shape_type": "rectangle", "points": box} for name, box in boxes.items()]
+    (tmp_path / "plot.json").write_text(json.dumps({"imagePath": "plot.png", "shapes": shapes}))
+    (tile,) = cut_tiles(list(forage.read_labels(tmp_path)), None, 100, np.random.default_rng(0))
+    logit = np.where(tile.codes[::4, ::4] == 1, np.float32(5), np.float32(-5))
+
+    codes = codes_with_rims(tile, Spots(logit, logit, np.ones(logit.shape, bool)))
+    assert (codes[80:120, 65:80] == 0).all()
+    assert (codes[:, 120:] == 255).all()
