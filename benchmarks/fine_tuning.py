@@ -123,7 +123,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--seconds", type=float, default=50, help="of CPU time for each run")
+    parser.add_argument("--seconds", type=float, default=40, help="of CPU time for each run")
     parser.add_argument("--range-test", action="store_true")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
