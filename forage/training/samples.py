@@ -52,14 +52,17 @@ def thin_out(
     if sizes.sum() <= budget:
         return [(index, 1.0) for index in range(len(sizes))]
     shares = counts / np.maximum(counts.sum(axis=0), 1)
-    chances = shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
+    ground_turns = max((counts.shape[1] - 1) / 3, 1)  # Many species mustn't crowd it out.
+    chances = ground_turns * shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
     richest = np.unique(counts.argmax(axis=0)[counts.any(axis=0)])
     budget = max(budget, 1.5 * sizes[richest].sum())
     for _ in range(30):  # What a certain piece can't use goes to the others.
         chances = np.minimum(chances * budget / (chances @ sizes), 1)
         chances[richest] = 1
-    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances]) + 1e-9)) > 0
-    return [(index, 1 / chances[index]) for index in np.flatnonzero(taken).tolist()]
+    # Draws are evenly spaced, so with the plain pieces in one run, they get their due to within one.
+    order = np.argsort(counts[:, 1:].any(axis=1), kind="stable")
+    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances[order]]) + 1e-9)) > 0
+    return [(index, 1 / chances[index]) for index in np.sort(order[taken]).tolist()]
 
 
 class Samples:
