@@ -74,13 +74,12 @@ def run(name, variant, seconds):
 
     def score(weights):
         tuner.network.load_state_dict(weights)
-        tested = tuner.answers(unseen)
-        return tested.mean_iou(tuner.answers(seen).unbiased(VOTES_PX[-1]))
+        return tuner.answers(unseen).mean_iou(tuner.answers(seen).unbiased(VOTES_PX[-1]))
 
-    scores = {variant: score(snapshots[-1])}
+    taught, tested = tuner.answers(seen), tuner.answers(unseen)
+    reading = taught.unbiased(VOTES_PX[-1])
+    scores = {variant: tested.mean_iou(reading)}
     if variant == "usual":
-        taught, tested = tuner.answers(seen), tuner.answers(unseen)
-        reading = taught.unbiased(VOTES_PX[-1])
         scores["no-vote"] = tested.mean_iou(taught.unbiased())
         scores["no-offsets"] = tested.mean_iou(reading._replace(offsets=0 * reading.offsets))
         both_ways = [(a + b) / 2 for a, b in zip(tested.logits, turned_logits(tuner, unseen), strict=True)]

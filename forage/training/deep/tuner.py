@@ -58,12 +58,11 @@ class Tuner:
     @torch.no_grad()
     def answers(self, squares: Squares) -> Answers:
         self.network.eval()
-        found = [
-            (logits, thinned(shares) * weight)
-            for batch, weight in squares
-            for logits, shares in [self._answer(batch)]
-        ]
-        logits, shares = zip(*found, strict=True)
+        logits, shares = [], []
+        for batch, weight in squares:
+            its_logits, its_shares = self._answer(batch)
+            logits.append(its_logits)
+            shares.append(thinned(its_shares) * weight)
         return Answers(self.classes, logits, torch.hstack(shares))
 
     def export(self, reading: Reading) -> Graph:
