@@ -12,17 +12,16 @@ import numpy as np
 from speed import SHARED, table
 
 import forage
-from forage.mapping.workers import in_threads
-from forage.training.calibration import ask
-from forage.training.fitting import fit_stages
-from forage.training.ground import prepare
-from forage.training.recipe import GENTLE, HARSH, Recipe, Variation
-from forage.training.study import calibrated, score_tiles
-from forage.training.tiles import class_pixels
-from forage.training.views import View, relit
+from forage.dataset.augment import GENTLE, HARSH, Augmentation, Crop, jitter_colours
+from forage.dataset.prepare import prepare
+from forage.dataset.tiles import class_pixels
+from forage.models.window.fit import Settings, fit_stages
+from forage.models.window.learner import sample_logits
+from forage.parallel import in_threads
+from forage.training.cross_validation import calibrated, score_tiles
 
 SETS = ("hogweed", "peanut", "soy")
-ANOTHER_DAY = Variation(exposure=0.3, gamma=0.1, white_balance=0.06, saturation=0.2, blur_share=0.1)
+ANOTHER_DAY = Augmentation(exposure=0.3, gamma=0.1, white_balance=0.06, saturation=0.2, blur_share=0.1)
 
 
 def without(recipe, unwanted):
@@ -47,7 +46,7 @@ def variants(full):
     yield [("co-occurrence", without(full, lambda group: group.family == "texture"))]
     yield [("pasted plants", replace(full, pasted_per_view=0))]
     unvaried = [
-        Variation(flower_density=each.flower_density, species_density=each.species_density)
+        Augmentation(flower_density=each.flower_density, species_density=each.species_density)
         for each in (GENTLE, HARSH)
     ]
     yield [("zoom, light and blur", replace(full, variations=tuple(unvaried)))]
@@ -59,7 +58,7 @@ def shifted(tiles):
         zoom = rng.uniform(0.55, 0.9)
         rgb = cv2.resize(tile.rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
         codes = cv2.resize(tile.codes, rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        view = relit(View(rgb, np.ones(codes.shape, bool), codes), ANOTHER_DAY, rng)
+        view = jitter_colours(Crop(rgb, np.ones(codes.shape, bool), codes), ANOTHER_DAY, rng)
         yield replace(tile, **view._asdict())
 
 
@@ -68,7 +67,9 @@ def held_out_scores(ground, recipes, seed):
     classes, folds, rng = ground.labels.classes, ground.split.folds, np.random.default_rng(seed)
     areas = class_pixels(ground.tiles, len(classes)).sum(axis=0)
     stages = [fit_stages(fold.training, len(classes), recipes[0], rng) for fold in folds]
-    answers = [ask(each, fold.held_out, areas > 0, rng) for each, fold in zip(stages, folds, strict=True)]
+    answers = [
+        sample_logits(each, fold.held_out, areas > 0, rng) for each, fold in zip(stages, folds, strict=True)
+    ]
     found = []
     for recipe in recipes:
         counts = []
@@ -92,7 +93,7 @@ def main():
     )
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
-    full = Recipe(effort=options.effort)
+    full = Settings(effort=options.effort)
     grounds = [prepare(forage.read_labels(SHARED / "data" / name / "train"), full.grid) for name in SETS]
 
     def rows():

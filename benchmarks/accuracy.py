@@ -111,8 +111,8 @@ class Benchmark:
     def blooms(self):
         def rows():
             import forage
-            from forage.scoring import Confusion
-            from forage.synthetic import bloom_scene
+            from forage.metrics import Confusion
+            from forage.synthetic.shrubs import bloom_scene
 
             found = []
             for seed in self.seeds:

@@ -18,17 +18,15 @@ from accuracy import SETS, iou
 from speed import SHARED, table
 
 import forage
-from forage.features.windows import WindowGrid
-from forage.machine import tune_process
-from forage.training.deep.backbones import load_backbone
-from forage.training.deep.crops import Batch, Crops, sample_squares
-from forage.training.deep.fitting import fullest_fold
-from forage.training.deep.recipe import DeepRecipe
-from forage.training.deep.tuner import Tuner
-from forage.training.deep.voting import VOTES_PX
-from forage.training.ground import prepare
+from forage.dataset.prepare import prepare
+from forage.features.extract import WindowGrid
+from forage.models.deep.fit import Batch, BatchLoader, DeepSettings, Trainer, sample_squares
+from forage.models.deep.learner import fullest_fold
+from forage.models.deep.network import load_backbone
+from forage.models.deep.objective import VOTES_PX
+from forage.parallel import tune_process
 
-USUAL = DeepRecipe()
+USUAL = DeepSettings()
 RESNET = "timm/resnet18.a1_in1k"
 VARIANTS = {
     "usual": {},
@@ -56,8 +54,8 @@ def fold_of(name):
 def start(name, recipe, backbone):
     classes, tiles, _, _ = fold_of(name)
     torch.manual_seed(0)
-    crops = Crops(tiles, len(classes), recipe, np.random.default_rng(0))
-    return Tuner(load_backbone(backbone), classes, recipe), crops
+    crops = BatchLoader(tiles, len(classes), recipe, np.random.default_rng(0))
+    return Trainer(load_backbone(backbone), classes, recipe), crops
 
 
 def run(name, variant, seconds):

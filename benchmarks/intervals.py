@@ -6,8 +6,8 @@ A species with 0.5% cover, mapped at precision and recall 0.7, is sampled with t
 import numpy as np
 from speed import table
 
-from forage.ecology.allocation import allocate
-from forage.ecology.estimator import StratifiedCounts
+from forage.estimation.design import allocate
+from forage.estimation.estimator import StratifiedCounts
 
 COVER, REPEATS = 0.005, 4000
 COLUMNS = (

@@ -12,7 +12,9 @@ from rasterio import Affine
 from rasterio.windows import Window
 
 import forage
-from forage.imagery import Grid, Pixels, open_picture
+from forage.geo.grid import Grid
+from forage.raster.pixels import Pixels
+from forage.raster.reader import open_picture
 
 TILED = {"tiled": True, "compress": "deflate", "predictor": 2}
 OPTIONS = {

@@ -5,10 +5,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from forage.imagery import Pixels
-from forage.imagery.pixels import HeldPixels
-from forage.labels.regions import Bitmap
-from forage.labels.shapes import Shape
+from forage.labels.shapes import Bitmap, Shape
+from forage.raster.pixels import HeldPixels, Pixels
 
 
 def darkened(labels, species, factor=0.6):

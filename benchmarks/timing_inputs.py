@@ -24,9 +24,11 @@ from rasterio.windows import Window
 from speed import SHARED
 
 import forage
-from forage.ecology.placing import extent_of, transformed
-from forage.imagery import Grid, open_picture, write_raster, writing_raster
-from forage.model import Model
+from forage.geo.crs import extent_of, transformed
+from forage.geo.grid import Grid
+from forage.models.model import Model
+from forage.raster.reader import open_picture
+from forage.raster.writer import write_raster, writing_raster
 
 SOY, HOGWEED = SHARED / "data/soy", SHARED / "data/hogweed"
 TILE_PX, SPACING_PX, CELL_PX = 1000, 100, 20

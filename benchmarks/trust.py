@@ -14,20 +14,15 @@ import planting
 
 import forage
 from forage.classes import UNKNOWN
-from forage.diagnostics.judging import judge_scores, judge_species
-from forage.diagnostics.mistakes import find_mistakes
-from forage.diagnostics.portraits import portray, tell_species_apart
-from forage.diagnostics.shortcut_verdicts import judge_shortcuts
+from forage.dataset.prepare import prepare
+from forage.diagnostics.findings import ALARM, judge_scores, judge_shortcuts, judge_species
+from forage.diagnostics.held_out import by_folds
+from forage.diagnostics.label_errors import find_mistakes, find_suspects, portray, tell_species_apart
 from forage.diagnostics.shortcuts import find_shortcuts
-from forage.diagnostics.suspects import find_suspects
-from forage.diagnostics.trial import by_folds
-from forage.diagnostics.verdict import ALARM
-from forage.imagery import open_picture
-from forage.machine import single_threaded_libraries, thread_count
-from forage.training.fitting import fit_stages
-from forage.training.ground import prepare
-from forage.training.recipe import Recipe
-from forage.training.study import score_tiles
+from forage.models.window.fit import Settings, fit_stages
+from forage.parallel import single_threaded_libraries, thread_count
+from forage.raster.reader import open_picture
+from forage.training.cross_validation import score_tiles
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SETS = ("hogweed", "peanut", "soy")
@@ -38,7 +33,7 @@ PLANTED = {"peanut": ("peanut", "soy"), "soy": ("caruru_weed", "peanut")}
 class Bench:
     def __init__(self, options, scratch):
         self.options, self.scratch, self.seed = options, scratch, options.seed
-        self.recipe, self.threads = Recipe(effort=options.effort), thread_count(options.threads)
+        self.recipe, self.threads = Settings(effort=options.effort), thread_count(options.threads)
 
     def rng(self):
         return np.random.default_rng(self.seed)

@@ -13,42 +13,42 @@ __version__ = "0.1.0"
 report_by_default()
 
 if TYPE_CHECKING:
-    from forage.diagnostics.auditing import audit as audit
-    from forage.diagnostics.explaining import explain as explain
-    from forage.ecology import estimate as estimate
-    from forage.ecology import patches as patches
-    from forage.ecology import sample as sample
-    from forage.ecology import summarize as summarize
-    from forage.ecology import view as view
+    from forage.diagnostics.audit import audit as audit
+    from forage.diagnostics.explain import explain as explain
+    from forage.ecology.patches import patches as patches
+    from forage.ecology.summarize import summarize as summarize
     from forage.errors import ForageError as ForageError
-    from forage.features.table import window_features as window_features
-    from forage.labelling import chips as chips
-    from forage.labels import read_labels as read_labels
-    from forage.mapping import IncompleteBatch as IncompleteBatch
-    from forage.mapping import map as map
-    from forage.mapping import open_map as open_map
-    from forage.model import load_model as load_model
-    from forage.scoring import compare as compare
-    from forage.training import train as train
+    from forage.estimation.estimate import estimate as estimate
+    from forage.estimation.sample import sample as sample
+    from forage.evaluation.compare import compare as compare
+    from forage.features.window_features import window_features as window_features
+    from forage.labelling.chips import chips as chips
+    from forage.labels.read_labels import read_labels as read_labels
+    from forage.mapping.batch import IncompleteBatch as IncompleteBatch
+    from forage.mapping.map import map as map
+    from forage.mapping.species_map import open_map as open_map
+    from forage.models.model import load_model as load_model
+    from forage.training.train import train as train
+    from forage.viewer import view as view
 
 _HOMES = {
     "ForageError": "errors",
-    "IncompleteBatch": "mapping",
-    "audit": "diagnostics.auditing",
-    "chips": "labelling",
-    "compare": "scoring",
-    "estimate": "ecology",
-    "explain": "diagnostics.explaining",
-    "load_model": "model",
-    "map": "mapping",
-    "open_map": "mapping",
-    "patches": "ecology",
-    "read_labels": "labels",
-    "sample": "ecology",
-    "summarize": "ecology",
-    "train": "training",
-    "view": "ecology",
-    "window_features": "features.table",
+    "IncompleteBatch": "mapping.batch",
+    "audit": "diagnostics.audit",
+    "chips": "labelling.chips",
+    "compare": "evaluation.compare",
+    "estimate": "estimation.estimate",
+    "explain": "diagnostics.explain",
+    "load_model": "models.model",
+    "map": "mapping.map",
+    "open_map": "mapping.species_map",
+    "patches": "ecology.patches",
+    "read_labels": "labels.read_labels",
+    "sample": "estimation.sample",
+    "summarize": "ecology.summarize",
+    "train": "training.train",
+    "view": "viewer",
+    "window_features": "features.window_features",
 }
 __all__ = list(_HOMES)
 

@@ -1,4 +1,4 @@
-"""Class codes, and how class names are matched and coloured."""
+"""Classes: their codes, how their names are matched, and their colours."""
 
 import colorsys
 import re
@@ -6,8 +6,13 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
 if TYPE_CHECKING:
     from numpy import ndarray
+
 
 GROUND = 0
 GROUND_NAME = "ground"
@@ -71,3 +76,16 @@ def _default_colour(code: int) -> Colour:
         return _SPECIES_COLOURS[code - 1]
     red, green, blue = colorsys.hsv_to_rgb(code * _GOLDEN_RATIO % 1, 0.45 + 0.25 * (code % 3), 0.95)
     return round(255 * red), round(255 * green), round(255 * blue)
+
+
+Codes = NDArray[np.uint8]
+
+
+def count_classes(codes: Codes, class_count: int) -> NDArray[np.int64]:
+    """The pixels of each code below `class_count`."""
+    return np.array([np.count_nonzero(codes == code) for code in range(class_count)], np.int64)
+
+
+def look_up(table: Codes, codes: Codes) -> Codes:
+    """``table[codes]``, for a table of 256."""
+    return np.asarray(cv2.LUT(codes, table), np.uint8)

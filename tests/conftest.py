@@ -7,7 +7,7 @@ from hypothesis import settings
 
 import forage
 from forage.cli import main
-from forage.synthetic import write_meadow
+from forage.synthetic.demo import write_meadow
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

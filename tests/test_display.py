@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from forage.display import Table
+from forage.results import Table
 
 SAY = "import forage; log = logging.getLogger('forage.labels'); log.info('a rule'); log.warning('a doubt')"
 

@@ -4,7 +4,7 @@ import cv2
 import pytest
 from threadpoolctl import threadpool_info
 
-from forage import machine
+from forage import parallel as machine
 
 
 @pytest.fixture

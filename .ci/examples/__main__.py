@@ -17,14 +17,14 @@ from unittest.mock import patch
 from blocks import ROOT, blocks_of
 from site_folder import prepare
 
-from forage.training.recipe import Recipe
+from forage.models.window.fit import Settings
 
 
 def main(pages: list[Path]) -> int:
     blocks = [block for page in pages for block in blocks_of(page)]
     assert blocks, "no examples were found"
     failures = 0
-    brief = patch.object(Recipe, "__init__", partialmethod(Recipe.__init__, effort=0.05))
+    brief = patch.object(Settings, "__init__", partialmethod(Settings.__init__, effort=0.05))
     small_demo = patch("forage.synthetic.demo._LABELLED_PX", (1300, 1000))
     with TemporaryDirectory() as scratch, brief, small_demo:
         site = Path(scratch, "site")

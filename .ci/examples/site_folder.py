@@ -12,8 +12,8 @@ from PIL import Image
 from shapely.affinity import affine_transform
 
 import forage
-from forage.labels import Chip
-from forage.synthetic import write_meadow
+from forage.labels.annotations import Chip
+from forage.synthetic.demo import write_meadow
 
 ROOT = Path(__file__).resolve().parents[2]
 CHIP_PX = 256

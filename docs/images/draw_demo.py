@@ -9,9 +9,9 @@ from PIL import Image
 from rasterio.windows import Window
 
 import forage
-from forage.figures import overlay
-from forage.figures.legend import blend, paint, with_legend
-from forage.imagery import open_picture
+from forage.figures import error_maps as overlay
+from forage.figures.previews import blend, paint, with_legend
+from forage.raster.reader import open_picture
 
 SHOWN = Window(300, 300, 780, 900)
 

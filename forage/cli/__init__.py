@@ -1,38 +1,45 @@
-"""The ``forage`` command. Each module parses one command, calls the Python API and prints."""
+"""The ``forage`` command. Each subcommand parses its options, calls the Python API and prints."""
 
 import logging
 import sys
-from importlib import import_module
 from typing import Annotated
 
 import typer
 
 import forage
+from forage.cli import (
+    ecology_commands,
+    estimation_commands,
+    evaluation_commands,
+    labelling_commands,
+    mapping_commands,
+    training_commands,
+)
 from forage.errors import ForageError, UsageError
-from forage.machine import tune_process
+from forage.parallel import tune_process
 from forage.progress import Stderr
 
 COMMANDS = (
-    "chips",
-    "train",
-    "info",
-    "audit",
-    "explain",
-    "map",
-    "compare",
-    "patches",
-    "summarize",
-    "sample",
-    "estimate",
-    "view",
-    "demo",
+    labelling_commands.chips,
+    training_commands.train,
+    training_commands.info,
+    evaluation_commands.audit,
+    evaluation_commands.explain,
+    mapping_commands.map,
+    evaluation_commands.compare,
+    ecology_commands.patches,
+    ecology_commands.summarize,
+    estimation_commands.sample,
+    estimation_commands.estimate,
+    labelling_commands.view,
+    mapping_commands.demo,
 )
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for _name in COMMANDS:
-    app.command(_name)(import_module(f"forage.cli.{_name}").command)
+for _command in COMMANDS:
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from forage.display import Result
+from forage.results import Result
 
 
 class Blanks(StrEnum):

@@ -6,12 +6,11 @@ from collections import defaultdict
 import pandas as pd
 import shapely
 
-from forage.ecology.cover_classes import CoverScale
-from forage.ecology.placing import transformed
+from forage.ecology.cover import CoverScale, tidy
+from forage.ecology.rewards import per_m2
 from forage.ecology.study import Study, Survey
-from forage.ecology.tables import tidy
-from forage.ecology.traits import per_m2
 from forage.ecology.zones import Zones
+from forage.geo.crs import transformed
 
 log = logging.getLogger(__name__)
 

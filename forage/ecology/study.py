@@ -12,12 +12,12 @@ import shapely
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, Colour, class_colours, name_key
-from forage.ecology.placing import area_unit, extent_of, in_pixels, transferred
-from forage.ecology.tally import imaged_ground, tally
 from forage.ecology.zones import Zones
 from forage.errors import ImageError
-from forage.mapping import SpeciesMap
-from forage.sheets import SpeciesTable
+from forage.geo.crs import area_unit, extent_of, in_pixels, transferred
+from forage.geo.zonal import imaged_ground, tally
+from forage.mapping.species_map import SpeciesMap
+from forage.tables.schemas import SpeciesTable
 
 Survey = Sequence[SpeciesMap]
 """Maps of one day that can be placed on each other. Where they overlap, the earlier in the list counts."""

@@ -1,6 +1,9 @@
 """What `summarize` returns."""
 
+import json
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +11,63 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+import forage
 from forage.classes import Colour
-from forage.display import Part, Result
-from forage.ecology.cover_classes import CoverScale
-from forage.ecology.summary_figures import figures_of
-from forage.ecology.tables import UNADJUSTED, as_records, brief
-from forage.ecology.traits import per_m2
-from forage.imagery import Grid
-from forage.outputs import safe_name
+from forage.ecology.cover import UNADJUSTED, CoverScale, brief
+from forage.ecology.rewards import per_m2
+from forage.ecology.zones import identity_of
+from forage.errors import OutputError
+from forage.figures.charts import area_figure, cover_raster_figure, season_figure, stacked_figure
+from forage.geo.grid import Grid
+from forage.outputs import read_record, refuse_existing, replacing_all, safe_name
+from forage.raster.writer import write_raster
+from forage.results import Part, Result
+from forage.tables.frames import as_records, write_table
+
+_COVER = "Detected cover of surveyed ground, unadjusted (%)"
+
+
+def figures_of(summary: "Summary") -> Iterator[tuple[str, bytes]]:
+    """Each figure's name and PNG, the most telling first. Bloom that isn't detected is left out of stacks."""
+    colours, unit, several = summary.colours, summary.unit, summary.maps["map"].nunique() > 1
+    if summary.season is not None and summary.supply is not None:
+        yield "season", season_figure(summary.season, summary.supply, colours)
+    if (hives := summary.hives) is not None:
+        names, axis = (
+            _named(hives, hives["hive"], several),
+            "Detected bloom weighted by distance, unadjusted (m²)",
+        )
+        yield "hives", _stacked(hives, names, "weighted_area_m2", axis, summary)
+    if (rings := summary.rings) is not None:
+        span = rings["inner_m"].map("{:g}".format) + " to " + rings["outer_m"].map("{:g} m".format)
+        names = _named(rings, rings["hive"] + ", " + span, several)
+        yield "rings", _stacked(rings, names, "cover_percent", _COVER, summary)
+    if (zones := summary.zones) is not None:
+        names = _named(zones, zones["zone"], several)
+        yield "zones", _stacked(zones, names, "cover_percent", _COVER, summary)
+    for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
+        yield stem, cover_raster_figure(raster.name, raster.percent, list(colours), raster.grid.gsd_m or 1)
+    if several:
+        yield (
+            "maps",
+            _stacked(summary.maps, summary.maps["map"], "cover_percent", "Detected cover (%)", summary),
+        )
+    else:
+        table = summary.maps.rename(columns=lambda column: column.removesuffix(f"_{unit}"))
+        yield "maps", area_figure(table["map"].iloc[0] if len(table) else "", table, colours, unit)
+
+
+def _named(table: pd.DataFrame, places: pd.Series, with_survey: bool) -> pd.Series:
+    survey = table["date"].fillna(table["map"]).fillna("never flown")
+    return places + ", " + survey if with_survey else places
+
+
+def _stacked(table: pd.DataFrame, names: pd.Series, column: str, axis: str, summary: "Summary") -> bytes:
+    species = max(len(summary.colours), 1)
+    values = table[column].mask(~table["detected"].fillna(True), 0).to_numpy().reshape(-1, species)
+    surveyed = table["surveyed_percent"].to_numpy()[::species] if "surveyed_percent" in table else None
+    return stacked_figure(list(names[::species]), values, surveyed, summary.colours, axis)
+
 
 _TABLES = ("maps", "zones", "grid", "hives", "rings", "season", "supply", "peaks", "gaps", "traits")
 
@@ -137,3 +189,55 @@ class Summary(Result):
         if self.folder:
             notes.append(f"Tables ({', '.join(self.tables)}) and figures are in {self.folder}")
         return notes
+
+
+_RECORD = "summary.json"
+
+
+def files_to_replace(folder: Path, inputs: Sequence[str], overwrite: bool) -> list[Path]:
+    """The files of an earlier summary here. Unasked, it gives way only to one with all of its inputs."""
+    record = folder / _RECORD
+    earlier = read_record(record)
+    if not {"inputs", "files"} <= earlier.keys():
+        return []
+    dropped = set(earlier["inputs"]) - set(inputs)
+    if dropped and not overwrite:
+        raise OutputError(
+            f"{folder} holds a summary of other inputs ({min(dropped)}). Choose another folder with -o, or "
+            "pass --overwrite."
+        )
+    return [folder / Path(name).name for name in earlier["files"]] + [record]
+
+
+def write_summary(
+    summary: Summary, folder: Path, inputs: Sequence[str], replaced: Sequence[Path], overwrite: bool
+) -> None:
+    """Write every table, raster and figure, and remove what is left of the summary that they replace."""
+    writers: dict[str, Callable[[Path], object]] = {}
+    for name, table in summary.tables.items():
+        writers[f"{name}.csv"] = partial(write_table, frame=table)
+    for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
+        writers[f"{stem}.tif"] = partial(
+            write_raster,
+            values=raster.percent,
+            grid=raster.grid,
+            nodata=np.nan,
+            band_names=list(summary.colours),
+        )
+    for name, png in figures_of(summary):
+        writers[f"{name}.png"] = partial(Path.write_bytes, data=png)
+    record = {"inputs": inputs, **summary.settings, "files": list(writers), "version": forage.__version__}
+    writers[_RECORD] = partial(Path.write_text, data=json.dumps(record, indent=2))
+
+    paths = [folder / name for name in writers]
+    # Users keep their own hives.csv and traits.csv, perhaps in this very folder, or reuse a summary's.
+    for path in (*paths, *replaced):
+        if identity_of(path) in inputs:
+            raise OutputError(f"{path} is an input, and would be replaced. Choose another folder with -o.")
+    for path in set(paths) - set(replaced):
+        refuse_existing(path, overwrite)
+    with replacing_all(paths) as temporaries:
+        for write, temporary in zip(writers.values(), temporaries, strict=True):
+            write(temporary)
+    for path in set(replaced) - set(paths):
+        path.unlink(missing_ok=True)

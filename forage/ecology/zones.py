@@ -1,9 +1,12 @@
 """The places in which bloom is added up: plots, circles and rings, and the cells of a grid."""
 
+import hashlib
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import geopandas as gpd
 import numpy as np
@@ -11,16 +14,32 @@ import pandas as pd
 import shapely
 from numpy.typing import NDArray
 from rasterio import Affine
+from rasterio.crs import CRS
 
-from forage.ecology.placing import Shapes, in_pixels, metres_per_pixel, transformed
-from forage.ecology.sources import Source, name_of
 from forage.errors import SheetError, UsageError
-from forage.imagery import Grid
-from forage.labels.placing import hang_below
-from forage.mapping import SpeciesMap
-from forage.sheets import PLACE_COLUMNS, SHEET_SUFFIXES, Sheet, read_places, read_sheet, read_vectors
-from forage.sheets.sheet import heading_key
-from forage.sheets.values import as_text
+from forage.geo.crs import Shapes, extent_of, in_pixels, metres_per_pixel, transformed
+from forage.geo.grid import Grid
+from forage.geo.vectors import read_vectors
+from forage.labels.coordinates import hang_below
+from forage.mapping.species_map import SpeciesMap
+from forage.tables.parse import as_text
+from forage.tables.schemas import PLACE_COLUMNS, read_places
+from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+
+def name_of(source: Source) -> str:
+    """For messages."""
+    return f"The {type(source).__name__}" if isinstance(source, pd.DataFrame) else os.fspath(source)
+
+
+def identity_of(source: Source) -> str:
+    """What tells one input from another: a file's place, so that it may be edited, or a table's content."""
+    if isinstance(source, pd.DataFrame):
+        return hashlib.sha256(source.to_csv().encode()).hexdigest()
+    return str(Path(source).resolve())
+
 
 ZONE_HEADINGS = ("zone", "plot", "plot id", "plot name", "quadrat", "quadrat id", "zone id", "zone name")
 _HIVE_HEADINGS = ("hive", "hive id", "hive name", "colony", "colony id", "nest", "apiary")
@@ -191,3 +210,55 @@ def _names(features: gpd.GeoDataFrame, field: str | None, headings: Sequence[str
         str(number) if pd.isna(cell) else as_text(cell) or str(number)
         for number, cell in zip(features.index, cells, strict=True)
     ]
+
+
+MAX_CELLS = 250_000
+_NEAR_ENOUGH_TO_METRES = 0.005
+
+
+def lattice_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[SpeciesMap]) -> Grid:
+    """A raster grid with one pixel a cell, on round multiples of the size in a CRS of true metres.
+
+    The CRS is chosen by the first of the `site`'s maps, so that cells are the same on every date.
+    """
+    grid = maps[0].grid
+    if grid.crs is None:
+        assert grid.gsd_m
+        cell_px = size_m / grid.gsd_m
+        width, height = (math.ceil(round(side / cell_px, 6)) for side in (grid.width, grid.height))
+        lattice = Grid(width, height, grid.transform @ Affine.scale(cell_px), stated_gsd_m=size_m)
+    else:
+        cells = Grid(
+            1,
+            1,
+            Affine.scale(size_m, -size_m),
+            _metric_crs(next(each.grid for each in site if each.grid.crs)),
+        )
+        extents = [in_pixels(extent_of(each.grid), each.grid.crs, cells) for each in maps]
+        left, top, right, bottom = shapely.total_bounds(extents).round(6)
+        corner = Affine.translation(math.floor(left), math.floor(top))
+        width, height = math.ceil(right) - math.floor(left), math.ceil(bottom) - math.floor(top)
+        lattice = Grid(width, height, cells.transform @ corner, cells.crs)
+    if width * height > MAX_CELLS:
+        least_m = size_m * math.sqrt(width * height / MAX_CELLS)
+        raise UsageError(
+            f"--grid-m {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is "
+            f"{MAX_CELLS:,}. Use cells over {least_m:.2g} m, and map each place with its own --site."
+        )
+    return lattice
+
+
+def cells_of(lattice: Grid) -> Zones:
+    """Each cell as a zone, in reading order, named by its centre."""
+    rows, columns = np.indices(lattice.shape).reshape(2, -1)
+    x, y = lattice.transform @ (columns + 0.5, rows + 0.5)
+    squares = transformed(shapely.box(columns, rows, columns + 1, rows + 1), lattice.transform)
+    return Zones(pd.DataFrame({"x": x.round(6), "y": y.round(6)}), squares, lattice.crs)
+
+
+def _metric_crs(grid: Grid) -> CRS:
+    """The map's own CRS if its unit is a true metre, or else the local UTM zone."""
+    nominal_m2 = abs(grid.transform.determinant)
+    if math.isclose(nominal_m2, grid.pixel_area_m2 or 0, rel_tol=_NEAR_ENOUGH_TO_METRES):
+        return grid.crs
+    return CRS.from_user_input(gpd.GeoSeries([extent_of(grid)], crs=grid.crs).estimate_utm_crs())

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.features.cells import GREY_LEVELS, PAIR_KINDS
+from forage.features.colour_texture import GREY_LEVELS, PAIR_KINDS
 
 Values = NDArray[np.float32]
 

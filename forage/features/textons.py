@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.compiled import Scalar, kernel
-from forage.features.shape import MEASURES, MEASURES_AT, SPOT_PX, Pyramid
+from forage.features.pyramid import MEASURES, MEASURES_AT, SPOT_PX, Pyramid
+from forage.jit import Scalar, kernel
 
 _ZERO, _HALF, _FOUR = np.float32(0), np.float32(0.5), np.float32(4)
 _SPOTS_AT_ONCE = 8192

@@ -5,7 +5,7 @@ from html import escape
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from forage.display import data_url
+from forage.results import data_url
 
 _LOADER = PackageLoader("forage.figures")
 _TEMPLATES = Environment(

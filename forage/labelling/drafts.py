@@ -8,14 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.imagery import Picture, grown, within
-from forage.labelling.survey import predict
-from forage.labels import MIN_PLANT_PX
-from forage.labels.chip import CHECKED_FLAG, COMPLETE_FLAG
+from forage.geo.grid import grown, within
+from forage.labelling.selection import predict
+from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG
+from forage.labels.plants import MIN_PLANT_PX
 from forage.labels.shapes import HOLE_NAME
+from forage.raster.picture import Picture
 
 if TYPE_CHECKING:
-    from forage.model import Model
+    from forage.models.model import Model
 
 # Every corner and every hole is something that a person may have to drag or delete.
 _TOLERANCE_PX = 1.5

@@ -12,8 +12,7 @@ import numpy as np
 from rasterio.windows import Window
 
 from forage.classes import is_species
-from forage.labels.regions import Bitmap, Box, Mask
-from forage.labels.shapes import Canvas
+from forage.labels.shapes import Bitmap, Box, Canvas, Mask
 
 MIN_PLANT_PX = 25
 _TILE_PX = 1024

@@ -1,13 +1,141 @@
-"""The result of mapping many pictures."""
+"""A batch: the pictures that the arguments name, and what became of each."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import datetime as dt
+import glob
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, overload
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from forage.display import Part, Result, Table
-from forage.errors import ForageError
+import numpy as np
+from rasterio.io import DatasetReaderBase
+
+from forage.errors import ForageError, ImageError, UsageError
+from forage.mapping.map_files import is_output
+from forage.mapping.pipeline import absolute
 from forage.mapping.species_map import SpeciesMap
+from forage.raster.datasets import PICTURE_SUFFIXES
+from forage.raster.picture import Picture
+from forage.raster.reader import PictureLike
+from forage.results import Part, Result, Table
+from forage.safe_read import local_path, read_text
+from forage.tables.parse import parse_date
+from forage.tables.schemas import read_flights
+from forage.tables.sheet import SHEET_SUFFIXES
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    source: PictureLike
+    site: str | None = None
+    date: str | None = None
+    model: Path | None = None
+
+    @property
+    def path(self) -> Path | None:
+        if isinstance(self.source, Picture):
+            return self.source.path
+        if isinstance(self.source, DatasetReaderBase):
+            return Path(self.source.name) if Path(self.source.name).is_file() else None
+        return self.source if isinstance(self.source, Path) else None
+
+    def __str__(self) -> str:
+        return str(self.path or "a picture in memory")
+
+
+def is_one_picture(images: Any) -> bool:
+    """Whether `images` can only ever stand for one picture, unlike a folder that happens to hold one."""
+    if isinstance(images, str | os.PathLike):
+        path = Path(images)
+        return not (path.is_dir() or _is_pattern(path) or path.suffix.lower() in SHEET_SUFFIXES)
+    return isinstance(images, bytes | np.ndarray) or not isinstance(images, Iterable)
+
+
+def find_inputs(images: Images, site: str | None, date: str | dt.date | None) -> list[Input]:
+    """Expand folders, patterns, lists and flight sheets. A file that is named twice is mapped once."""
+    site, date = site and site.strip(), parse_date(date)
+    inputs: dict[object, Input] = {}
+    for found in _expand(images):
+        for option, given, listed in (("site", site, found.site), ("date", date, found.date)):
+            if given and listed and given != listed:
+                raise UsageError(f"--{option} is {given}, but the sheet says {listed} for {found}. Drop it.")
+        key = absolute(found.path) if found.path else found
+        # A sheet's row says more about a file than its bare name does.
+        if key not in inputs or found.site or found.date or found.model:
+            inputs[key] = replace(found, site=found.site or site or None, date=found.date or date)
+    if not inputs:
+        raise UsageError("There is nothing to map. Give pictures, folders, patterns or a sheet of flights.")
+    return list(inputs.values())
+
+
+def _expand(images: Any) -> Iterator[Input]:
+    if isinstance(images, str | os.PathLike):
+        yield from _expand_path(Path(images))
+    elif _is_table(images):
+        yield from _flights(images)
+    elif is_one_picture(images):
+        yield Input(images)
+    else:
+        for image in images:
+            yield from _expand(image)
+
+
+def _expand_path(path: Path) -> Iterator[Input]:
+    if path.is_dir() or _is_pattern(path):
+        matches = [path] if path.is_dir() else map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        if not (pictures := _pictures_among(list(matches))):
+            raise ImageError(
+                f"{path} has no pictures ({', '.join(sorted(PICTURE_SUFFIXES))}). Check the path."
+            )
+        yield from map(Input, pictures)
+    elif path.suffix.lower() not in SHEET_SUFFIXES:
+        yield Input(path)
+    elif listed := _listed_pictures(path):
+        yield from map(Input, listed)
+    else:
+        yield from _flights(path)
+
+
+def _pictures_among(paths: list[Path]) -> list[Path]:
+    """The pictures themselves or, if there are none, those in the folders."""
+    pictures = [
+        path
+        for path in paths
+        if path.suffix.lower() in PICTURE_SUFFIXES
+        and not (is_output(path) or path.is_dir() or path.name[0] == ".")
+    ]
+    return pictures or [
+        picture
+        for folder in filter(Path.is_dir, paths)
+        for picture in _pictures_among(sorted(folder.glob("[!.]*")))
+    ]
+
+
+def _listed_pictures(path: Path) -> list[Path]:
+    """The lines of a text file that has no header, only a picture on each line."""
+    lines = read_text(path).splitlines() if path.suffix.lower() in (".txt", ".csv") else []
+    paths = [local_path(line, path.parent) for line in lines if line.strip()]
+    return paths if paths and paths[0].suffix.lower() in PICTURE_SUFFIXES else []
+
+
+def _flights(sheet: "Path | DataFrame") -> Iterator[Input]:
+    return (Input(flight.mosaic, flight.site, flight.date, flight.model) for flight in read_flights(sheet))
+
+
+def _is_pattern(path: Path) -> bool:
+    return any(sign in str(path) for sign in "*?[") and not path.exists()
+
+
+def _is_table(images: object) -> bool:
+    return hasattr(images, "columns")
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import NO_DATA
-from forage.imagery import Grid, Picture, Pixels, count_classes, grown, holding_centres, paste, within
-from forage.imagery.resampling import resample, source_window
+from forage.classes import NO_DATA, count_classes
+from forage.geo.grid import Grid, grown, holding_centres, paste, within
 from forage.mapping.species_map import PREVIEW_PX
-from forage.model.predictor import Predictor
+from forage.models.base import Predictor
+from forage.raster.picture import Picture
+from forage.raster.pixels import Pixels
+from forage.raster.resample import resample, source_window
 
 # Each halo is measured twice, so blocks are as large as memory allows.
 BLOCK_PX = 2960

@@ -11,10 +11,9 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from forage.errors import ImageError, OutputError
-from forage.mapping.files import MapFiles
-from forage.mapping.job import Job, absolute
-from forage.mapping.opening import open_map
-from forage.mapping.species_map import SpeciesMap
+from forage.mapping.map_files import MapFiles
+from forage.mapping.pipeline import Job, absolute
+from forage.mapping.species_map import SpeciesMap, open_map
 from forage.outputs import refuse_existing, remove_partial, write_failure
 
 log = logging.getLogger(__name__)

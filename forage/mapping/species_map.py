@@ -1,32 +1,35 @@
 """A species map on disk."""
 
 import json
+import logging
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from rasterio.enums import ColorInterp
+from rasterio.io import DatasetReaderBase
 from rasterio.windows import Window
 
-from forage.classes import NO_DATA, Colour
-from forage.display import Part, Result, Table
-from forage.errors import ImageError
-from forage.imagery import (
-    Grid,
-    Picture,
-    PictureLike,
-    count_classes,
-    open_picture,
-    open_raster,
-    overlap,
-    paste,
-)
-from forage.mapping.files import MapFiles
-from forage.model import Footprint
+from forage.classes import GROUND, NO_DATA, Colour, class_colours, count_classes
+from forage.errors import ImageError, UsageError
+from forage.geo.components import Indices, Runs
+from forage.geo.grid import Grid, overlap, paste
+from forage.jit import kernel
+from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
+from forage.outputs import read_record
+from forage.raster.datasets import open_raster
+from forage.raster.identity import Footprint
+from forage.raster.picture import Picture
+from forage.raster.reader import PictureLike, open_picture
+from forage.results import Part, Result, Table
+
+log = logging.getLogger(__name__)
+
 
 PREVIEW_PX = 1200
 _COUNTING_PX = 2048
@@ -206,7 +209,7 @@ class SpeciesMap(Result):
     def illustration(self) -> bytes:
         if self.files.preview.is_file():
             return self.files.preview.read_bytes()
-        from forage.figures.preview import preview_png
+        from forage.figures.previews import preview_png
 
         small = self.grid.fitted(PREVIEW_PX)
         codes, shrunk = self.thumbnail(PREVIEW_PX), self.grid.width / small.width
@@ -230,3 +233,148 @@ def _layer(path: Path) -> Layer | None:
         return None
     with open_raster(path) as dataset:
         return Layer(path, Grid.of(dataset))
+
+
+MapLike: TypeAlias = str | os.PathLike[str] | DatasetReaderBase | SpeciesMap
+
+
+def open_map(source: MapLike) -> SpeciesMap:
+    """Open a species map.
+
+    Parameters
+    ----------
+    source
+        A ``.species.tif``, as a path or an open dataset, or any one-band raster of bytes with a
+        ``CLASS_NAMES`` tag: a JSON list of names by code, ground first. A folder may stand for its only map.
+
+    Raises
+    ------
+    ImageError
+        If the file is missing, damaged or no species map.
+    """
+    if isinstance(source, SpeciesMap):
+        return source
+    path = Path(source.name if isinstance(source, DatasetReaderBase) else source)
+    if path.is_dir():
+        first, *others = find_maps(path)
+        if others:
+            raise ImageError(f"{path} holds {1 + len(others)} maps. Name one, such as {first.path}.")
+        return first
+    with open_raster(path) as dataset:
+        tags = dataset.tags()
+        classes = _class_names(tags.get("CLASS_NAMES", ""))
+        if len(classes) < 2 or dataset.dtypes != ("uint8",):
+            raise ImageError(
+                f"{path} is not a species map, which has one band of bytes and a CLASS_NAMES tag that "
+                f"names ground and some species. Give the {SPECIES_SUFFIX} file that `forage map` writes."
+            )
+        colours = class_colours(classes)
+        if dataset.colorinterp[0] == ColorInterp.palette:
+            table = dataset.colormap(1)
+            colours = tuple(table.get(code, colour)[:3] for code, colour in enumerate(colours))
+        return SpeciesMap(path, Grid.of(dataset), classes, colours, tags, _summary_of(path))
+
+
+def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
+    """Open maps, and every map in or under folders, each once."""
+    maps: list[SpeciesMap] = []
+    for source in [sources] if isinstance(sources, str) or not isinstance(sources, Iterable) else sources:
+        if isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            if not (paths := sorted(Path(source).rglob(f"[!.]*{SPECIES_SUFFIX}"))):
+                raise ImageError(f"{source} holds no {SPECIES_SUFFIX} file. Run `forage map` first.")
+            maps += map(open_map, paths)
+        else:
+            maps.append(open_map(source))
+    if not maps:
+        raise UsageError("No maps were given.")
+    return list({found.path.resolve(): found for found in maps}.values())
+
+
+def _summary_of(path: Path) -> dict[str, Any]:
+    """Without its areas if the raster is newer, since a GIS may have edited that."""
+    file = MapFiles.beside(path).summary
+    if (summary := read_record(file)) and file.stat().st_mtime < path.stat().st_mtime:
+        summary.pop("classes", None)
+    return summary
+
+
+def _class_names(tag: str) -> tuple[str, ...]:
+    try:
+        names = json.loads(tag)
+    except ValueError:
+        return ()
+    return tuple(names) if isinstance(names, list) and all(isinstance(name, str) for name in names) else ()
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The (classes, rows, columns) probabilities under a window, and each pixel row's and column's cell."""
+
+    window: Window
+    probability: NDArray[np.float32]
+    rows: NDArray[np.int64]
+    columns: NDArray[np.int64]
+
+    @classmethod
+    def under(cls, layer: Layer, grid: Grid, window: Window, ground_only: bool = False) -> Self:
+        to_cells = ~layer.grid.transform @ grid.transform
+        (top, bottom), (left, right) = window.toranges()
+        down = (np.arange(top, bottom) + 0.5) * to_cells.e + to_cells.f
+        across = (np.arange(left, right) + 0.5) * to_cells.a + to_cells.c
+        rows = down.astype(np.int64).clip(0, layer.grid.height - 1)
+        columns = across.astype(np.int64).clip(0, layer.grid.width - 1)
+        cells = Window.from_slices((rows[0], rows[-1] + 1), (columns[0], columns[-1] + 1))
+        probability = layer.read(cells, [GROUND + 1] if ground_only else None)
+        return cls(window, probability, rows - rows[0], columns - columns[0])
+
+    def bloom_above(self, probability: float) -> NDArray[np.bool_]:
+        """For each pixel, whether its cell's chance of any flower is above `probability`."""
+        return (1 - self.probability[GROUND] > probability)[:, self.columns][self.rows]
+
+    def sum_along(self, runs: Runs) -> NDArray[np.float32]:
+        """For each run, the sum over its pixels of its own species' probability."""
+        rows, left = self.rows[runs.row - self.window.row_off], self.window.col_off
+        return _sum_along(
+            self.probability, runs.code, rows, runs.start - left, runs.stop - left, self.columns
+        )
+
+
+@kernel
+def _sum_along(
+    probability: NDArray[np.float32],
+    code: NDArray[np.uint8],
+    row: NDArray[np.int64],
+    start: Indices,
+    stop: Indices,
+    columns: NDArray[np.int64],
+) -> NDArray[np.float32]:
+    sums = np.zeros(len(code), np.float32)
+    for run in range(len(code)):
+        total = 0.0
+        for column in columns[start[run] : stop[run]]:
+            total += probability[code[run], row[run], column]
+        sums[run] = total
+    return sums
+
+
+NO_IMAGERY = (32, 32, 32)
+"""The colour in which a photo's no data is shown."""
+
+
+def photo_of(species_map: SpeciesMap, image: PictureLike | None) -> Picture | None:
+    """The map's photo, or None and a warning."""
+    photo = species_map.photo(image)
+    if photo is None:
+        log.warning("The photo of %s is gone or has changed. Give it with --image.", species_map.path)
+    elif photo.grid.crs and species_map.grid.crs and photo.grid != species_map.grid:
+        raise ImageError(
+            f"{photo} is not on the grid of {species_map.path}. Give the picture that was mapped."
+        )
+    return photo
+
+
+def require_ground_size(species_map: SpeciesMap, purpose: str) -> None:
+    if species_map.grid.pixel_area_m2 is None:
+        raise ImageError(
+            f"{species_map.path} has no ground size, which {purpose} needs. Map the picture with --gsd-cm."
+        )

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import GROUND_NAME, Colour
-from forage.synthetic.canvas import Canvas, Scene
+from forage.synthetic.canvas import Canvas, Scene, draw_ground
 
 _BEARINGS = np.linspace(0, 2 * np.pi, 40, endpoint=False)
 _BLOOM_DIAMETERS_PX = (3, 8)
@@ -130,3 +130,37 @@ def _on_dome(rng: np.random.Generator, shrub: Shrub, count: int) -> tuple[NDArra
     distance = outwards * (np.interp(bearing, _BEARINGS, shrub.radii_px, period=2 * np.pi) - 2)
     top = shrub.stem_px + 0.55 * shrub.radii_px.mean() * np.sqrt(1 - 0.9 * outwards**2)
     return shrub.x + distance * np.cos(bearing), shrub.y + distance * np.sin(bearing), top
+
+
+_FOLIAGE = Foliage((92, 118, 66), leaf_length_px=8, leaf_width_px=3.5)
+_KINDS = (
+    Kind(_FOLIAGE, "clarkia", (214, 112, 176), bloom_cover=0.1),
+    Kind(_FOLIAGE),
+    Kind(_FOLIAGE, "goldenrod", (228, 200, 62), bloom_cover=0.1),
+    Kind(_FOLIAGE),
+    Kind(_FOLIAGE, "yarrow", (228, 226, 212), bloom_cover=0.1),
+)
+
+
+def bloom_scene(seed: int = 0, size_px: int = 1000) -> Scene:
+    """Generate three species that share one foliage, among the same shrubs not in bloom.
+
+    Blooms are 3-8 px across and cover a tenth of a plant, which is 50-140 px across. The ground has green
+    grass, straw and bloom-sized pale stones. There are about 45 shrubs to a megapixel.
+
+    Parameters
+    ----------
+    seed
+        Scenes of different seeds show different places of the same kind.
+    size_px
+        The side of the square scene. From 400 px up it has every species.
+
+    Returns
+    -------
+    Scene
+        ``rgb`` (3, size, size), ``truth`` (size, size) and ``classes``. Shrubs not in bloom are ground.
+    """
+    canvas = Canvas(np.random.default_rng(seed), size_px, size_px)
+    draw_ground(canvas)
+    places = canvas.rng.uniform(0, size_px, (12 + size_px**2 // 12_000, 2))
+    return draw_scene(canvas, place_shrubs(canvas.rng, _KINDS, places, radii_px=(25, 70)))

@@ -1,5 +1,1 @@
-"""Samples, augmentation, folds and fitting."""
-
-from forage.training.run import train
-
-__all__ = ["train"]
+"""From labels to a cross-validated model of any kind."""

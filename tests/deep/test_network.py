@@ -10,12 +10,10 @@ from scipy.ndimage import gaussian_filter
 from torch.nn import functional
 
 from forage.errors import ModelError
-from forage.model.gate import SEAM_MARGIN_PX
-from forage.training.deep import objective
-from forage.training.deep.answers import Answers, Reading, best_reading, thinned
-from forage.training.deep.backbones import load_backbone
-from forage.training.deep.segmenter import Finished, Segmenter
-from forage.training.deep.voting import VOTES_PX, voted
+from forage.models.deep import objective
+from forage.models.deep.network import Finished, Segmenter, load_backbone
+from forage.models.deep.objective import VOTES_PX, DecisionRule, LogitMaps, best_rule, thinned, voted
+from forage.models.deep.predictor import SEAM_MARGIN_PX
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 
@@ -55,7 +53,9 @@ def test_timms_weights_from_a_folder_give_what_its_own_layers_would(tmp_path):
 @pytest.mark.parametrize("name", [RESNET, DINO])
 def test_the_graph_answers_as_the_network_does_wherever_the_picture_is_cut(name, other_meadow):
     torch.manual_seed(0)
-    network = Finished(Segmenter(load_backbone(name), 2), Reading(max(VOTES_PX), torch.tensor([0.5, 0, -1])))
+    network = Finished(
+        Segmenter(load_backbone(name), 2), DecisionRule(max(VOTES_PX), torch.tensor([0.5, 0, -1]))
+    )
     graph, rgb = network.export(), np.ascontiguousarray(other_meadow.scene.rgb[:, 200:488, 200:616])
     logits = graph.logits(rgb, np.ones(rgb.shape[1:], bool))
     with torch.no_grad():
@@ -124,9 +124,9 @@ def test_small_plants_of_mixed_species_arent_outvoted(plant_px, is_voted):
         shares = torch.eye(3)[codes].permute(2, 0, 1)[None]
         logits = 3 * shares + torch.from_numpy(rng.normal(0, 1.2, shares.shape)).float()
         logits[:, 0] = 5 - 10 * shares[:, 0]
-        return Answers(("ground", "sage", "clover"), [logits], thinned(shares))
+        return LogitMaps(("ground", "sage", "clover"), [logits], thinned(shares))
 
-    assert bool(best_reading(answers(0), answers(1)).vote_px) == is_voted
+    assert bool(best_rule(answers(0), answers(1)).vote_px) == is_voted
 
 
 def test_on_labels_known_by_heart_offsets_lean_towards_the_rarer_species():

@@ -6,11 +6,12 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 import forage
-from forage.imagery import Grid, write_raster
-from forage.training.assembling import fit_model
-from forage.training.ground import prepare
+from forage.dataset.prepare import prepare
+from forage.geo.grid import Grid
+from forage.raster.writer import write_raster
+from forage.training.cross_validation import fit_model
 from tests.diagnostics.plots import BRIEF, Disc, paint, write_labels, write_plots
-from tests.model.handmade import handmade_deep_predictor
+from tests.models.handmade import handmade_deep_predictor
 
 
 @pytest.fixture(scope="package")

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from forage.training.recipe import Recipe
+from forage.models.window.fit import Settings
 
-BRIEF = Recipe(effort=0.1)
+BRIEF = Settings(effort=0.1)
 SIDE_PX = 240
 COLOURS = {"flax": (90, 110, 220), "poppy": (205, 50, 45)}
 PLACES = [(x, y) for x in (40, 120, 200) for y in (40, 120, 200)]

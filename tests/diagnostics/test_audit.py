@@ -10,10 +10,11 @@ from PIL import Image
 
 import forage
 from benchmarks import planting
-from forage.diagnostics import auditing, evidence
-from forage.diagnostics.learning import learning_curve
+from forage.diagnostics import audit as auditing
+from forage.diagnostics import findings as evidence
+from forage.diagnostics.model_checks import learning_curve
 from forage.errors import LabelError
-from forage.model import Finding
+from forage.models.validation import Finding
 from tests.diagnostics.plots import BRIEF, Disc, write_labels, write_plots
 
 HOSTILE = "=<img src=x onerror=alert(1)>$a^$"
@@ -146,7 +147,7 @@ def test_a_deep_model_is_judged_by_its_network_on_new_ground(deep_model, new_plo
 def test_on_its_own_ground_a_deep_model_gets_no_window_models_scores(
     deep_model, plots, fitted, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("forage.diagnostics.trial.fit_model", lambda *_: fitted)
+    monkeypatch.setattr("forage.diagnostics.held_out.fit_model", lambda *_: fitted)
     weak = replace(deep_model.validation.species[0], iou=0.123)
     stored = replace(deep_model.validation, species=(weak, deep_model.validation.species[1]))
     given = replace(deep_model, validation=stored, findings=(Finding("overfitting", "flax", "Overfitted."),))
@@ -171,7 +172,7 @@ def test_on_its_own_ground_a_deep_model_gets_no_window_models_scores(
 def test_a_suspect_lands_on_its_plant_in_a_finer_georeferenced_mosaic(
     cli, model, fine_mosaic, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("forage.diagnostics.files.audit_page", lambda _: "")
+    monkeypatch.setattr("forage.diagnostics.audit_report.audit_page", lambda _: "")
     run = cli("audit", fine_mosaic.with_suffix(".json"), "-m", model.path, "-o", tmp_path, "--json")
     (suspect,) = json.loads(run.out)["suspects"]
     assert (suspect["kind"], suspect["looks_like"]) == ("missing label", "flax")

@@ -7,18 +7,16 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from forage.diagnostics.curves import species_curves
-from forage.diagnostics.exposure import exposure_effects
-from forage.diagnostics.features import input_groups
-from forage.diagnostics.importance import permutation_importance
-from forage.diagnostics.judging import judge_exposure, judge_learning
-from forage.diagnostics.learning import LearningCurve, thinned
-from forage.diagnostics.trial import TileMap, on_new_ground
-from forage.features.survey import FeatureGroup
-from forage.model.network import Network
-from forage.model.predictor import Layers
-from forage.training.study import HeldOut
-from forage.training.tiles import class_pixels
+from forage.dataset.tiles import class_pixels
+from forage.diagnostics.findings import judge_exposure, judge_learning
+from forage.diagnostics.held_out import TileMap, on_new_ground
+from forage.diagnostics.model_checks import LearningCurve, exposure_effects, species_curves, thinned
+from forage.features.extract import FeatureGroup
+from forage.models.base import Prediction
+from forage.models.inspection import input_groups
+from forage.models.window.inspector import permutation_importance
+from forage.models.window.mlp import MLP
+from forage.training.cross_validation import HeldOut
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +44,7 @@ def test_only_the_features_that_a_stage_reads_are_important(trial):
     stages, stage = predictor.stages, predictor.stages.flower
     groups = input_groups(stage, stages.survey(*trial.tiles[0].pixels))
     bloom_share = np.arange(len(groups)) == groups.index(FeatureGroup("bloom", "cell"))
-    narrow = replace(stage, network=Network((np.float32([bloom_share]),), (np.float32([0]),)))
+    narrow = replace(stage, network=MLP((np.float32([bloom_share]),), (np.float32([0]),)))
     blinkered = replace(predictor, stages=replace(stages, flower=narrow))
 
     found = permutation_importance([HeldOut(blinkered, trial.tiles)], seed=0, threads=1)
@@ -64,7 +62,7 @@ class Threshold:
         self.rule = rule
 
     def predict(self, rgb, valid):
-        return Layers(np.uint8(2 * self.rule(*rgb.astype(float))), None, None)
+        return Prediction(np.uint8(2 * self.rule(*rgb.astype(float))), None, None)
 
 
 @pytest.mark.parametrize(

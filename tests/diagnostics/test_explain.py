@@ -8,17 +8,19 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 import forage
-from forage.diagnostics.shapley import shapley_values
-from forage.diagnostics.superpixels import superpixels, weigh_superpixels
+from forage.diagnostics.explain import superpixels, weigh_superpixels
 from forage.errors import UsageError
-from forage.imagery import Grid, Pixels, write_raster
+from forage.geo.grid import Grid
+from forage.models.window.inspector import shapley_values
+from forage.raster.pixels import Pixels
+from forage.raster.writer import write_raster
 from tests.diagnostics.plots import Disc, paint, soil
 
 
 @pytest.fixture
 def hurried(monkeypatch):
     """For tests that don't read the superpixels' weights."""
-    monkeypatch.setattr("forage.diagnostics.superpixels._SAMPLES", 3)
+    monkeypatch.setattr("forage.diagnostics.explain._SAMPLES", 3)
 
 
 def test_a_plant_is_explained_as_it_is_mapped_and_the_evidence_lies_on_it(cli, model, fine_mosaic, tmp_path):

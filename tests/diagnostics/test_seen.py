@@ -9,9 +9,9 @@ from rasterio.crs import CRS
 from rasterio.warp import transform
 
 import forage
-from forage.diagnostics.seen import has_seen
-from forage.imagery import Grid
-from forage.training.tiles import cut_tiles, footprints
+from forage.dataset.tiles import cut_tiles, footprints
+from forage.evaluation.leakage import has_seen
+from forage.geo.grid import Grid
 from tests.diagnostics.plots import Disc, write_labels
 
 

@@ -9,10 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 import forage
 from benchmarks import planting
-from forage.diagnostics.auc import auc
-from forage.diagnostics.shortcut_verdicts import judge_shortcuts
-from forage.diagnostics.shortcuts import find_shortcuts
-from forage.training.tiles import cut_tiles
+from forage.dataset.tiles import cut_tiles
+from forage.diagnostics.findings import judge_shortcuts
+from forage.diagnostics.shortcuts import auc, find_shortcuts
 from tests.diagnostics.plots import Disc, paint, scatter, soil, write_labels
 
 

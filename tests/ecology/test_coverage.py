@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.windows import Window
 
-from forage.ecology.coverage import Edges, count_inside, coverage
+from forage.geo.zonal import Edges, count_inside, coverage
 
 WINDOW = Window(100, 40, 17, 13)
 ROWS, COLUMNS = np.mgrid[40:53, 100:117]

@@ -7,7 +7,7 @@ from rasterio import Affine
 
 import forage
 from forage import ForageError
-from forage.ecology import patching
+from forage.ecology import patches as patching
 from tests.ecology.scenes import CRSS, EAST, NORTH, UTM, box, disc, paint_map, write_map, write_tiff
 from tests.faults import disk_full_at
 

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from forage.ecology.outlines import trace
-from forage.ecology.runs import Runs
+from forage.geo.components import Runs, trace
 
 
 @st.composite

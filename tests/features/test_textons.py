@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from forage.features.palette import Palette
-from forage.features.planes import make_planes
-from forage.features.shape import Pyramid
-from tests.model.handmade import random_predictor
+from forage.features.palette import Palette, make_planes
+from forage.features.pyramid import Pyramid
+from tests.models.handmade import random_predictor
 
 
 def pyramid_of(rgb):

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 import forage
 from forage.errors import UsageError
-from forage.features.windows import box_sum
-from forage.imagery import open_picture
-from forage.synthetic import bloom_scene
+from forage.features.extract import box_sum
+from forage.raster.reader import open_picture
+from forage.synthetic.shrubs import bloom_scene
 from tests.features import reference
 
 
@@ -90,7 +90,7 @@ def test_colours_under_no_data_change_nothing(meadow_like):
 
 def test_blocks_and_threads_leave_no_seam(meadow_like, monkeypatch):
     whole = forage.window_features(meadow_like, threads=1)
-    monkeypatch.setattr("forage.features.table._BLOCK_PX", 160)
+    monkeypatch.setattr("forage.features.window_features._BLOCK_PX", 160)
     np.testing.assert_allclose(
         forage.window_features(meadow_like, threads=3).values, whole.values, 1e-4, 1e-4
     )
@@ -100,7 +100,7 @@ def test_blocks_and_threads_leave_no_seam(meadow_like, monkeypatch):
 def test_kernels_stay_inside_their_arrays(tmp_path):
     script = """
 import numpy as np
-from tests.model.handmade import random_predictor
+from tests.models.handmade import random_predictor
 rng = np.random.default_rng(0)
 for height, width in [(1, 1), (17, 23), (41, 16)]:
     rgb, valid = rng.integers(256, size=(3, height, width), dtype=np.uint8), rng.random((height, width)) < 0.9

@@ -3,7 +3,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from forage.figures.confusion import confusion_figure
+from forage.figures.error_maps import confusion_figure
 
 
 def test_names_stay_text_and_shades_follow_each_rows_shares():

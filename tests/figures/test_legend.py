@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from forage.classes import class_colours
-from forage.figures.legend import scale_bar, with_legend
+from forage.figures.previews import scale_bar, with_legend
 
 
 @given(st.integers(50, 2000), st.floats(0.001, 5))

@@ -11,19 +11,19 @@ from PIL import Image, PngImagePlugin
 from rasterio.windows import Window
 
 import forage
-from forage.ecology.answers import read_answers
-from forage.imagery import open_picture
-from forage.labels.chip import PNG_KEY, Chip
-from forage.model import Footprint, Model
-from forage.model.model import ClassCount
-from forage.model.validation import Finding, SpeciesScore, Validation
-from forage.scoring.trained_ground import footprint_rings
-from forage.sheets import SpeciesTable
+from forage.estimation.estimate import read_answers
+from forage.evaluation.leakage import footprint_rings
+from forage.labels.annotations import PNG_KEY, Chip
+from forage.models.model import Model
+from forage.models.validation import ClassCount, Finding, SpeciesScore, Validation
+from forage.raster.identity import Footprint
+from forage.raster.reader import open_picture
+from forage.tables.schemas import SpeciesTable
 from tests.ecology import scenes as ecology
 from tests.fuzzing import mutations
 from tests.labels import scenes
 from tests.labels.scenes import text_file
-from tests.model.handmade import handmade_deep_predictor, random_predictor
+from tests.models.handmade import handmade_deep_predictor, random_predictor
 
 TRIANGLE = [[10, 10], [60, 10], [10, 60]]
 SAMPLES = {}

@@ -13,11 +13,13 @@ from PIL import Image, PngImagePlugin
 
 import forage
 from forage.errors import LabelError, ModelError, SheetError
-from forage.features.shape import MEASURES
+from forage.features.pyramid import MEASURES
 from forage.features.textons import Textons
-from forage.labels.chip import PNG_KEY
-from forage.model.network import Network
-from forage.sheets import read_flights, read_sheet, read_vectors
+from forage.geo.vectors import read_vectors
+from forage.labels.annotations import PNG_KEY
+from forage.models.window.mlp import MLP
+from forage.tables.schemas import read_flights
+from forage.tables.sheet import read_sheet
 from tests.fuzzing import samples
 from tests.fuzzing.caps import capped
 from tests.labels.scenes import labelme, layer, raster, shape, square, text_file, xml
@@ -251,7 +253,7 @@ def test_a_small_model_file_cannot_ask_for_gigabytes_a_block():
     stages, many = samples.random_predictor().stages, 100_000
     for build in (
         lambda: Textons(zeros(many, MEASURES), zeros(many), zeros(many), 0),
-        lambda: Network((zeros(many, 3), zeros(1, many)), (zeros(many), zeros(1))),
+        lambda: MLP((zeros(many, 3), zeros(1, many)), (zeros(many), zeros(1))),
         lambda: replace(stages.familiarity, prototypes=zeros(many, 3)),
     ):
         with pytest.raises(ValueError):

@@ -9,16 +9,15 @@ from rasterio.windows import Window
 
 import forage
 from forage.errors import ImageError, LabelError, OutputError, UsageError
-from forage.imagery import open_picture
-from forage.labelling import cutting
-from forage.labelling.choosing import choose
+from forage.labelling import chips as cutting
 from forage.labelling.drafts import outlines
-from forage.labelling.survey import Look
-from forage.model import Footprint
+from forage.labelling.selection import Look, choose
+from forage.raster.identity import Footprint
+from forage.raster.reader import open_picture
 from tests.faults import disk_full_at
-from tests.imagery.scenes import PINK, WHITE
 from tests.labels.scenes import TRANSFORM, labelme, raster, square, text_file, texture
 from tests.mapping.rules import CLASSES, colour_model
+from tests.raster.scenes import PINK, WHITE
 
 SIZE = 100
 

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from forage import compare, read_labels
 from forage.errors import LabelError
-from forage.imagery import write_raster
+from forage.raster.writer import write_raster
 from tests.labels.scenes import (
     HEIGHT,
     TRANSFORM,

@@ -8,8 +8,8 @@ from PIL import ExifTags, Image
 
 from forage import read_labels
 from forage.errors import ImageError, LabelError
-from forage.imagery import Grid
-from forage.labels.formats import drawn
+from forage.geo.grid import Grid
+from forage.labels.formats import labelme as drawn
 from tests.labels.scenes import (
     HEIGHT,
     WIDTH,

@@ -13,9 +13,8 @@ from rasterio.windows import Window
 from scipy import ndimage
 
 from forage import read_labels
-from forage.imagery import Grid
-from forage.labels import MIN_PLANT_PX
-from forage.labels.plants import find_plants
+from forage.geo.grid import Grid
+from forage.labels.plants import MIN_PLANT_PX, find_plants
 from tests.labels.scenes import HEIGHT, TRANSFORM, UTM, WIDTH, encoded, labelme, layer, shape, square
 
 CORNERS = {"polygon": 7, "rectangle": 2, "circle": 2, "line": 2, "linestrip": 4, "point": 1}

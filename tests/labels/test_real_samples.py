@@ -10,8 +10,8 @@ from rasterio.crs import CRS
 
 from forage import read_labels
 from forage.errors import LabelError
-from forage.imagery import Grid
-from forage.sheets import read_vectors
+from forage.geo.grid import Grid
+from forage.geo.vectors import read_vectors
 from tests.labels.scenes import names, texture
 
 GENERATED = "labelme/generated_7.9.1"

@@ -1,8 +1,8 @@
 import pytest
 
-from forage.model import Model
-from tests.imagery.scenes import TILED, ragged, save, scene, with_alpha
+from forage.models.model import Model
 from tests.mapping.rules import colour_model
+from tests.raster.scenes import TILED, ragged, save, scene, with_alpha
 
 
 @pytest.fixture(autouse=True)
@@ -10,8 +10,8 @@ def small_blocks(monkeypatch, tmp_path):
     """Treat the small scene as a large mosaic: several blocks and lanes, and streamed if it isn't tiled."""
     monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 240)
     monkeypatch.setattr("forage.mapping.blocks._LANE_PX", 300)
-    monkeypatch.setattr("forage.imagery.picture._PHOTO_PX", 100_000)
-    monkeypatch.setattr("forage.mapping.run.SMALL_PX", 100_000)
+    monkeypatch.setattr("forage.raster.picture._PHOTO_PX", 100_000)
+    monkeypatch.setattr("forage.mapping.map.SMALL_PX", 100_000)
     monkeypatch.chdir(tmp_path)
 
 
@@ -35,6 +35,6 @@ def mosaic(tmp_path):
 def forage_map(cli, model, monkeypatch):
     """Run ``forage map`` with the colour rule as its model."""
     monkeypatch.setattr(
-        "forage.mapping.run.load_model", lambda given: given if isinstance(given, Model) else model
+        "forage.mapping.map.load_model", lambda given: given if isinstance(given, Model) else model
     )
     return lambda *arguments: cli("map", *arguments)

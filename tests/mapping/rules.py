@@ -8,8 +8,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from forage.model import Model
-from forage.model.predictor import Layers
+from forage.models.base import Prediction
+from forage.models.model import Model
 
 CLASSES = ("ground", "pink", "white")
 
@@ -33,7 +33,7 @@ class ColourRule:
             pixels = self._per_cell(valid[core])
             shares = np.array([self._per_cell(species == code) / pixels for code in range(len(CLASSES))])
             blueness = self._per_cell((rgb[2] * valid)[core]) / pixels / 150
-        return Layers(species.astype(np.uint8), shares.astype(np.float32), blueness.astype(np.float32))
+        return Prediction(species.astype(np.uint8), shares.astype(np.float32), blueness.astype(np.float32))
 
     def _per_cell(self, values):
         for axis in (0, 1):

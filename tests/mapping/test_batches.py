@@ -10,9 +10,10 @@ from rasterio.windows import Window
 
 import forage
 from forage.errors import OutputError
-from forage.mapping import IncompleteBatch, find_maps
-from tests.imagery.scenes import ragged, scene
+from forage.mapping.batch import IncompleteBatch
+from forage.mapping.species_map import find_maps
 from tests.mapping.rules import ColourRule, colour_model
+from tests.raster.scenes import ragged, scene
 
 SMALL = (120, 160)
 ODM = "odm_orthophoto/odm_orthophoto.tif"
@@ -148,7 +149,7 @@ def test_a_file_that_forage_didnt_write_is_kept(mosaic, model):
 def test_a_sheet_of_flights(mosaic, model, forage_map, monkeypatch):
     other = colour_model(ColourRule(halo_px=20))
     monkeypatch.setattr(
-        "forage.mapping.run.load_model", lambda given: other if isinstance(given, Path) else model
+        "forage.mapping.map.load_model", lambda given: other if isinstance(given, Path) else model
     )
     for seed, name in enumerate(("study/a.tif", "study/b.tif")):
         mosaic(name, seed, SMALL)

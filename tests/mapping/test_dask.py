@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import forage
-from tests.imagery.scenes import filled, ragged, save, scene
 from tests.mapping.rules import GatedRule, colour_model, wait_for
+from tests.raster.scenes import filled, ragged, save, scene
 
 distributed = pytest.importorskip("distributed")
 
@@ -62,7 +62,7 @@ def test_a_worker_killed_midway(cluster, tmp_path, mosaic, model):
 
 
 def test_a_worker_with_another_version_is_refused(cluster, mosaic, forage_map, monkeypatch):
-    monkeypatch.setattr("forage.mapping.workers.__version__", "0.0.0")
+    monkeypatch.setattr("forage.parallel.__version__", "0.0.0")
     run = forage_map(mosaic(), "--scheduler", cluster.scheduler_address)
     assert run.code == 1 and "Install the same" in run.err
 

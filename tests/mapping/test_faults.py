@@ -13,8 +13,8 @@ import pytest
 import forage
 from forage.errors import OutputError
 from tests.faults import disk_full_at
-from tests.imagery.scenes import ragged, scene
 from tests.mapping.rules import ColourRule, GatedRule, colour_model, wait_for
+from tests.raster.scenes import ragged, scene
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 

@@ -12,11 +12,13 @@ from rasterio import Affine
 
 import forage
 from forage.errors import ImageError
-from forage.imagery import PICTURE_SUFFIXES, Grid, open_picture
-from forage.mapping import SpeciesMap, find_maps
+from forage.geo.grid import Grid
 from forage.mapping.blocks import Grids, plan_blocks
-from tests.imagery.scenes import LOSSLESS_FORMS, TILED, UTM, ragged, save, scene, with_alpha
+from forage.mapping.species_map import SpeciesMap, find_maps
+from forage.raster.datasets import PICTURE_SUFFIXES
+from forage.raster.reader import open_picture
 from tests.mapping.rules import CLASSES, ColourRule, colour_model
+from tests.raster.scenes import LOSSLESS_FORMS, TILED, UTM, ragged, save, scene, with_alpha
 
 RGB, VALID = scene(), ragged()
 AT_ONCE = ColourRule().predict(RGB, VALID)

@@ -8,8 +8,8 @@ import pytest
 from rasterio import Affine
 
 import forage
-from forage.imagery import open_picture
-from tests.imagery.scenes import save
+from forage.raster.reader import open_picture
+from tests.raster.scenes import save
 
 
 def test_blocks_and_threads_dont_change_the_map(meadow, meadow_model, monkeypatch):

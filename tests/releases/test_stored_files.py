@@ -14,7 +14,7 @@ import pytest
 import rasterio
 
 import forage
-from forage.model.archive import FORMAT
+from forage.models.file import FORMAT
 
 FOLDERS = sorted(Path(__file__).parent.glob("format-*"))
 KINDS = ("windows", "deep")

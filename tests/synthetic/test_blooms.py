@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from forage.synthetic import bloom_scene
+from forage.synthetic.shrubs import bloom_scene
 
 
 @pytest.fixture(scope="module")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from forage import read_labels
-from forage.imagery import open_picture
-from forage.synthetic import write_meadow
+from forage.raster.reader import open_picture
+from forage.synthetic.demo import write_meadow
 
 
 def test_the_labels_outline_what_was_drawn(other_meadow):

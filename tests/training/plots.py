@@ -4,9 +4,9 @@ import numpy as np
 import rasterio
 
 import forage
-from forage.features.windows import WindowGrid
-from forage.labels import LabelSet
-from forage.training.ground import prepare
+from forage.dataset.prepare import prepare
+from forage.features.extract import WindowGrid
+from forage.labels.label_set import LabelSet
 
 CLASSES = ("ground", "pink", "yellow")
 COLOURS = np.array([(90, 110, 60), (220, 100, 180), (230, 210, 50)])

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 
-from forage.model import ClassCount
-from forage.model.network import softmax
-from forage.scoring import Confusion
-from forage.training.calibration import Answers, fit_second_look
-from forage.training.networks import fit_network
-from forage.training.recipe import Recipe
-from forage.training.samples import thin_out
-from forage.training.verdicts import find_faults, summarise
+from forage.dataset.tiles import thin_out
+from forage.metrics import Confusion
+from forage.models.validation import ClassCount, find_faults, validation_scores
+from forage.models.window.fit import Settings, fit_network
+from forage.models.window.learner import LogitSample, fit_refinement
+from forage.models.window.mlp import softmax
 
 
 def test_a_network_learns_the_weighted_odds():
@@ -30,10 +28,10 @@ def overconfident():
     flower[0] = 3 * 4 * (rng.normal(size=count) + 4 * (codes > 0) - 2)
     species[:, 1] = 3 * 1.5 * (rng.normal(size=count) + 1.5 * (codes == 2) - 0.75)
     species[1] = 0
-    answers = Answers(
+    answers = LogitSample(
         flower, species, codes, np.ones(count), np.ones(count, bool), np.ones(count, np.float32)
     )
-    look = fit_second_look(answers, np.bincount(codes), Recipe())
+    look = fit_refinement(answers, np.bincount(codes), Settings())
     return answers, look, look.flower_logit(flower[:-1]), look.species_logits(species)
 
 
@@ -57,7 +55,9 @@ def test_a_rare_species_keeps_its_area(overconfident):
 def test_each_fault_is_named():
     classes = ("ground", "sound", "memorised", "unseen")
     held_out = Confusion(classes, np.array([[900, 0, 0, 0], [0, 50, 0, 0], [20, 0, 10, 0], [20, 0, 0, 0]]))
-    validation = summarise([held_out, held_out], Confusion(classes, np.diag([900, 50, 30, 20])), "block", 300)
+    validation = validation_scores(
+        [held_out, held_out], Confusion(classes, np.diag([900, 50, 30, 20])), "block", 300
+    )
     labelled = [
         ClassCount(name, 1000, plants, 3) for name, plants in zip(classes, (None, 40, 40, 3), strict=True)
     ]
@@ -74,7 +74,7 @@ def test_species_that_werent_held_out_are_named_and_dont_drag_the_rest_below_the
     classes = ("ground", *"abcdefghijklmnopqrst")
     counts = np.zeros((21, 21), np.int64)
     counts[0], counts[0, 0], counts[1, 1] = 1, 9000, 1000
-    validation = summarise([Confusion(classes, counts)], Confusion(classes, counts), "block", 300)
+    validation = validation_scores([Confusion(classes, counts)], Confusion(classes, counts), "block", 300)
     faults = {(fault.kind, fault.species) for fault in find_faults(validation, [])}
     assert faults == {("not_tested", name) for name in classes[2:]}
 

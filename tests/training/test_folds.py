@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from forage.dataset.tiles import class_pixels
 from forage.errors import UsageError
-from forage.training.tiles import class_pixels
 from tests.training.plots import ground_of, labels_of, plot
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -109,7 +109,7 @@ def test_a_split_that_would_hold_out_no_ground_is_not_used(tmp_path):
 
 
 def test_past_the_budget_rare_species_are_kept_and_weights_restore_the_areas(tmp_path, monkeypatch):
-    monkeypatch.setattr("forage.training.tiles.MAX_PX", 8_000_000)
+    monkeypatch.setattr("forage.dataset.tiles.MAX_PX", 8_000_000)
     rgb, codes = plot(0, 2300, 6100, species=1)
     codes[1000:1040, 3000:3040] = 2
     tiles = ground_of([labels_of(tmp_path, "large", rgb, codes, east_m=0)]).tiles

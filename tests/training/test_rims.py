@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 
 import forage
-from forage.features.survey import Spots
-from forage.training.rims import codes_with_rims
-from forage.training.tiles import cut_tiles
+from forage.dataset.tiles import cut_tiles
+from forage.features.extract import Spots
+from forage.models.window.learner import codes_with_rims
 from tests.training.plots import plot
 
 

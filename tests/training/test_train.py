@@ -6,17 +6,17 @@ import pytest
 from PIL import Image
 
 import forage
+from forage.dataset.prepare import prepare
 from forage.errors import LabelError
-from forage.features.windows import WindowGrid
-from forage.scoring import Confusion
-from forage.synthetic import bloom_scene
-from forage.training.assembling import fit_model
-from forage.training.ground import prepare
-from forage.training.recipe import Recipe
+from forage.features.extract import WindowGrid
+from forage.metrics import Confusion
+from forage.models.window.fit import Settings
+from forage.synthetic.shrubs import bloom_scene
+from forage.training.cross_validation import fit_model
 from tests.training.plots import CLASSES, COLOURS, ground_of, labels_of, plot
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-QUICK = Recipe(effort=0.05)
+QUICK = Settings(effort=0.05)
 
 
 def scores(model, rgb, truth, classes=CLASSES):

@@ -10,16 +10,14 @@ import numpy as np
 import shapely
 
 from forage.errors import LabelError
+from forage.labels.annotations import Labels
+from forage.labels.coordinates import point_radii, point_shapes, to_pixels
+from forage.labels.find_picture import Options
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
-from forage.labels.labels import Labels
-from forage.labels.placing import point_radii, point_shapes, to_pixels
-from forage.labels.regions import Area, Ellipse
-from forage.labels.shapes import Shape
-from forage.labels.sources import Options
-from forage.sheets.flights import MOSAIC_HEADINGS
-from forage.sheets.sheet import heading_key
-from forage.sheets.species import SPECIES_HEADINGS
-from forage.sheets.values import as_text, day_comes_first, is_missing, parse_day
+from forage.labels.shapes import Area, Ellipse, Shape
+from forage.tables.parse import as_text, day_comes_first, is_missing, parse_day
+from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
+from forage.tables.sheet import heading_key
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

@@ -1,0 +1,63 @@
+"""The commands `chips` and `view`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import forage
+from forage.cli import options
+
+
+def chips(
+    images: Annotated[
+        list[Path],
+        Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights."),
+    ],
+    model: Annotated[
+        Path | None,
+        Option("--model", "-m", help="Choose places where this model struggles, and draft their labels."),
+    ] = None,
+    output: Annotated[Path, Option("--output", "-o", help="Folder for the chips.")] = Path("chips"),
+    count: Annotated[int, Option("--count", "-n", help="How many chips to add.")] = 20,
+    size_px: Annotated[int, Option(help="Side of a chip, in the mosaic's pixels.")] = 1024,
+    seed: options.Seed = 0,
+    threads: options.Threads = None,
+    site: options.Site = None,
+    date: options.Date = None,
+    bands: options.Bands = None,
+    gsd_cm: options.GsdCm = None,
+    full_scale: options.FullScale = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Cut small pictures to label in LabelMe. Earlier chips and labels are never changed."""
+    result = forage.chips(
+        images,
+        model,
+        output,
+        count=count,
+        size_px=size_px,
+        seed=seed,
+        threads=threads,
+        site=site,
+        date=date,
+        bands=bands,
+        gsd_cm=gsd_cm,
+        full_scale=full_scale,
+    )
+    options.show(result, as_json)
+
+
+def view(
+    species_map: options.Map,
+    output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("{map}.view.html"),
+    image: options.MovedPhoto = None,
+    comparison: Annotated[
+        Path | None, Option(help="Folder from `forage compare`. Default: ./comparison, if it has this map.")
+    ] = None,
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make one offline page that shows a map over its photo."""
+    result = forage.view(species_map, output, image=image, comparison=comparison, overwrite=overwrite)
+    options.show(result, as_json)

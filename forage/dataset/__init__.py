@@ -1,0 +1,1 @@
+"""Training data: labelled tiles, their folds and their augmentation."""

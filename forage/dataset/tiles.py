@@ -1,0 +1,252 @@
+"""Labelled imagery held in memory at the model's resolution, and samples of its pixels."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from forage.classes import GROUND, UNKNOWN, count_classes
+from forage.features.pyramid import SPOT_PX
+from forage.geo.grid import Grid, grown, within
+from forage.labels.annotations import Labels
+from forage.raster.identity import Footprint
+from forage.raster.pixels import Pixels
+
+
+class PixelSample(NamedTuple):
+    """Each stands for `weights` places of its class."""
+
+    rows: NDArray[np.intp]
+    columns: NDArray[np.intp]
+    codes: NDArray[np.uint8]
+    weights: NDArray[np.float64]
+
+
+def sample_pixels(
+    codes: NDArray[np.uint8], classes: range, density: float, rng: np.random.Generator
+) -> PixelSample:
+    """From each of `classes`, `density` times the square root of its count, or all that there are."""
+    flat = np.ascontiguousarray(codes).ravel()
+    counts = count_classes(flat, classes.stop)
+    wanted = np.minimum(np.ceil(density * np.sqrt(counts)).astype(int), counts)
+    drawn = [
+        rng.choice(np.flatnonzero(flat == code), wanted[code], replace=False)
+        for code in classes
+        if counts[code]
+    ]
+    places = np.concatenate([*drawn, np.empty(0, np.intp)])
+    found = flat[places]
+    rows, columns = np.unravel_index(places, codes.shape)
+    return PixelSample(rows, columns, found, counts[found] / wanted[found])
+
+
+def sample_spots(
+    codes: NDArray[np.uint8], classes: range, density: float, rng: np.random.Generator
+) -> PixelSample:
+    """As `sample_pixels`, among the pixels at the centres of spots."""
+    centre = SPOT_PX // 2
+    places = sample_pixels(codes[centre::SPOT_PX, centre::SPOT_PX], classes, density, rng)
+    return places._replace(rows=places.rows * SPOT_PX + centre, columns=places.columns * SPOT_PX + centre)
+
+
+def thin_out(
+    counts: NDArray[np.integer], sizes: NDArray[np.integer], budget: float, rng: np.random.Generator
+) -> list[tuple[int, float]]:
+    """Choose pieces of about `budget` in all, given their (pieces, classes) counts. Every class is kept.
+
+    Rare species are favoured, and each index comes with the weight that undoes this.
+    """
+    if sizes.sum() <= budget:
+        return [(index, 1.0) for index in range(len(sizes))]
+    shares = counts / np.maximum(counts.sum(axis=0), 1)
+    ground_turns = max((counts.shape[1] - 1) / 3, 1)  # Many species mustn't crowd it out.
+    chances = ground_turns * shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
+    richest = np.unique(counts.argmax(axis=0)[counts.any(axis=0)])
+    budget = max(budget, 1.5 * sizes[richest].sum())
+    for _ in range(30):  # What a certain piece can't use goes to the others.
+        chances = np.minimum(chances * budget / (chances @ sizes), 1)
+        chances[richest] = 1
+    # Draws are evenly spaced, so with the plain pieces in one run, they get their due to within one.
+    order = np.argsort(counts[:, 1:].any(axis=1), kind="stable")
+    taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances[order]]) + 1e-9)) > 0
+    return [(index, 1 / chances[index]) for index in np.sort(order[taken]).tolist()]
+
+
+class TrainingSet:
+    """Inputs and classes, gathered view by view."""
+
+    def __init__(self) -> None:
+        self._parts: list[tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float64]]] = []
+
+    def add(self, inputs: NDArray[np.float32], places: PixelSample) -> None:
+        self._parts.append((np.ascontiguousarray(inputs), places.codes, places.weights))
+
+    def tempered(self) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float64]]:
+        """Hand over the inputs, classes and weights.
+
+        Each class counts as the square root of its area: halfway to balanced. Within a class all samples
+        count alike, so that a lone small plant isn't drowned by a large stand.
+        """
+        inputs, codes, weights = map(np.concatenate, zip(*self._parts, strict=True))
+        self._parts.clear()
+        return inputs, codes, np.sqrt(np.bincount(codes, weights))[codes] / np.bincount(codes)[codes]
+
+
+MAX_PX = 64_000_000
+"""Beyond this much, a sample of the labelled ground is used, in which rare species are favoured."""
+_WHOLE_PX = 2048
+_CORE_PX = 768
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A piece of one labelled picture, with unlabelled surroundings for its windows to see.
+
+    Attributes
+    ----------
+    rgb
+        (height, width, 3), as OpenCV wants it.
+    codes
+        Classes, or ``UNKNOWN``: always where the pixel isn't valid, or belongs to another tile.
+    window, grid
+        Where it lies, and the whole picture at the model's resolution.
+    weight
+        How many tiles like it this one stands for, where not all could be held.
+    """
+
+    rgb: NDArray[np.uint8] = field(repr=False)
+    valid: NDArray[np.bool_] = field(repr=False)
+    codes: NDArray[np.uint8] = field(repr=False)
+    labels: Labels = field(repr=False)
+    window: Window
+    grid: Grid = field(repr=False)
+    weight: float = 1.0
+
+    @property
+    def pixels(self) -> Pixels:
+        return Pixels(np.stack(cv2.split(self.rgb)), self.valid)
+
+    @property
+    def blanks(self) -> NDArray[np.bool_]:
+        """Where nothing was drawn. Its other unknown pixels are to be ignored, or are another tile's."""
+        return _rasterise(self.labels, self.grid, self.window, Labels.blanks)
+
+    def to_picture(self, columns: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
+        """From positions in the tile to the pixels of the picture that was labelled."""
+        native = self.labels.grid
+        return (
+            (columns + self.window.col_off) * native.width / self.grid.width,
+            (rows + self.window.row_off) * native.height / self.grid.height,
+        )
+
+
+def class_pixels(tiles: Sequence[Tile], class_count: int) -> NDArray[np.int64]:
+    """(tiles, classes)"""
+    return np.array([count_classes(tile.codes, class_count) for tile in tiles]).reshape(-1, class_count)
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    labels: Labels
+    grid: Grid
+    core: Window
+    outer: Window
+    counts: NDArray[np.int64]
+
+
+def cut_tiles(
+    pictures: Sequence[Labels], gsd_m: float | None, margin_px: int, rng: np.random.Generator
+) -> list[Tile]:
+    """Read the ground under the labels, and `margin_px` around it."""
+    candidates = [found for labels in pictures for found in _candidates(labels, gsd_m, margin_px)]
+    counts = np.array([each.counts for each in candidates])
+    sizes = np.array([each.outer.width * each.outer.height for each in candidates])
+    kept = [(candidates[index], weight) for index, weight in thin_out(counts, sizes, MAX_PX, rng)]
+    tiles = []
+    for labels, run in groupby(kept, lambda chosen: chosen[0].labels):
+        chosen = list(run)
+        picture = labels.require_picture().at_resolution(gsd_m)
+        excerpts = picture.excerpts([candidate.outer for candidate, _ in chosen])
+        for (candidate, weight), excerpt in zip(chosen, excerpts, strict=True):
+            rgb, valid = excerpt.read(candidate.outer)
+            codes = np.full(valid.shape, UNKNOWN, np.uint8)
+            codes[within(candidate.core, candidate.outer)] = _rasterise(labels, picture.grid, candidate.core)
+            codes[~valid] = UNKNOWN
+            if codes.min() != UNKNOWN:
+                tiles.append(
+                    Tile(cv2.merge(list(rgb)), valid, codes, labels, candidate.outer, picture.grid, weight)
+                )
+    return tiles
+
+
+def footprints(tiles: Sequence[Tile]) -> tuple[Footprint, ...]:
+    """For each picture, boxes around the labelled pixels of its tiles."""
+    found = []
+    for labels, run in groupby(tiles, lambda tile: tile.labels):
+        boxes = [box for tile in run for box in _labelled_boxes(tile)]
+        places = [(labels.grid, labels.require_picture().fingerprint, 0, 0)]
+        if chip := labels.chip:  # Either the chip or its mosaic may be mapped.
+            places.append((chip.grid, chip.fingerprint, chip.window.col_off, chip.window.row_off))
+        for grid, fingerprint, left, top in places:
+            moved = tuple((column + left, row + top, width, height) for column, row, width, height in boxes)
+            crs = grid.crs.to_wkt() if grid.crs else None
+            found.append(
+                Footprint(labels.name, fingerprint, grid.width, grid.height, crs, grid.transform[:6], moved)
+            )
+    return tuple(found)
+
+
+def _labelled_boxes(tile: Tile) -> Iterator[tuple[int, ...]]:
+    known = cv2.morphologyEx(
+        (tile.codes != UNKNOWN).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8)
+    )
+    for outline in cv2.findContours(known, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
+        x, y, width, height = cv2.boundingRect(outline)
+        (left, right), (top, bottom) = np.rint(tile.to_picture(np.r_[x, x + width], np.r_[y, y + height]))
+        yield int(left), int(top), int(right - left), int(bottom - top)
+
+
+def _candidates(labels: Labels, gsd_m: float | None, margin_px: int) -> Iterator[_Candidate]:
+    grid = labels.require_picture().at_resolution(gsd_m).grid
+    cores = {grid.whole: None}
+    if max(grid.shape) > _WHOLE_PX:
+        labelled = (_scaled(window, labels.grid, grid) for window in labels.labelled_windows(_CORE_PX))
+        cores = dict.fromkeys(core for window in labelled for core in grid.tiles_under(window, _CORE_PX))
+    for core in sorted(cores, key=lambda window: (window.row_off, window.col_off)):
+        codes = _rasterise(labels, grid, core)
+        x, y, width, height = cv2.boundingRect((codes != UNKNOWN).view(np.uint8))
+        if width:
+            known = Window(core.col_off + x, core.row_off + y, width, height)
+            # Tiles of one row span the same rows, so that a file in strips is read once from the top down.
+            across, down = grown(known, margin_px, grid), grown(core, margin_px, grid)
+            if labels.require_picture().source.by_rows:
+                across = Window(across.col_off, down.row_off, across.width, down.height)
+            yield _Candidate(labels, grid, known, across, count_classes(codes, len(labels.classes)))
+
+
+def _scaled(window: Window, source: Grid, target: Grid) -> Window:
+    """The pixels of `target` that a window of `source` touches."""
+    left, top = window.col_off * target.width // source.width, window.row_off * target.height // source.height
+    right = -(-(window.col_off + window.width) * target.width // source.width)
+    bottom = -(-(window.row_off + window.height) * target.height // source.height)
+    return Window(left, top, right - left, bottom - top)
+
+
+def _rasterise(
+    labels: Labels, grid: Grid, window: Window, read: Callable[[Labels, Window], NDArray] = Labels.rasterise
+) -> NDArray:
+    if grid.shape == labels.grid.shape:
+        return read(labels, window)
+    native = _scaled(window, grid, labels.grid)
+    rows = (
+        np.arange(window.height) + window.row_off + 0.5
+    ) * labels.grid.height / grid.height - native.row_off
+    columns = (
+        np.arange(window.width) + window.col_off + 0.5
+    ) * labels.grid.width / grid.width - native.col_off
+    return read(labels, native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)

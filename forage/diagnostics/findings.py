@@ -1,0 +1,388 @@
+"""From the audit's measurements to plain words: what is wrong, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from forage.diagnostics.held_out import LABELS, TileMap, Trial
+from forage.diagnostics.label_errors import (
+    Mistake,
+    Suspect,
+    find_mistakes,
+    find_suspects,
+    portray,
+    tell_species_apart,
+)
+from forage.diagnostics.model_checks import (
+    ExposureEffect,
+    LearningCurve,
+    SpeciesCurves,
+    exposure_effects,
+    learning_curve,
+    species_curves,
+)
+from forage.diagnostics.shortcuts import Auc, Shortcut, find_shortcuts
+from forage.labels.label_set import LabelSet
+from forage.mapping.map import UNFAMILIAR_WARNING_SHARE
+from forage.models.model import Model
+from forage.models.validation import Finding, Validation
+from forage.models.window.fit import Settings
+from forage.models.window.inspector import Importance, permutation_importance
+from forage.parallel import single_threaded_libraries
+
+_OF_A_MODEL = (
+    "validation", "species_auc", "curves", "exposure", "unfamiliar_share", "importance", "learning_curve",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the checks measured. `shortcuts` and `suspects` are of the labels.
+
+    Attributes
+    ----------
+    species_auc
+        How well the trial's maps tell each species' plants from the others'.
+    unfamiliar_share
+        Of the labelled ground, to the predictors that were judged on it.
+    learning
+        None where the labels are too few to thin.
+    not_applicable
+        The checks that were not run, because they can't be for this model, by their keys in the JSON.
+    """
+
+    trial: Trial
+    shortcuts: list[Shortcut]
+    suspects: list[Suspect]
+    species_auc: dict[str, Auc]
+    not_applicable: tuple[str, ...]
+    curves: Sequence[SpeciesCurves] = ()
+    exposure: Sequence[ExposureEffect] = ()
+    mistakes: Sequence[Mistake] = ()
+    unfamiliar_share: float = 0
+    importance: Sequence[Importance] = ()
+    learning: LearningCurve | None = None
+
+
+def gather_evidence(trial: Trial, recipe: Settings, seed: int, threads: int) -> Evidence:
+    classes, maps = trial.classes, trial.scored
+    with single_threaded_libraries():
+        portraits, mistakes = portray(trial.labelled, threads), find_mistakes(trial.labelled)
+        of_labels = Evidence(
+            trial,
+            find_shortcuts(trial.tiles, classes, seed),
+            find_suspects(portraits, mistakes, classes, seed),
+            tell_species_apart(portraits, classes, seed),
+            _OF_A_MODEL,
+        )
+        if trial.judged == LABELS:
+            return of_labels
+        needs = {"importance": trial.held_out, "learning_curve": trial.folds}
+        return replace(
+            of_labels,
+            not_applicable=tuple(check for check, needed in needs.items() if not needed),
+            curves=species_curves(maps, classes),
+            exposure=exposure_effects(maps, classes, threads),
+            mistakes=mistakes,
+            unfamiliar_share=_unfamiliar_share(maps),
+            importance=permutation_importance(trial.held_out, seed, threads) if trial.held_out else (),
+            learning=learning_curve(trial, recipe, seed, threads) if trial.folds else None,
+        )
+
+
+def _unfamiliar_share(maps: Sequence[TileMap]) -> float:
+    unfamiliar = labelled = 0.0
+    for each in maps:
+        pixels = each.labelled_in_cells().sum(axis=0)
+        unfamiliar += pixels[each.layers.unfamiliarity > 1].sum()
+        labelled += pixels.sum()
+    return float(unfamiliar / labelled)
+
+
+LEVELS = ALARM, CAUTION, NOTE, PASSED = "alarm", "caution", "note", "passed"
+"""The scores or maps can't be trusted; they can, within a limit; advice; checked and found sound."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One conclusion. `level` is one of ``LEVELS``, and `kind` is for programs."""
+
+    level: str
+    kind: str
+    species: tuple[str, ...]
+    message: str
+
+
+_AUC_SLACK = 0.1
+"""How far below a limit the lower bound may lie. Further, and a few places could be all there is to it."""
+
+
+@dataclass(frozen=True)
+class _CueRule:
+    cue: str
+    partial_auc: float
+    clear_auc: float
+    subject: str
+    advice: str
+    gravest: str = ALARM
+
+    def judge(self, rising: Sequence[Shortcut]) -> Verdict:
+        for level, limit, verb in (
+            (self.gravest, self.clear_auc, "predicts"),
+            (NOTE, self.partial_auc, "partly predicts"),
+        ):
+            strong = {
+                each.species: each.auc for each in rising if min(each.auc, each.auc_low + _AUC_SLACK) >= limit
+            }
+            if strong:
+                figures = ", ".join(f"{name or 'flowers'} (AUC {auc:.2f})" for name, auc in strong.items())
+                message = f"{self.subject} alone {verb} {figures}. {self.advice}"
+                return Verdict(level, f"{self.cue}_shortcut", tuple(filter(None, strong)), message)
+        message = f"{self.subject} alone is no clear guide to the class (AUC {rising[-1].auc:.2f} at most)."
+        return Verdict(PASSED, f"no_{self.cue}_shortcut", (), message)
+
+
+_CUE_RULES = (
+    _CueRule(
+        "light", 0.75, 0.8, "The brightness of the surrounding ground",
+        "The labels tie a class to one light, so the scores may not hold in another. Label each class in sun "
+        "and in shade, on the same flights as the others.",
+    ),
+    # A species' pictures also hold other plants, which share their light, so it takes more to mislead.
+    _CueRule(
+        "picture_light", 0.85, 0.95, "The brightness of a picture",
+        "The pictures that hold it are darker or brighter than the rest, so it is untested in their light. "
+        "Label it in that light too.",
+    ),
+    _CueRule(
+        "background", 0.75, 0.8, "The look of the surrounding ground",
+        "The labels tie a class to one background, so the scores may not hold on another. Label it on other "
+        "ground, and label the other classes on this ground.",
+    ),
+    # Plants grow in clumps, so some of this is always there.
+    _CueRule(
+        "picture", 0.8, 0.9, "The source picture",
+        "Whatever sets those pictures apart can stand in for the class. Label several classes in each "
+        "picture, and each class in many.",
+    ),
+    # A white flower really is brighter than a purple one.
+    _CueRule(
+        "own_brightness", 0.8, 0.9, "The plant's own brightness",
+        "That is natural for very pale or dark flowers. If these are not, check their pictures' exposure.",
+        gravest=CAUTION,
+    ),
+)  # fmt: skip
+
+
+def judge_shortcuts(shortcuts: Sequence[Shortcut]) -> Iterator[Verdict]:
+    for rule in _CUE_RULES:
+        if tried := [each for each in shortcuts if each.cue == rule.cue]:
+            yield rule.judge(sorted(tried, key=lambda each: each.auc))
+    if not any(each.cue in ("light", "background") for each in shortcuts):
+        yield Verdict(
+            NOTE,
+            "shortcuts_not_checked",
+            (),
+            "Too few plants have labelled ground around them to check whether light or background gives them "
+            "away. Label some ground right beside the plants.",
+        )
+
+
+_WEAK_IOU = 0.3
+_CHANCE_AUC = 0.6
+_AREA_SHIFT = 1.25
+_CALIBRATION_ERROR = 0.2
+_WORTHWHILE_GAIN = 0.015
+
+
+def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
+    """The gravest first. `model` is the one that was given."""
+    trial = evidence.trial
+    scores = [*judge_scores(trial.validation, trial.findings), *judge_species(evidence.species_auc)]
+    # A model that has learned nothing can't advise on labels.
+    can_advise = not any(verdict.kind == "no_better_than_baseline" for verdict in scores)
+    if model and trial.judged == LABELS:
+        scores = [
+            replace(verdict, message=f"From its training: {verdict.message}")
+            for verdict in judge_scores(model.validation, model.findings)
+        ]
+    verdicts = [
+        *scores,
+        *_left_out(evidence),
+        *judge_shortcuts(evidence.shortcuts),
+        *judge_exposure(evidence.exposure),
+        *_sparse_ground(trial.labels),
+        *_calibration(evidence.curves),
+        *_unfamiliar(evidence.unfamiliar_share),
+        *judge_learning(evidence.learning if can_advise else None),
+        *_labels(evidence.suspects, can_advise),
+    ]
+    return sorted(verdicts, key=lambda verdict: LEVELS.index(verdict.level))
+
+
+def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> Iterator[Verdict]:
+    """Training's own findings, and species that are mapped poorly."""
+    for finding in findings:
+        level = ALARM if finding.kind in ("no_better_than_baseline", "never_predicted") else CAUTION
+        yield Verdict(level, finding.kind, (finding.species,) if finding.species else (), finding.message)
+    if validation is None or any(finding.kind == "no_better_than_baseline" for finding in findings):
+        return
+    never = {finding.species for finding in findings if finding.kind == "never_predicted"}
+    weak = [
+        score
+        for score in validation.species
+        if score.recall is not None and (score.iou or 0) < _WEAK_IOU and score.name not in never
+    ]
+    if weak:
+        figures = "; ".join(
+            f"{score.name} ({score.recall:.0%} of it is found, and {score.precision or 0:.0%} of what is "
+            "mapped as it is right)"
+            for score in weak
+        )
+        yield Verdict(
+            CAUTION,
+            "weak_species",
+            tuple(score.name for score in weak),
+            f"Mapped poorly: {figures}. Don't report such an area without correcting it by `forage sample` "
+            "and `forage estimate`.",
+        )
+    yield Verdict(
+        PASSED,
+        "beats_baseline",
+        (),
+        f"The model beats the baseline on held-out ground: mean IoU {validation.mean_iou:.2f}, where "
+        f"guessing gives {validation.guessing_iou:.2f}.",
+    )
+
+
+def judge_species(species_auc: Mapping[str, Auc]) -> Iterator[Verdict]:
+    """Naming every plant as the commonest species can beat the pixel baseline, so plants are judged too."""
+    at_chance = {name: auc for name, auc in species_auc.items() if auc.value < _CHANCE_AUC}
+    figures = ", ".join(f"{name} {auc.value:.2f}" for name, auc in (at_chance or species_auc).items())
+    if at_chance:
+        yield Verdict(
+            ALARM,
+            "no_better_than_baseline" if len(at_chance) == len(species_auc) else "species_at_chance",
+            tuple(at_chance),
+            f"At naming species the model is no better than the baseline (AUC {figures}; a coin toss gives "
+            "0.50). Check that the plants have the right names, or merge species that look alike.",
+        )
+    elif species_auc:
+        yield Verdict(
+            PASSED, "tells_species_apart", (), f"It names species better than chance (AUC {figures})."
+        )
+
+
+def judge_exposure(effects: Sequence[ExposureEffect]) -> Iterator[Verdict]:
+    shifts = {each: each.area_ratio - 1 for each in effects if each.area_ratio is not None}
+    # The same factor down as up.
+    large = [each for each, shift in shifts.items() if not 1 / _AREA_SHIFT <= 1 + shift <= _AREA_SHIFT]
+    if large:
+        figures = ", ".join(
+            f"{each.species} {shifts[each]:+.0%} when {'brighter' if each.stops > 0 else 'darker'}"
+            for each in sorted(large, key=lambda each: each.species)
+        )
+        yield Verdict(
+            CAUTION,
+            "exposure_sensitive",
+            tuple(dict.fromkeys(each.species for each in large)),
+            f"One stop of exposure changes the mapped area: {figures}. Compare areas only between flights "
+            "in like light, or label some plants on each flight.",
+        )
+    elif shifts:
+        most = max(map(abs, shifts.values()))
+        least = min(each.agreement or 0 for each in shifts)
+        message = (
+            f"One stop of exposure either way changes no species' area by more than {most:.0%}. "
+            f"The maps before and after overlap by {least:.0%} or more."
+        )
+        yield Verdict(PASSED, "exposure_steady", (), message)
+
+
+def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
+    if curve is None:
+        return
+    gain = curve.gain_per_doubling(curve.mean_iou)
+    folds = [curve.gain_per_doubling(scores) for scores in curve.fold_mean_iou]
+    figures = f"a doubling changes mean IoU by {gain:+.3f} ({min(folds):+.3f} to {max(folds):+.3f} by fold)"
+    still_rising = curve.mean_iou[-1] > curve.mean_iou[-2]
+    if gain >= _WORTHWHILE_GAIN and min(folds) > 0 and still_rising:
+        best = max(curve.species_iou, key=lambda name: curve.gain_per_doubling(curve.species_iou[name]))
+        message = f"More labels would help, {best} most: {figures}. `forage chips --model` picks where."
+        yield Verdict(NOTE, "more_labels_help", (best,), message)
+    elif max(folds) < _WORTHWHILE_GAIN:
+        message = (
+            f"More labels of the same kind would add little: {figures}. Correct labels, or label new places."
+        )
+        yield Verdict(NOTE, "enough_labels", (), message)
+    else:
+        message = f"More labels may help, but the curve is uneven: {figures}. Label new places first."
+        yield Verdict(NOTE, "more_labels_may_help", (), message)
+
+
+def _left_out(evidence: Evidence) -> Iterator[Verdict]:
+    if evidence.trial.judged == LABELS:
+        message = (
+            "This deep model was trained on this ground, and an audit doesn't train another. So the checks "
+            "of calibration, exposure, unfamiliar ground and mistakes don't apply, nor do feature importance "
+            "and the learning curve. To test the model itself, audit it with labels that it has not seen."
+        )
+        yield Verdict(NOTE, "not_applicable", (), message)
+    elif "importance" in evidence.not_applicable:
+        message = (
+            "Feature importance and the learning curve are of window models, and don't apply to a deep one. "
+            "`forage explain` shows what it looks at."
+        )
+        yield Verdict(NOTE, "not_applicable", (), message)
+
+
+def _sparse_ground(labels: LabelSet) -> Iterator[Verdict]:
+    if not all(each.complete for each in labels):
+        yield Verdict(
+            NOTE,
+            "sparse_ground",
+            (),
+            "Some pixels have no label, and false alarms on them go unseen. If only samples of the ground "
+            "were labelled, that flatters precision, IoU and calibration: quote recall.",
+        )
+
+
+def _calibration(curves: Sequence[SpeciesCurves]) -> Iterator[Verdict]:
+    if names := tuple(each.species for each in curves if each.calibration_error > _CALIBRATION_ERROR):
+        yield Verdict(
+            CAUTION,
+            "poorly_calibrated",
+            names,
+            f"The probabilities of {', '.join(names)} don't match how often they come true. Use them to rank "
+            "places, but don't add them up as cover.",
+        )
+
+
+def _unfamiliar(share: float) -> Iterator[Verdict]:
+    if share > UNFAMILIAR_WARNING_SHARE:
+        yield Verdict(
+            CAUTION,
+            "unfamiliar",
+            (),
+            f"{share:.0%} of the held-out ground is unlike the ground that its model learned from. "
+            "Train on labels from each kind of place and light.",
+        )
+
+
+def _labels(suspects: Sequence[Suspect], can_advise: bool) -> Iterator[Verdict]:
+    if not can_advise:
+        message = (
+            "The maps that were searched for suspect labels are no better than the baseline, so neither a "
+            "label's place on the list nor its absence says anything."
+        )
+        yield Verdict(NOTE, "suspects_unreliable", (), message)
+    elif suspects:
+        counts = Counter(suspect.kind for suspect in suspects)
+        kinds = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
+        yield Verdict(
+            NOTE,
+            "suspect_labels",
+            (),
+            f"Labels worth a second look: {len(suspects)} ({kinds}). "
+            "Work down the list until most that you check are right.",
+        )

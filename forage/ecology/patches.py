@@ -1,0 +1,213 @@
+"""`patches`: each connected piece of one species, as a polygon with its measurements."""
+
+import math
+import os
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+import pyogrio
+import shapely
+from numpy.typing import NDArray
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from forage.ecology.cover import brief
+from forage.errors import UsageError
+from forage.figures.charts import patch_figure
+from forage.geo.components import Indices, Runs, members_of, trace
+from forage.geo.crs import area_unit, transformed
+from forage.geo.zonal import BAND_ROWS
+from forage.mapping.species_map import Cells, MapLike, SpeciesMap, open_map, require_ground_size
+from forage.outputs import refuse_existing, replacing_all, write_failure
+from forage.progress import progress
+from forage.results import Part, Result
+from forage.tables.frames import as_records
+
+_LAYER = "patches"
+_FORMAT = {"driver": "GPKG", "geometry_type": "MultiPolygon", "promote_to_multi": True}
+_RUNS_PER_BATCH = 100_000
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Patches(Result):
+    """The patches of one map.
+
+    Attributes
+    ----------
+    path
+        The GeoPackage.
+    table
+        A row a patch, without its outline.
+    too_small
+        How many patches were under the minimum area.
+    """
+
+    map: SpeciesMap
+    path: Path
+    table: pd.DataFrame
+    too_small: int
+
+    @cached_property
+    def polygons(self) -> gpd.GeoDataFrame:
+        """`table` with the outlines, read from the GeoPackage."""
+        return pyogrio.read_dataframe(self.path, layer=_LAYER)
+
+    @property
+    def by_species(self) -> pd.DataFrame:
+        area, nearest = _measured_columns(self.map)
+        groups = self.table.groupby("species", observed=False)
+        columns = {
+            "patches": groups.size(),
+            area: groups[area].sum(),
+            f"median_{area}": groups[area].median(),
+            f"largest_{area}": groups[area].max(),
+            f"median_{nearest}": groups[nearest].median(),
+        }
+        return pd.DataFrame(columns).reset_index()
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"patches": len(self.table), "too_small": self.too_small}
+        return {
+            "map": str(self.map.path),
+            "output": str(self.path),
+            **counts,
+            "species": as_records(self.by_species),
+        }
+
+    def describe(self) -> list[Part]:
+        left_out = f", leaving out {self.too_small:,} under the minimum area" if self.too_small else ""
+        title = f"{len(self.table):,} patches in {self.path}{left_out}. Areas are unadjusted."
+        return brief(title, self.by_species)
+
+    def illustration(self) -> bytes:
+        species, area, nearest = (
+            self.table[name].to_numpy() for name in ("species", *_measured_columns(self.map))
+        )
+        colours = dict(zip(self.map.classes[1:], self.map.colours[1:], strict=True))
+        return patch_figure(species, area, nearest, colours, area_unit(self.map.grid))
+
+
+def patches(
+    species_map: MapLike,
+    output: str | os.PathLike[str] = "{map}.patches.gpkg",
+    *,
+    min_area_m2: float = 0,
+    simplify_m: float = 0,
+    overwrite: bool = False,
+) -> Patches:
+    """Outline and measure every patch: the pixels of one species that touch at a side or a corner.
+
+    Parameters
+    ----------
+    species_map
+        The map.
+    output
+        The GeoPackage, with a figure beside it. ``{map}`` stands for the map's path without its suffixes.
+    min_area_m2
+        Smaller patches are left out, and are nobody's nearest.
+    simplify_m
+        How far an outline may stray from the pixels' edges. Measurements are always of the pixels.
+    overwrite
+        Replace an existing GeoPackage.
+    """
+    species_map = open_map(species_map)
+    grid = species_map.grid
+    path = species_map.files.output(output)
+    if path.suffix.lower() != ".gpkg":
+        raise UsageError(f"The output is {path}, but patches are a GeoPackage. End its name with .gpkg.")
+    for option, value in (("--min-area-m2", min_area_m2), ("--simplify-m", simplify_m)):
+        if not 0 <= value < math.inf:
+            raise UsageError(f"{option} is {value:g}. Give 0 or more.")
+        if value:
+            require_ground_size(species_map, option)
+    files = [path.with_name(f"{path.stem.removesuffix('.patches')}.patches.png"), path]
+    for file in reversed(files):
+        refuse_existing(file, overwrite)
+
+    runs, probability = _scan(species_map)
+    patch = runs.pieces(across_corners=True)
+    totals = runs.totals(patch, probability)
+    large = totals[0] * (grid.pixel_area_m2 or 1) >= min_area_m2 * (1 - _ROUNDING)
+    if not large.all():
+        kept, new_number = large[patch], large.cumsum(dtype=np.int32) - 1
+        runs, patch = runs[kept], new_number[patch[kept]]
+    table = _measure(species_map, runs, patch, totals[:, large])
+    result = Patches(species_map, path, table, int((~large).sum()))
+    with replacing_all(files) as (figure, geopackage):
+        figure.write_bytes(result.illustration())
+        try:
+            _write(geopackage, result, runs, patch, simplify_m)
+        except (DataLayerError, DataSourceError) as error:
+            raise write_failure(path, str(error)) from error
+    return result
+
+
+def _measured_columns(species_map: SpeciesMap) -> tuple[str, str]:
+    unit = area_unit(species_map.grid)
+    return f"area_{unit}", f"nearest_{unit.rstrip('2')}"
+
+
+def _scan(species_map: SpeciesMap) -> tuple[Runs, NDArray[np.float32]]:
+    """Every run, and the sum over its pixels of its species' probability."""
+    grid, layer = species_map.grid, species_map.probability
+    bands, sums = [], []
+    with progress(f"Finding patches in {species_map.name}", grid.height) as advance:
+        for band in grid.windows((BAND_ROWS, grid.width)):
+            runs = Runs.find(species_map.read(band), band.row_off)
+            bands.append(runs)
+            sums.append(
+                Cells.under(layer, grid, band).sum_along(runs) if layer else np.full(len(runs), np.nan, "f4")
+            )
+            advance(band.height)
+    return Runs.concatenate(bands), np.concatenate(sums)
+
+
+def _measure(
+    species_map: SpeciesMap, runs: Runs, patch: Indices, totals: NDArray[np.float64]
+) -> pd.DataFrame:
+    grid, pixels = species_map.grid, totals[0]
+    column, row, probability = totals[1:] / pixels
+    x, y = grid.transform @ (column, row)
+    code = np.zeros(len(pixels), np.uint8)
+    code[patch] = runs.code
+    species = pd.Categorical(species_map.classes[1:], dict.fromkeys(species_map.classes[1:]))
+    area, nearest = _measured_columns(species_map)
+    columns = {
+        "patch": np.arange(1, len(pixels) + 1),
+        "species": species[code - 1],
+        area: pixels * (grid.pixel_area_m2 or 1),
+        "mean_probability": probability,
+        "x": x,
+        "y": y,
+        nearest: runs.gaps_to_nearest(patch, grid.pixel_size_m or (1.0, 1.0)),
+    }
+    return pd.DataFrame(columns)
+
+
+def _write(path: Path, result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> None:
+    """Trace and write a batch of patches at a time: outlines take far more memory than runs."""
+    grid, table = result.map.grid, result.table
+    members, first = members_of(patch)
+    starts = np.unique(first[:-1] // _RUNS_PER_BATCH, return_index=True)[1]
+    with progress("Outlining patches", len(table)) as advance, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "'crs' was not provided")
+        for start, stop in pairwise([0, *starts[1:], len(table)]):
+            chosen = np.sort(members[first[start] : first[stop]])
+            outlines = trace(runs[chosen], patch[chosen])
+            if simplify_m and grid.pixel_size_m:
+                outlines = shapely.simplify(outlines, simplify_m / max(grid.pixel_size_m))
+            rows = table[start:stop].astype({"species": str})
+            features = gpd.GeoDataFrame(rows, geometry=transformed(outlines, grid.transform), crs=grid.crs)
+            pyogrio.write_dataframe(features, path, _LAYER, append=start > 0, **_FORMAT)
+            advance(len(rows))
+    # What fails as the file is closed raises nothing.
+    written = pyogrio.read_info(path, _LAYER, force_feature_count=True)
+    if written["features"] != len(table) or not written["capabilities"]["fast_spatial_filter"]:
+        raise DataLayerError("the GeoPackage came out incomplete")

@@ -1,0 +1,1 @@
+"""Design-based estimates, with intervals, from a random sample of checks."""

@@ -1,0 +1,1 @@
+"""A map against labels, or one set of labels against another."""

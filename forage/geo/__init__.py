@@ -1,0 +1,1 @@
+"""Where things are: pixel grids, coordinates, polygons and zonal statistics."""

@@ -1,0 +1,241 @@
+"""Zonal statistics: the pixels of each class inside polygons, streamed over one map."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from forage.classes import NO_DATA, count_classes
+from forage.geo.components import Runs, trace
+from forage.geo.crs import Shapes
+from forage.jit import kernel
+from forage.labels.shapes import edges_of
+from forage.mapping.species_map import SpeciesMap
+from forage.progress import progress
+
+# Pixels of each class inside polygons, counting a pixel on the rim by the exact share that lies inside.
+#
+# Counting by pixel centres would put a 1 m quadrat of 3 cm pixels 4% out. Shares are found as font
+# renderers find them: each edge notes how coverage changes where it crosses a row, and rows are summed.
+
+
+Floats = NDArray[np.float64]
+
+# Rounding puts an edge that runs along a pixel's side a hair inside it. That mustn't add a species to a plot.
+_SLIVER = 1e-4
+# Pixels within this many decay lengths of each other share a weight, so none is out by over 0.1%.
+_SAME_WEIGHT = 0.002
+# Further off, a weight would round to zero, and surveyed ground would look unsurveyed.
+_FARTHEST = 500.0
+_ROUNDING = 1e-9
+_CELL_PX = 16
+
+
+@dataclass(frozen=True)
+class Edges:
+    """Valid polygons in a map's pixel coordinates, which may overlap, ready to be counted in any block.
+
+    Attributes
+    ----------
+    spans, bounds
+        For each polygon, where its part of `edges` starts and stops, and its left, top, right and bottom.
+    """
+
+    edges: Floats
+    spans: NDArray[np.int64]
+    bounds: Floats
+
+    @classmethod
+    def of(cls, shapes: Sequence[shapely.Geometry] | NDArray[np.object_]) -> Self:
+        # Holes must be wound against their shells, so that they take coverage away.
+        edges, starts = edges_of(shapely.orient_polygons(shapes))
+        return cls(edges, np.column_stack([starts[:-1], starts[1:]]), shapely.bounds(shapes))
+
+    def __getitem__(self, chosen: NDArray[np.intp]) -> Self:
+        return type(self)(self.edges, self.spans[chosen], self.bounds[chosen])
+
+
+def coverage(polygon: Edges, window: Window) -> Floats:
+    """The share of each pixel of a window that one polygon covers."""
+    changes = np.zeros((window.height, window.width))
+    _note_changes(polygon.edges, window.col_off, window.row_off, changes, np.empty(changes.shape, np.bool_))
+    return changes.cumsum(axis=1)
+
+
+def count_inside(
+    codes: NDArray[np.uint8], counted: Floats, window: Window, polygons: Edges, decays: Floats, classes: int
+) -> Floats:
+    """Add up one block of a map into (polygons, classes). Other codes, such as no data, count nowhere.
+
+    Parameters
+    ----------
+    codes, counted
+        For each pixel of `window`, its class and the share of it that may count at all.
+    decays
+        (polygons, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``.
+    """
+    corner, size = (window.col_off, window.row_off), (window.width, window.height)
+    bounds = polygons.bounds - corner * 2
+    boxes = np.column_stack([bounds[:, :2].clip(0, size) // _CELL_PX * _CELL_PX, np.ceil(bounds[:, 2:])])
+    boxes = boxes.clip(0, size * 2).astype(np.int64)
+    pixels = np.zeros((len(boxes), classes))
+    _count(codes, counted, *corner, polygons.edges, polygons.spans, boxes, decays, pixels)
+    return pixels
+
+
+@kernel
+def _area_beyond(low: float, high: float, x: float) -> float:
+    """In a strip of height 1, the area between an edge slanting from `low` to `high` and an upright."""
+    if x <= low:
+        return 0.0
+    return x - (low + high) / 2 if x >= high else (x - low) ** 2 / (2 * (high - low))
+
+
+@kernel
+def _note_changes(edges: Floats, left: int, top: int, changes: Floats, crossed: NDArray[np.bool_]) -> None:
+    """Also mark, in `crossed`, each cell in which anything changes."""
+    height, width = changes.shape
+    for edge in edges:
+        x0, y0, x1, y1 = edge[0] - left, edge[1] - top, edge[2] - left, edge[3] - top
+        if y0 == y1:
+            continue
+        slope, sign = (x1 - x0) / (y1 - y0), 1.0 if y1 < y0 else -1.0
+        upper, lower = max(min(y0, y1), 0.0), min(max(y0, y1), height)
+        for row in range(int(upper), int(np.ceil(lower))):
+            enters, leaves = max(upper, row), min(lower, row + 1)
+            x_in, x_out = x0 + slope * (enters - y0), x0 + slope * (leaves - y0)
+            low, high = min(x_in, x_out), max(x_in, x_out)
+            before = 0.0
+            for column in range(int(max(low, 0)), min(int(max(high, 0)) + 2, width)):
+                share = _area_beyond(low, high, column + 1) - _area_beyond(low, high, column)
+                changes[row, column] += sign * (leaves - enters) * (share - before)
+                crossed[row // _CELL_PX, column // _CELL_PX], before = True, share
+
+
+@kernel
+def _weight(decay: Floats, x: float, y: float) -> float:
+    east = decay[0, 0] * x + decay[0, 1] * y + decay[0, 2]
+    north = decay[1, 0] * x + decay[1, 1] * y + decay[1, 2]
+    return np.exp(-min(np.sqrt(east**2 + north**2), _FARTHEST)) if east or north else 1.0
+
+
+@kernel
+def _count_cell(codes: NDArray[np.uint8], counted: Floats, top: int, left: int, pixels: Floats) -> None:
+    for row in range(top, top + _CELL_PX):
+        for column in range(left, left + _CELL_PX):
+            if codes[row, column] < len(pixels) and counted[row, column] > _SLIVER:
+                pixels[codes[row, column]] += counted[row, column]
+
+
+@kernel
+def _count(
+    codes: NDArray[np.uint8],
+    counted: Floats,
+    block_left: int,
+    block_top: int,
+    edges: Floats,
+    spans: NDArray[np.int64],
+    boxes: NDArray[np.int64],
+    decays: Floats,
+    pixels: Floats,
+) -> None:
+    """Cells that lie wholly inside a polygon are counted once, however many others they lie in too."""
+    classes, cells = pixels.shape[1], (codes.shape[0] // _CELL_PX + 1, codes.shape[1] // _CELL_PX + 1)
+    in_cell, is_known = np.zeros((*cells, classes)), np.zeros(cells, np.bool_)
+    changes, inside = np.zeros(codes.shape), np.empty(_CELL_PX)
+    for shape in range(len(boxes)):
+        left, top, right, bottom = boxes[shape]
+        crossed = np.zeros(((bottom - top) // _CELL_PX + 1, (right - left) // _CELL_PX + 1), np.bool_)
+        own_edges, decay = edges[spans[shape, 0] : spans[shape, 1]], decays[shape]
+        _note_changes(own_edges, block_left + left, block_top + top, changes[top:bottom, left:right], crossed)
+        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), 2 * _CELL_PX)))
+        for y in range(top, bottom, _CELL_PX):
+            inside[:], least, most = 0.0, 0.0, 0.0
+            for x in range(left, right, _CELL_PX):
+                is_level = not crossed[(y - top) // _CELL_PX, (x - left) // _CELL_PX]
+                if is_level and most <= _SLIVER:
+                    continue
+                fits = x + _CELL_PX <= right and y + _CELL_PX <= bottom and step**2 > 2 * _CELL_PX**2
+                if is_level and fits and least > 1 - _ROUNDING:
+                    down, across = y // _CELL_PX, x // _CELL_PX
+                    if not is_known[down, across]:
+                        _count_cell(codes, counted, y, x, in_cell[down, across])
+                        is_known[down, across] = True
+                    weight = _weight(decay, block_left + x + _CELL_PX / 2, block_top + y + _CELL_PX / 2)
+                    for code in range(classes):
+                        pixels[shape, code] += weight * in_cell[down, across, code]
+                    continue
+                least, most, stop = 1.0, 0.0, min(x + _CELL_PX, right)
+                for row in range(y, min(y + _CELL_PX, bottom)):
+                    level, column = inside[row - y], x
+                    while column < stop:
+                        # One stretch of one class and one weight.
+                        code, first, last, total = codes[row, column], column, min(column + step, stop), 0.0
+                        while column < last and codes[row, column] == code:
+                            level += changes[row, column]
+                            changes[row, column], share = 0, level * counted[row, column]
+                            total += share if share > _SLIVER else 0.0
+                            column += 1
+                        if total and code < classes:
+                            centre = block_left + (first + column) / 2, block_top + row + 0.5
+                            pixels[shape, code] += total * _weight(decay, *centre)
+                    inside[row - y], least, most = level, min(least, level), max(most, level)
+
+
+BLOCK_PX = 1024
+BAND_ROWS = 512
+
+
+def tally(
+    species_map: SpeciesMap,
+    shapes: Shapes,
+    decays: NDArray[np.float64] | None = None,
+    left_out: shapely.Geometry | None = None,
+) -> NDArray[np.float64]:
+    """(shapes, classes) pixels inside each shape and outside `left_out`, all in pixel coordinates.
+
+    `decays` are those of `count_inside`.
+    """
+    classes = len(species_map.classes)
+    decays = np.zeros((len(shapes), 2, 3)) if decays is None else decays
+    pixels = np.zeros((len(shapes), classes))
+    tree = shapely.STRtree(shapes)
+    # Of a study's zones, few may lie on this map.
+    near = np.sort(tree.query(shapely.box(0, 0, species_map.grid.width, species_map.grid.height)))
+    edges, left_out_edges = Edges.of(shapes[near]), Edges.of([left_out or shapely.Polygon()])
+    everything = np.ones((BLOCK_PX, BLOCK_PX))
+    shapely.prepare([left_out, *shapes[near]])
+    for window in species_map.grid.windows(BLOCK_PX):
+        (top, bottom), (left, right) = window.toranges()
+        block = shapely.box(left, top, right, bottom)
+        touching = tree.query(block)
+        touching = touching[shapely.intersects(shapes[touching], block)]
+        if not touching.size or shapely.covers(left_out, block):
+            continue
+        codes, counted = species_map.read(window), everything
+        if shapely.intersects(left_out, block):
+            counted = 1 - coverage(left_out_edges, window)
+        else:
+            # However many large rings lie over a block, it is counted once for them all.
+            whole = shapely.covers(shapes[touching], block) & ~decays[touching].any(axis=(1, 2))
+            if whole.any():
+                pixels[touching[whole]] += count_classes(codes, classes)
+            touching = touching[~whole]
+        its_edges = edges[np.searchsorted(near, touching)]
+        pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], classes)
+    return pixels
+
+
+def imaged_ground(species_map: SpeciesMap) -> shapely.Geometry:
+    """The outline, in pixel coordinates, of everything in a map that isn't no data."""
+    grid, bands = species_map.grid, []
+    with progress(f"Outlining {species_map.name}", grid.height) as advance:
+        for band in grid.windows((BAND_ROWS, grid.width)):
+            bands.append(Runs.find((species_map.read(band) != NO_DATA).view(np.uint8), band.row_off))
+            advance(band.height)
+    runs = Runs.concatenate(bands)
+    return trace(runs, np.zeros(len(runs), np.int32))[0] if len(runs) else shapely.MultiPolygon()

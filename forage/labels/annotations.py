@@ -1,0 +1,228 @@
+"""Everything labelled on one picture, and a chip's record of its place."""
+
+import json
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.PngImagePlugin import PngImageFile
+from rasterio import Affine
+from rasterio.crs import CRS
+from rasterio.windows import Window
+
+from forage.classes import GROUND, GROUND_NAME, UNKNOWN
+from forage.errors import LabelError
+from forage.geo.grid import Grid, overlap
+from forage.labels.plants import Plant, find_plants
+from forage.labels.shapes import IGNORE_NAME, Box, Canvas, Mask, PresenceBox, Shape
+from forage.raster.picture import Picture
+from forage.raster.pixels import PixelSource, Read
+from forage.safe_read import local_path
+from forage.tables.parse import LARGEST, parse_date
+
+PNG_KEY = "forage-chip"
+CHECKED_FLAG = "checked"
+"""A LabelMe file that has this flag, unticked, is a draft."""
+COMPLETE_FLAG = "complete"
+
+
+@dataclass(frozen=True)
+class Chip:
+    """Where a chip was cut.
+
+    Attributes
+    ----------
+    mosaic
+        Where the parent was when the chip was cut. It may have moved.
+    fingerprint, grid, full_scale
+        The parent's.
+    window
+        The chip's pixels in the parent.
+    """
+
+    mosaic: Path
+    fingerprint: str
+    grid: Grid
+    window: Window
+    full_scale: float | None = None
+    site: str | None = None
+    date: str | None = None
+
+    def to_text(self, folder: Path) -> str:
+        """What a chip in `folder` stores under `PNG_KEY`."""
+        grid = self.grid
+        mosaic = self.mosaic.resolve()
+        if mosaic.drive == folder.resolve().drive:
+            mosaic = Path(os.path.relpath(mosaic, folder.resolve()))
+        record = {
+            "mosaic": mosaic.as_posix(),
+            "grid": [
+                grid.width,
+                grid.height,
+                grid.transform[:6],
+                grid.crs and grid.crs.to_wkt(),
+                grid.stated_gsd_m,
+            ],
+            "window": self.window.flatten(),
+        }
+        return json.dumps(vars(self) | record)
+
+    @classmethod
+    def of(cls, path: Path) -> "Chip | None":
+        """The place of the picture at `path`, or None if it is no chip."""
+        try:
+            if not path.is_file():  # Opening a pipe would wait for ever.
+                return None
+            with PngImageFile(path) as png:
+                text, size = png.info[PNG_KEY], png.size
+        except (KeyError, OSError, SyntaxError, ValueError):
+            return None
+        try:
+            record = json.loads(text)
+            width, height, transform, wkt, stated_gsd_m = record["grid"]
+            crs = None if wkt is None else CRS.from_wkt(wkt)
+            record["grid"] = Grid(width, height, Affine(*transform), crs, stated_gsd_m)
+            record["mosaic"] = Path(os.path.normpath(local_path(record["mosaic"], path.parent)))
+            record["window"] = Window(*record["window"])
+            chip = cls(**record)
+            chip._check()
+        except (AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError):
+            raise LabelError(
+                f"{path}: the record of where this chip was cut is damaged. Cut it again."
+            ) from None
+        if size != (chip.window.width, chip.window.height):
+            raise LabelError(f"{path} was resized after it was cut, so it has lost its place. Cut it again.")
+        return chip
+
+    def _check(self) -> None:
+        grid, window = self.grid, self.window
+        least_step = 1e-11 if grid.crs and grid.crs.is_geographic else 1e-6  # A micrometre.
+        if not (
+            all(type(count) is int and 0 <= count < 2**31 for count in (*grid.shape, *window.flatten()))
+            and overlap(window, grid.whole) == window
+            and all(abs(term) < LARGEST for term in grid.transform)
+            and abs(grid.transform.determinant) > least_step**2
+            and all(
+                size is None or 1 / LARGEST < size < LARGEST for size in (grid.stated_gsd_m, self.full_scale)
+            )
+            and isinstance(self.fingerprint, str)
+            and isinstance(self.site, str | None)
+            and parse_date(self.date) == self.date
+        ):
+            raise ValueError
+
+    def placed(self, picture: Picture) -> Picture:
+        """The chip's own picture, with its parent's georeferencing and scale."""
+        grid = self.grid.cropped(self.window)
+        grid = replace(grid, stated_gsd_m=grid.stated_gsd_m or picture.grid.stated_gsd_m)
+        return replace(picture, full_scale=self.full_scale, source=_Placed(picture.source, grid))
+
+
+@dataclass(frozen=True)
+class _Placed:
+    source: PixelSource
+    grid: Grid
+    by_rows = True
+
+    def opened(self) -> AbstractContextManager[Read]:
+        return self.source.opened()
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """Everything labelled on one picture, from any format. Picklable and thread-safe.
+
+    Attributes
+    ----------
+    name
+        The picture's name, without its suffix.
+    grid
+        The picture's pixels, which all windows refer to.
+    picture
+        None where it isn't at hand.
+    file, source
+        The label file, and the file or folder that the user gave. Where several share a picture, the first.
+    classes
+        The whole set's: ground, then the species in order.
+    complete
+        Whether a blank pixel is ground, rather than unknown.
+    presence
+        Transect boxes in which flowers were seen.
+    cutout
+        Whether this is a cropped plant, whose surroundings were cut away.
+    chip
+        Where in which mosaic the picture was cut, if `forage.chips` made it.
+    site, date, group
+        From the flight sheet, the chip or the options. The date is YYYY-MM-DD.
+    """
+
+    name: str
+    grid: Grid
+    picture: Picture | None = None
+    file: str = ""
+    source: str = ""
+    shapes: tuple[Shape, ...] = field(default=(), repr=False)
+    classes: tuple[str, ...] = (GROUND_NAME,)
+    complete: bool = False
+    presence: tuple[PresenceBox, ...] = field(default=(), repr=False)
+    cutout: bool = False
+    chip: Chip | None = None
+    site: str | None = None
+    date: str | None = None
+    group: str | None = None
+
+    def rasterise(self, window: Window | None = None) -> NDArray[np.uint8]:
+        """Codes into `classes` for a window (by default the whole picture), or else `UNKNOWN`."""
+        box = self._canvas.box if window is None else Box.of(window)
+        codes = np.full(box.shape, UNKNOWN, np.uint8)
+        if self.complete and not (inside := box & self._canvas.box).is_empty:
+            codes[inside.within(box)] = GROUND
+        self._canvas.paint(codes, box, self._canvas.codes)
+        return codes
+
+    def blanks(self, window: Window) -> Mask:
+        """Where nothing was drawn, not even a shape to ignore."""
+        box = Box.of(window)
+        blanks = np.ones(box.shape, np.bool_)
+        self._canvas.paint(blanks, box, self._canvas.is_blank)
+        return blanks
+
+    def labelled_windows(self, size: int) -> list[Window]:
+        """Those of ``grid.windows(size)`` that may hold a known pixel."""
+        if self.complete:
+            return list(self.grid.windows(size))
+        return [tile.window for tile in self._canvas.tiles(size, self._canvas.codes != UNKNOWN)]
+
+    @cached_property
+    def plants(self) -> list[Plant]:
+        return find_plants(self._canvas)
+
+    @cached_property
+    def pixel_counts(self) -> NDArray[np.int64]:
+        """How many pixels each class has, whether or not the picture has data there."""
+        counts = np.zeros(UNKNOWN + 1, np.int64)
+        for tile in self._canvas.tiles(1024, np.ones(len(self.shapes), np.bool_)):
+            codes = self.rasterise(tile.window)
+            for code in {GROUND, UNKNOWN, *self._canvas.codes[self._canvas.touching(tile)].tolist()}:
+                counts[code] += np.count_nonzero(codes == code)
+        counts[GROUND if self.complete else UNKNOWN] += self.grid.width * self.grid.height - counts.sum()
+        return counts[: len(self.classes)]
+
+    def require_picture(self) -> Picture:
+        """The picture, for work that can't be done without it."""
+        if self.picture is None:
+            raise LabelError(
+                f"{self.file}: its picture {self.name!r} was not found. "
+                "Put the picture beside the labels, or give it or its folder with --image."
+            )
+        return self.picture
+
+    @cached_property
+    def _canvas(self) -> Canvas:
+        code_of = {name: code for code, name in enumerate(self.classes)} | {IGNORE_NAME: UNKNOWN}
+        shapes = sorted(self.shapes, key=lambda shape: shape.depth)
+        return Canvas(shapes, [code_of[shape.name] for shape in shapes], self.grid.width, self.grid.height)

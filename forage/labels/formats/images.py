@@ -1,0 +1,233 @@
+"""Labels that are pictures themselves: class rasters, and folders of cropped plants."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from rasterio.io import DatasetReader
+from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
+
+from forage.classes import GROUND_NAME, UNKNOWN, means_ground, means_ignore
+from forage.errors import LabelError
+from forage.geo.grid import Grid
+from forage.labels.annotations import Labels
+from forage.labels.find_picture import Options
+from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Box, Ellipse, Shape
+from forage.raster.datasets import open_raster
+from forage.raster.pixels import Pixels, PixelSource, Read
+from forage.safe_read import read_text, read_xml
+
+_TILE_PX = 1024
+_BAND_PX = 2**25
+_NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt")
+_NAME_ENDING = re.compile(r"[._ -](species|classes|class|labels?|masks?|truth|gt)$", re.IGNORECASE)
+
+
+def is_class_raster(path: Path) -> bool:
+    with open_raster(path) as dataset:
+        return dataset.count == 1 and dataset.driver != "JPEG"
+
+
+def read_class_raster(path: Path, options: Options, alone: bool) -> Labels:
+    """`alone` says that the file was named by itself, rather than found in a folder."""
+    if not is_class_raster(path):
+        raise LabelError(f"{path} is a picture, not labels. Give its labels, and the picture with --image.")
+    with open_raster(path) as dataset:
+        own = Grid.of(dataset)
+        name = _NAME_ENDING.sub("", path.stem)
+        found = options.pairing.given() if alone else None
+        guesses = [path.parent.parent / "images" / name, *([path.parent / name] if name != path.stem else [])]
+        labels = found or options.pairing.by_name(name, guesses) or Labels(name, own)
+        names = _names(options) or _names_in(path, dataset) or _names_beside(path)
+        grid = labels.grid
+        if own.crs and grid.crs and own != grid:
+            layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
+            with WarpedVRT(dataset, dtype="float32", nodata=np.nan, tolerance=1e-3, **layout) as warped:
+                shapes = _shapes(str(path), _tiles(warped, grid), names, options)
+        else:
+            _check_size(str(path), own.shape, labels)
+            shapes = _shapes(str(path), _tiles(dataset, own), names, options)
+    return replace(labels, file=str(path), shapes=shapes)
+
+
+def read_class_array(values: np.ndarray, options: Options) -> Labels:
+    file = "The array of labels"
+    if values.ndim != 2:
+        raise LabelError(
+            f"{file} has the shape {values.shape}. Give one class number a pixel: (height, width)."
+        )
+    labels = options.pairing.given() or Labels("array", Grid(values.shape[1], values.shape[0]))
+    _check_size(file, values.shape, labels)
+    tiles = ((tile, np.ma.asarray(values[tile.toslices()])) for tile in labels.grid.windows(_TILE_PX))
+    return replace(labels, file=file, shapes=_shapes(file, tiles, _names(options), options))
+
+
+def _check_size(file: str, shape: tuple[int, ...], labels: Labels) -> None:
+    if shape != labels.grid.shape:
+        raise LabelError(
+            f"{file} is {shape[1]} x {shape[0]} pixels, but {labels.picture or labels.name} is "
+            f"{labels.grid.width} x {labels.grid.height}. Make them the same size, or georeference both."
+        )
+
+
+def _tiles(dataset: DatasetReader, grid: Grid) -> Iterator[tuple[Window, np.ma.MaskedArray]]:
+    """Read in bands of whole rows, which is the only cheap way through strips and PNGs."""
+    rows = min(_TILE_PX, max(1, _BAND_PX // grid.width))
+    for band in grid.windows((rows, grid.width)):
+        values = dataset.read(1, window=band, masked=True)
+        for tile in grid.tiles_under(band, (rows, _TILE_PX)):
+            yield tile, values[:, tile.col_off : tile.col_off + tile.width]
+
+
+def _shapes(
+    file: str, tiles: Iterable[tuple[Window, np.ma.MaskedArray]], names: Mapping[int, str], options: Options
+) -> tuple[Shape, ...]:
+    shapes = []
+    for tile, values in tiles:
+        if values.dtype.kind not in "biuf":
+            raise LabelError(
+                f"{file} holds {values.dtype} values, but classes are whole numbers. Convert it."
+            )
+        for value in np.unique(values.compressed()).tolist():
+            if math.isfinite(value) and (name := _name_of(file, value, names, options)):
+                region = Bitmap.of((values == value).filled(False), tile.col_off, tile.row_off)
+                shapes.append(Shape(name, region, file, int(value), is_blank=name == IGNORE_NAME))
+    return tuple(shapes)
+
+
+def _name_of(file: str, value: float, names: Mapping[int, str], options: Options) -> str | None:
+    """None for 0, where nothing names it: it is then blank."""
+    if value != int(value):
+        raise LabelError(
+            f"{file} has the value {value:.4g}, but classes are whole numbers. "
+            "Resample it by nearest neighbour."
+        )
+    value = int(value)
+    if name := names.get(value) or options.species.names.get(str(value)):
+        return GROUND_NAME if means_ground(name) else name
+    if value == 0:
+        return None
+    # In a black-and-white mask, with no names at all, 255 is the plant.
+    if value == -1 or (value == UNKNOWN and (names or options.species.names)):
+        return IGNORE_NAME
+    raise LabelError(
+        f"{file} has pixels of value {value}, and nothing says which class that is. Give --species a sheet "
+        "with the columns code and species, or put a classes.txt, one name a line from 0, beside it."
+    )
+
+
+def _names(options: Options) -> dict[int, str]:
+    return dict(enumerate(options.class_names or ()))
+
+
+def _names_in(path: Path, dataset: DatasetReader) -> dict[int, str]:
+    """From the tag that forage's maps have, or from GDAL's category names."""
+    if tag := dataset.tags().get("CLASS_NAMES"):
+        try:
+            return dict(enumerate(map(str, json.loads(tag))))
+        except (RecursionError, TypeError, ValueError):
+            raise LabelError(
+                f"{path}: its CLASS_NAMES tag is not a JSON list. Correct or remove it."
+            ) from None
+    sidecar = path.with_name(f"{path.name}.aux.xml")
+    categories = read_xml(sidecar, LabelError).iter("category") if sidecar.is_file() else ()
+    return dict(enumerate((category.text or "").strip() for category in categories))
+
+
+def _names_beside(path: Path) -> dict[int, str]:
+    for folder in path.absolute().parents[:2]:
+        for listing in filter(Path.is_file, (folder / name for name in _NAME_LISTS)):
+            names = [line.strip() for line in read_text(listing, LabelError).splitlines() if line.strip()]
+            if names and means_ignore(names[0]):  # LabelMe's lists start at -1
+                return dict(enumerate(names, -1))
+            if not (names and means_ground(names[0])):
+                raise LabelError(
+                    f"{listing} doesn't start with the name of 0, so its numbering is unclear. "
+                    "Start it with 'ground'."
+                )
+            return dict(enumerate(names))
+    return {}
+
+
+MAX_CROP_PX = 16_000_000
+# Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
+_FLAT_LEVELS = 6
+# JPEG smears colour twice as far as it does brightness.
+_LUMA = np.array([0.299, 0.587, 0.114])
+
+
+def read_crop(path: Path, name: str, options: Options) -> Labels:
+    """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
+    picture = options.pairing.open(path)
+    if picture.grid.width * picture.grid.height > MAX_CROP_PX:
+        raise LabelError(
+            f"{path} has no label file, and is too large to be a crop of one plant. Label it first."
+        )
+    content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
+    if content.is_empty:
+        raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
+    is_ground = means_ground(options.species.resolve(name))
+    region = Area.rectangle(*content) if is_ground else Ellipse.heart_of(*content)
+    picture = replace(picture, source=_Unpadded(picture.source, content))
+    return Labels(
+        picture.name,
+        picture.grid,
+        picture,
+        str(path),
+        shapes=(Shape(name, region, str(path), 1),),
+        cutout=True,
+    )
+
+
+def _content(pixels: Pixels, lossy: bool) -> Box:
+    """What is left without the flat rows and columns, of any colour, at the rim."""
+    rgb, valid = pixels
+    top, bottom = _span(rgb, valid, lossy)
+    left, right = _span(rgb[:, top:bottom].swapaxes(1, 2), valid[top:bottom].T, lossy)
+    return Box(left, top, right, bottom)
+
+
+def _span(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> tuple[int, int]:
+    return _padding_rows(rgb, valid, lossy), len(valid) - _padding_rows(rgb[:, ::-1], valid[::-1], lossy)
+
+
+def _padding_rows(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> int:
+    grey = np.tensordot(_LUMA, rgb, 1)
+    textured = grey.max(1, where=valid, initial=0) - grey.min(1, where=valid, initial=255) > _FLAT_LEVELS
+    flat_rows = int(textured.argmax()) if textured.any() else len(valid)
+    if not (lossy and 0 < flat_rows < len(valid)):
+        return flat_rows
+    # JPEG ripples the padding beside the plant, where it still keeps close to its own colour.
+    strangeness = np.abs(rgb.astype(int) - rgb[:, :1, :1]).mean((0, 2))
+    is_plant = strangeness[flat_rows:] > np.median(strangeness[textured]) / 2
+    return flat_rows + int(is_plant.argmax()) + 1
+
+
+@dataclass(frozen=True)
+class _Unpadded:
+    source: PixelSource
+    content: Box
+    by_rows = True
+
+    @property
+    def grid(self) -> Grid:
+        return self.source.grid
+
+    @contextmanager
+    def opened(self) -> Iterator[Read]:
+        with self.source.opened() as read:
+            yield partial(self._read, read)
+
+    def _read(self, read: Read, window: Window) -> Pixels:
+        rgb, valid = read(window)
+        inside = np.zeros_like(valid)
+        if not (part := self.content & Box.of(window)).is_empty:
+            inside[part.within(Box.of(window))] = True
+        return Pixels(rgb, valid & inside)

@@ -1,0 +1,274 @@
+"""The labels of one run: one list of classes, and a rule for each source's blank pixels."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from difflib import SequenceMatcher
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import shapely
+
+from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
+from forage.errors import LabelError
+from forage.labels.annotations import Labels
+from forage.labels.coordinates import to_pixels
+from forage.labels.find_picture import Kind, LabelSource
+from forage.labels.shapes import HOLE_NAME, IGNORE_NAME, Area, Box, Depth, Shape
+from forage.results import Part, Result, Table
+from forage.tables.schemas import SpeciesTable
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+
+log = logging.getLogger(__name__)
+
+
+_ALWAYS_UNKNOWN = {
+    Kind.CROPS: "a crop shows only its own class",
+    Kind.TRANSECTS: "only the boxes were surveyed",
+}
+
+
+@dataclass(frozen=True)
+class BlankRule:
+    """What a source's blank pixels are ("ground" or "unknown"), why, and on which pictures that differs."""
+
+    source: str
+    blanks: str
+    reason: str
+    complete_pictures: int = 0
+    """Flagged ``complete``, in a source whose blanks are otherwise unknown."""
+
+    def __str__(self) -> str:
+        flagged = f" On pictures flagged complete ({self.complete_pictures}) they are ground."
+        return f"{self.source}: unlabelled pixels are {self.blanks} ({self.reason})." + flagged * bool(
+            self.complete_pictures
+        )
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Polygons inside which every flower was labelled."""
+
+    name: str
+    features: "GeoDataFrame"
+
+    def __post_init__(self) -> None:
+        if self.features.empty or (shapely.get_dimensions(self.features.geometry.array) < 2).any():
+            raise LabelError(
+                f"{self.name}: an extent must hold polygons, and nothing else. Draw the area searched."
+            )
+
+    def shapes_on(self, labels: Labels) -> tuple[Shape, ...]:
+        """Ground for what the extent covers of a picture. A chip is always labelled by itself."""
+        if labels.chip or (self.features.crs and labels.grid.transform.is_identity):
+            return ()
+        polygons = to_pixels(np.asarray(self.features.geometry.array), self.features.crs, labels, self.name)
+        return tuple(
+            Shape(GROUND_NAME, area, self.name, number, depth=Depth.SURVEYED)
+            for number, area in enumerate(Area.each(polygons), 1)
+            if not (area.box & Box.of(labels.grid.whole)).is_empty
+        )
+
+
+def settle_blanks(
+    source: LabelSource,
+    draws_ground: bool,
+    lacks: Sequence[str],
+    unlabelled: str | None,
+    extent: Extent | None,
+) -> tuple[BlankRule, list[Labels]]:
+    """The source's rule, and its pictures with the rule applied.
+
+    `lacks` are the species that other sources have and this one doesn't.
+    """
+    if source.kind in _ALWAYS_UNKNOWN:
+        return BlankRule(source.name, "unknown", _ALWAYS_UNKNOWN[source.kind]), source.pictures
+    flagged = sum(labels.complete for labels in source.pictures)
+    inside = [extent.shapes_on(labels) if extent else () for labels in source.pictures]
+    if extent and any(inside):
+        pictures = [
+            replace(labels, shapes=(*ground, *labels.shapes))
+            for ground, labels in zip(inside, source.pictures, strict=True)
+        ]
+        return BlankRule(
+            source.name, "unknown", f"but ground inside the extent {extent.name}", flagged
+        ), pictures
+    are_ground, reason = _decide(source, draws_ground, lacks, unlabelled)
+    if are_ground:
+        return BlankRule(source.name, "ground", reason), [
+            replace(labels, complete=True) for labels in source.pictures
+        ]
+    return BlankRule(source.name, "unknown", reason, flagged), source.pictures
+
+
+def _decide(
+    source: LabelSource, draws_ground: bool, lacks: Sequence[str], unlabelled: str | None
+) -> tuple[bool, str]:
+    if all(labels.complete for labels in source.pictures):
+        return True, "every picture is flagged complete"
+    if unlabelled:
+        return unlabelled == "ground", f"--unlabelled {unlabelled}"
+    if draws_ground:
+        return False, "it draws ground"
+    if source.kind is Kind.MARKED:
+        return False, "it marks only some plants"
+    if source.kind is Kind.GIS:
+        raise LabelError(
+            f"{source.name} has neither ground nor an extent, so its blank pixels could be anything. "
+            "Draw some polygons of 'ground', or give --extent the area in which every flower was drawn, "
+            "or pass --unlabelled ground (every flower in the mosaic is drawn) or --unlabelled ignore."
+        )
+    if lacks:
+        raise LabelError(
+            f"{source.name} draws no ground, so it looks complete, but it lacks {', '.join(lacks)}, "
+            "which another source has. If every flower in its pictures is drawn, tick their flag "
+            "'complete'; if not, draw some 'ground'. Or pass --unlabelled ground or ignore, for all sources."
+        )
+    return True, "it never draws ground, so it is taken as complete"
+
+
+_NEARLY_THE_SAME = 0.88
+
+
+class Names:
+    """Each name's class: ground, `IGNORE_NAME`, or a species in its commonest spelling."""
+
+    def __init__(self, pictures: Iterable[Labels], table: SpeciesTable) -> None:
+        self.table = table
+        typed: Counter[str] = Counter()
+        files: dict[str, str] = {}
+        for labels in pictures:
+            typed.update(shape.name for shape in labels.shapes)
+            files |= {shape.name: labels.file for shape in labels.shapes if shape.name not in files}
+        for name, file in files.items():
+            if not table.key(name):
+                raise LabelError(f"{file}: the class {name!r} has no name. Name it, or write __ignore__.")
+        self._spellings: dict[str, str] = {}
+        self._classes = {
+            name: self.class_of(name) for name in sorted(typed, key=lambda name: (-typed[name], name))
+        }
+        self.species = sorted(set(self._classes.values()) - {GROUND_NAME, IGNORE_NAME}, key=name_key)
+        if len(self.species) > MAX_SPECIES:
+            raise LabelError(
+                f"The labels name {len(self.species)} species, over the limit of {MAX_SPECIES}. "
+                "Name each shape after its species, not after the single plant."
+            )
+        self._point_out({self._classes[name]: file for name, file in files.items()})
+
+    def class_of(self, typed: str) -> str:
+        name = self.table.resolve(typed)
+        if means_ground(name):
+            return GROUND_NAME
+        return IGNORE_NAME if means_ignore(name) else self._spellings.setdefault(name_key(name), name)
+
+    def draws_ground(self, labels: Labels) -> bool:
+        """Whether any shape is ground. A hole doesn't show that the labeller set out to draw ground."""
+        typed = {shape.name for shape in labels.shapes}
+        return any(self._classes[name] == GROUND_NAME and name.strip().lower() != HOLE_NAME for name in typed)
+
+    def applied_to(self, labels: Labels) -> Labels:
+        shapes = (
+            shape
+            if self._classes[shape.name] == shape.name
+            else replace(shape, name=self._classes[shape.name])
+            for shape in labels.shapes
+        )
+        presence = (
+            replace(box, species=tuple(dict.fromkeys(map(self.class_of, box.species))))
+            for box in labels.presence
+        )
+        return replace(
+            labels, shapes=tuple(shapes), presence=tuple(presence), classes=(GROUND_NAME, *self.species)
+        )
+
+    def _point_out(self, files: dict[str, str]) -> None:
+        listed = set(self.table.names.values())
+        others = {*self.species, *listed, GROUND_NAME}
+        for name in (name for name in self.species if name not in listed):
+            if listed:
+                log.warning("%s: %r is not in the species table, and is kept as it is.", files[name], name)
+            others.remove(name)
+            for other in sorted(other for other in others if are_alike(name, other)):
+                log.warning(
+                    "%r (in %s) and %r are nearly the same name, but are kept apart. If they are one class, "
+                    "correct the labels or list one as an alias in a --species table.",
+                    name, files[name], other,
+                )  # fmt: skip
+
+
+def are_alike(first: str, second: str) -> bool:
+    """Whether one name looks like the other, mistyped. Aster 1 and Aster 2 differ on purpose."""
+    first, second = name_key(first)[:100], name_key(second)[:100]
+    if re.findall(r"\d+", first) != re.findall(r"\d+", second):
+        return False
+    matcher = SequenceMatcher(None, first, second)
+    is_transposed = len(first) > 4 and sorted(first) == sorted(second)
+    return is_transposed or (
+        matcher.quick_ratio() >= _NEARLY_THE_SAME and matcher.ratio() >= _NEARLY_THE_SAME
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSet(Result, Sequence[Labels]):
+    """One `Labels` a picture.
+
+    Attributes
+    ----------
+    classes
+        Ground, then the species in alphabetical order. Codes index this.
+    colours
+        One for each class.
+    rules
+        What each source's blank pixels are, and why.
+    drafts
+        Files that were left out because nobody has checked them.
+    """
+
+    pictures: tuple[Labels, ...]
+    classes: tuple[str, ...]
+    colours: tuple[Colour, ...]
+    rules: tuple[BlankRule, ...] = ()
+    drafts: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    @overload
+    def __getitem__(self, index: int) -> Labels: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Labels]: ...
+    def __getitem__(self, index: int | slice) -> Labels | Sequence[Labels]:
+        return self.pictures[index]
+
+    def __repr__(self) -> str:
+        return f"<LabelSet of {len(self)} pictures: {', '.join(self.classes)}>"
+
+    def counts(self) -> Table:
+        """The pixels, plants and pictures of each class."""
+        pixels = np.array([labels.pixel_counts for labels in self])
+        codes = [plant.code for labels in self for plant in labels.plants]
+        plants = [None, *np.bincount(codes, minlength=len(self.classes))[1:].tolist()]
+        columns = (self.classes, pixels.sum(0).tolist(), plants, (pixels > 0).sum(0).tolist())
+        return Table(["class", "pixels", "plants", "pictures"], list(zip(*columns, strict=True)))
+
+    def describe(self) -> list[Part]:
+        notes = [str(rule) for rule in self.rules]
+        if boxes := sum(len(labels.presence) for labels in self):
+            notes.append(f"Transect boxes with flowers, which label no pixels: {boxes}.")
+        if self.drafts:
+            notes.append(f"Drafts left out because nobody has checked them: {len(self.drafts)}.")
+        return [self.counts(), "\n".join(notes)]
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = self.counts()
+        return {
+            "pictures": len(self),
+            "classes": {row[0]: dict(zip(counts.columns[1:], row[1:], strict=True)) for row in counts.rows},
+            "sources": [asdict(rule) for rule in self.rules],
+            "presence_boxes": sum(len(labels.presence) for labels in self),
+            "unchecked_drafts": list(self.drafts),
+        }

@@ -1,0 +1,1 @@
+"""The optional model: a fine-tuned network behind a gate of window features."""

@@ -1,0 +1,273 @@
+"""The optional predictor: the window model rules out plain ground, and a network decides on the rest."""
+
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, field
+from functools import lru_cache
+from threading import Lock
+from typing import Any, ClassVar
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.classes import GROUND, NO_DATA
+from forage.errors import ModelError
+from forage.models.base import Prediction, bounded
+from forage.models.window.mlp import softmax
+from forage.models.window.predictor import WindowPredictor
+from forage.results import Part, Table
+
+STEP_PX = 32
+"""A network's coarsest cells. Its input is a whole number of them."""
+NEUTRAL = (124, 116, 104)
+"""The colour that stands for no data, in training and in mapping: ImageNet's mean."""
+
+_opening = Lock()
+
+
+@dataclass(frozen=True)
+class Graph:
+    """From (1, 3, height, width) bytes to a flower logit and a logit a species at each pixel."""
+
+    onnx: bytes = field(repr=False)
+    species_count: int
+
+    def logits(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
+        """(1 + species, height, width), from a (3, height, width) picture of any size."""
+        height, width = valid.shape
+        padded = np.empty((1, 3, height + -height % STEP_PX, width + -width % STEP_PX), np.uint8)
+        padded[0] = np.reshape(NEUTRAL, (3, 1, 1))
+        np.copyto(padded[0, :, :height, :width], rgb, where=valid)
+        runtime = _runtime()
+        try:
+            with _opening:
+                session = _session(runtime, self.onnx)
+            (found,) = session.run(None, {"rgb": padded})
+            if found.shape != (1, 1 + self.species_count, *padded.shape[2:]) or not np.isfinite(found.sum()):
+                raise ValueError("its answer has the wrong shape, or isn't finite")
+        except MemoryError:
+            raise
+        except Exception as error:  # onnxruntime's errors have no root of their own.
+            raise ModelError(
+                f"The model's network doesn't run ({error}). Copy the model again, or upgrade onnxruntime."
+            ) from error
+        return found[0, :, :height, :width]
+
+
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds report to Microsoft otherwise.
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise ModelError("A deep model needs onnxruntime. Install it: pip install onnxruntime") from error
+    return onnxruntime
+
+
+@lru_cache(maxsize=2)
+def _session(runtime: Any, onnx: bytes) -> Any:
+    """One for each process, since every block that reaches a Dask worker brings its own copy of the graph."""
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = 1  # Blocks are what runs in parallel.
+    # Pieces differ in size, and these two would keep memory for each size.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    options.log_severity_level = 4
+    return runtime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+
+
+MARGIN_PX, SEAM_MARGIN_PX = 24, 96
+"""The surroundings that the network sees beside a piece, and where the next tile's piece must join it."""
+_REACH_CELLS = 1
+
+Box = tuple[slice, slice]
+
+
+def pieces(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Box]:
+    """Boxes of cells that don't overlap, and hold every open cell and its neighbours within its tile.
+
+    Tiles are fixed on the mosaic, so the pieces don't depend on how it was cut into blocks.
+    """
+    margin = (2 * MARGIN_PX + STEP_PX) / stride_px
+    for top in range(0, open_cells.shape[0], tile_cells):
+        for left in range(0, open_cells.shape[1], tile_cells):
+            tile = open_cells[top : top + tile_cells, left : left + tile_cells].astype(np.uint8)
+            if tile.any():
+                grown = cv2.dilate(tile, np.ones((2 * _REACH_CELLS + 1,) * 2, np.uint8))
+                for x, y, width, height in _cover(grown, margin)[1]:
+                    yield np.s_[top + y : top + y + height, left + x : left + x + width]
+
+
+def in_pixels(cells: Box, stride_px: int) -> Box:
+    rows, columns = (slice(part.start * stride_px, part.stop * stride_px) for part in cells)
+    return rows, columns
+
+
+def _cover(cells: NDArray, margin: float) -> tuple[float, list[tuple[int, int, int, int]]]:
+    """The cells that the network would see, and the boxes. A box is cut at its widest gap if that pays."""
+    x, y, width, height = cv2.boundingRect(cells)
+    cost, boxes = (width + margin) * (height + margin), [(x, y, width, height)]
+    gaps = [
+        (gap, axis, start)
+        for axis in (0, 1)
+        for used in [np.flatnonzero(cells.any(axis=1 - axis))]
+        for gap, start in zip(np.diff(used), used[1:], strict=True)
+        if gap > 1
+    ]
+    if gaps:
+        _, axis, start = max(gaps)
+        before = np.indices(cells.shape)[axis] < start
+        (first_cost, first), (second_cost, second) = (
+            _cover(cells * before, margin),
+            _cover(cells * ~before, margin),
+        )
+        if first_cost + second_cost < cost:
+            return first_cost + second_cost, first + second
+    return cost, boxes
+
+
+_MAX_TILE_PX = 2000
+
+
+@dataclass(frozen=True)
+class DeepPredictor:
+    """A `Predictor`.
+
+    Attributes
+    ----------
+    windows
+        The gate, and the source of the unfamiliarity layer.
+    plain_below
+        A cell is plain ground if the windows expect flowers on less than this share of it. At 0, the
+        network sees everything.
+    tile_px
+        The network's pieces stay within tiles of this side.
+    """
+
+    kind: ClassVar[str] = "deep"
+
+    windows: WindowPredictor
+    plain_below: float
+    network: Graph
+    tile_px: int
+
+    def __post_init__(self) -> None:
+        if 1 + self.network.species_count != self.class_count:
+            raise ValueError("the network and the window model know different species")
+        step = math.lcm(self.windows.alignment_px, STEP_PX)
+        if not 0 <= self.plain_below < 1 or not 0 < self.tile_px <= _MAX_TILE_PX or self.tile_px % step:
+            raise ValueError("the gate's limit or its tiles are out of range")
+
+    @property
+    def class_count(self) -> int:
+        return self.windows.class_count
+
+    @property
+    def stride_px(self) -> int:
+        return self.windows.stride_px
+
+    @property
+    def alignment_px(self) -> int:
+        return self.tile_px
+
+    @property
+    def halo_px(self) -> int:
+        return max(self.windows.halo_px, self.windows.stages.grid.aligned(SEAM_MARGIN_PX + STEP_PX))
+
+    def predict(
+        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Box | None = None
+    ) -> Prediction:
+        core, stride = bounded(core, valid.shape), self.stride_px
+        first = self.windows.predict(rgb, valid, core)
+        species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
+        for cells in self.pieces(first):
+            part = species[box := in_pixels(cells, stride)]
+            seen, wanted = zip(*map(self._view, box, core), strict=True)
+            logits = self.network.logits(rgb[:, *seen], valid[seen])[:, *wanted]
+            has_data = part == GROUND
+            np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
+            first.probability[:, *cells] = _shares(logits, has_data, stride)
+        return Prediction(species, first.probability, first.unfamiliarity)
+
+    def pieces(self, first: Prediction) -> list[Box]:
+        """The cells that the network decides, given the window model's answer. The rest is ground."""
+        open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.plain_below
+        return list(pieces(open_cells, self.tile_px // self.stride_px, self.stride_px))
+
+    def _view(self, piece: slice, core: slice) -> tuple[slice, slice]:
+        """Along one axis, what the network is shown of the block, and where in that the piece lies.
+
+        Every view starts on one lattice, since a network answers differently when a picture is moved.
+        """
+        before, after = (
+            MARGIN_PX if edge % self.tile_px else SEAM_MARGIN_PX for edge in (piece.start, piece.stop)
+        )
+        start, stop = core.start + piece.start, min(core.start + piece.stop, core.stop)
+        first = max(core.start + (piece.start - before) // STEP_PX * STEP_PX, 0)
+        last = stop + after + (first - stop - after) % STEP_PX
+        return slice(first, last), slice(start - first, stop - first)
+
+
+def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """1 + `argmax`, which is slow along the first axis."""
+    codes, best = np.ones(logits.shape[1:], np.uint8), logits[0]
+    for code, rival in enumerate(logits[1:], 2):
+        np.copyto(codes, code, where=rival > best)
+        best = np.maximum(best, rival)
+    return codes
+
+
+def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px: int) -> NDArray[np.float32]:
+    """(classes, rows, columns) the mean probabilities of each cell's valid pixels."""
+    flower = (0.5 + 0.5 * np.tanh(logits[0] / 2)) * has_data
+    sums = np.array([
+        _cell_means(plane, stride_px) for plane in (has_data - flower, *(flower * softmax(logits[1:])))
+    ])  # fmt: skip
+    with np.errstate(invalid="ignore"):
+        return sums / sums.sum(axis=0)
+
+
+def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray:
+    whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
+    return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Scores on small samples of the labelled ground. None is held out in the last cycle."""
+
+    minutes: float
+    steps: int
+    training_loss: float
+    training_iou: float
+    held_out_loss: float | None = None
+    held_out_iou: float | None = None
+
+    def __str__(self) -> str:
+        held_out = "" if self.held_out_iou is None else f", {self.held_out_iou:.3f} held out"
+        return f"Step {self.steps:,}: mean IoU {self.training_iou:.3f} on training ground{held_out}"
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """`vote_px` is how far around a pixel the flowers vote on its species. The curve is without that vote."""
+
+    backbone: str
+    device: str
+    curve: tuple[Checkpoint, ...]
+    vote_px: int
+
+    def describe(self) -> list[Part]:
+        columns = ["minutes", "steps", "training loss", "training IoU", "held-out loss", "held-out IoU"]
+        return [
+            f"Fine-tuned from {self.backbone} on the {'CPU' if self.device == 'cpu' else 'GPU'}:",
+            Table(columns, [astuple(checkpoint) for checkpoint in self.curve]),
+            f"The flowers within about {self.vote_px} px vote on each pixel's species."
+            if self.vote_px
+            else "Each pixel's species is named without a vote of the flowers around it.",
+        ]
+
+    def illustration(self) -> bytes:
+        from forage.figures.model_plots import fine_tuning_figure
+
+        return fine_tuning_figure([astuple(checkpoint) for checkpoint in self.curve])

@@ -1,0 +1,174 @@
+"""A trained model: a predictor, and all that is known about how it came to be."""
+
+import hashlib
+import os
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import forage
+from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours, name_key
+from forage.errors import ModelError
+from forage.models.base import Predictor
+from forage.models.deep.predictor import FineTuning
+from forage.models.file import FORMAT, pack, unpack
+from forage.models.validation import ClassCount, Finding, Validation
+from forage.outputs import refuse_existing, replacing
+from forage.raster.identity import Footprint
+from forage.results import Part, Result, Table
+
+DEFAULT_PATH = Path("model.forage")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(Result):
+    """What `forage.train` makes and `forage.map` uses.
+
+    Attributes
+    ----------
+    classes
+        Ground, then the species. A map's codes index this.
+    gsd_m
+        The ground size of the pixels that it works in. None if its pictures had none.
+    full_scale
+        The value that became 255 in its 16-bit or float pictures.
+    validation
+        None where the labels were too few to hold any out.
+    findings
+        What training found wrong.
+    blank_rules
+        What each source's unlabelled pixels were taken for.
+    fine_tuning
+        A deep model's backbone and curves.
+    path
+        Where it was saved or loaded.
+    """
+
+    classes: tuple[str, ...]
+    predictor: Predictor
+    colours: tuple[Colour, ...] = ()
+    gsd_m: float | None = None
+    full_scale: float | None = None
+    validation: Validation | None = None
+    findings: tuple[Finding, ...] = ()
+    labelled: tuple[ClassCount, ...] = ()
+    blank_rules: tuple[str, ...] = ()
+    footprints: tuple[Footprint, ...] = ()
+    seed: int = 0
+    fine_tuning: FineTuning | None = None
+    version: str = forage.__version__
+    path: Path | None = field(default=None, metadata={"stored": False})
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "colours", self.colours or class_colours(self.classes))
+        if (
+            not 2 <= len(self.classes) == len(self.colours) <= 1 + MAX_SPECIES
+            or self.classes[0] != GROUND_NAME
+        ):
+            raise ValueError("its classes aren't ground and some species, each with a colour")
+        if len(set(map(name_key, self.classes)) - {""}) < len(self.classes):
+            raise ValueError("a class has no name, or the name of another")
+        if self.predictor.class_count != len(self.classes):
+            raise ValueError("its predictor knows other classes")
+        if not all(0 <= value <= 255 for colour in self.colours for value in colour):
+            raise ValueError("a colour is out of range")
+        if any(value is not None and value <= 0 for value in (self.gsd_m, self.full_scale)):
+            raise ValueError("its ground size or full scale isn't positive")
+
+    def __repr__(self) -> str:
+        return f"<Model of {', '.join(self.classes[1:])}>"
+
+    @cached_property
+    def digest(self) -> str:
+        """The SHA-256 of its file."""
+        return hashlib.sha256(self._packed()).hexdigest()
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> "Model":
+        """Write the model, and return it with its new `path`."""
+        refuse_existing(path, overwrite)
+        with replacing(path) as temporary:
+            temporary.write_bytes(packed := self._packed())
+        return self._stored_at(Path(path), hashlib.sha256(packed).hexdigest())
+
+    def describe(self) -> list[Part]:
+        size = f"{100 * self.gsd_m:.3g} cm a pixel" if self.gsd_m else "ground size unknown"
+        parts: list[Part] = [f"Model {self.path or 'in memory'}: {', '.join(self.classes[1:])} ({size})"]
+        if self.labelled:
+            rows = [(count.name, count.pixels, count.plants, count.pictures) for count in self.labelled]
+            parts += [Table(["class", "pixels", "plants", "pictures"], rows), "\n".join(self.blank_rules)]
+        parts += self.fine_tuning.describe() if self.fine_tuning else []
+        parts += self.validation.describe() if self.validation else []
+        return parts + [f"! {finding.message}" for finding in self.findings]
+
+    def illustration(self) -> bytes | None:
+        return self.fine_tuning.illustration() if self.fine_tuning else None
+
+    def to_dict(self) -> dict[str, Any]:
+        scores = self.validation
+        return {
+            "path": self.path and str(self.path),
+            "sha256": self.digest,
+            "format": FORMAT,
+            "version": self.version,
+            "kind": self.predictor.kind,
+            "classes": list(self.classes),
+            "gsd_m": self.gsd_m,
+            "full_scale": self.full_scale,
+            "stride_px": self.predictor.stride_px,
+            "seed": self.seed,
+            "labelled": [asdict(count) for count in self.labelled],
+            "blank_rules": list(self.blank_rules),
+            "validation": scores
+            and {
+                "mean_iou": scores.mean_iou,
+                "training_mean_iou": scores.training_mean_iou,
+                **asdict(scores),
+            },
+            "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
+            "findings": [asdict(finding) for finding in self.findings],
+            "trained_on": list(dict.fromkeys(footprint.name for footprint in self.footprints)),
+        }
+
+    def _stored_at(self, path: Path, digest: str) -> "Model":
+        model = replace(self, path=path)
+        vars(model)["digest"] = digest
+        return model
+
+    def _packed(self) -> bytes:
+        stored = {
+            each.name: getattr(self, each.name) for each in fields(self) if each.metadata.get("stored", True)
+        }
+        return pack({"kind": self.predictor.kind, **stored})
+
+
+def load_model(path: "str | os.PathLike[str] | Model | None" = None) -> Model:
+    """Open a model file.
+
+    Parameters
+    ----------
+    path
+        Default: ``./model.forage``, then ``$FORAGE_MODEL``. A `Model` is returned as it is.
+
+    Raises
+    ------
+    ModelError
+        If there is none, or the file is no model, is damaged, or comes from a newer forage.
+    """
+    if isinstance(path, Model):
+        return path
+    chosen = path or (DEFAULT_PATH if DEFAULT_PATH.exists() else os.environ.get("FORAGE_MODEL"))
+    if not chosen or not Path(chosen).is_file():
+        missing = (
+            f"{chosen} is not a file" if chosen else f"There is no ./{DEFAULT_PATH} and no $FORAGE_MODEL"
+        )
+        raise ModelError(f"{missing}. Make a model with `forage train LABELS`, or name one with --model.")
+    model, digest = unpack(Path(chosen), Model, _predictor_type)
+    return model._stored_at(Path(chosen), digest)
+
+
+def _predictor_type(kind: str) -> type | None:
+    from forage.models.deep.predictor import DeepPredictor
+    from forage.models.window.predictor import WindowPredictor
+
+    return {WindowPredictor.kind: WindowPredictor, DeepPredictor.kind: DeepPredictor}.get(kind)

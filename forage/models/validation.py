@@ -1,0 +1,209 @@
+"""How a model did on ground that it had not seen. These scores travel in the model file."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from forage.metrics import Confusion, share
+from forage.results import Part, Table
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    """How much of a class was labelled. Ground has no plants."""
+
+    name: str
+    pixels: int
+    plants: int | None
+    pictures: int
+
+
+@dataclass(frozen=True)
+class SpeciesScore:
+    """One species over all folds. A score is None where it is undefined.
+
+    Attributes
+    ----------
+    false_alarm_rate
+        The share of held-out ground that was mapped as the species.
+    area_ratio
+        Its mapped area over its labelled area.
+    training_iou
+        The final model's, on the labels that it learned from.
+    """
+
+    name: str
+    iou: float | None
+    precision: float | None
+    recall: float | None
+    false_alarm_rate: float | None
+    area_ratio: float | None
+    training_iou: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something wrong with a model, in plain words, with its remedy. `kind` is for programs."""
+
+    kind: str
+    species: str | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Pixel scores of maps of held-out ground, each made by a model fitted without it.
+
+    Attributes
+    ----------
+    split
+        What was kept whole in a fold: "group", "series", "picture" or "block".
+    buffer_px
+        No training label lay nearer than this to a held-out one.
+    fold_mean_iou
+        Each fold's own score.
+    accuracy, always_ground_accuracy
+        The share of pixels that were right, and that of a map that says ground everywhere.
+    guessing_iou
+        The most that a map which ignores the picture could expect.
+    """
+
+    split: str
+    buffer_px: int
+    species: tuple[SpeciesScore, ...]
+    flower_iou: float | None
+    fold_mean_iou: tuple[float, ...]
+    accuracy: float
+    always_ground_accuracy: float
+    guessing_iou: float
+    confusion: tuple[tuple[int, ...], ...]
+
+    def __post_init__(self) -> None:
+        if not self.fold_mean_iou:
+            raise ValueError("its validation has no folds")
+
+    @property
+    def mean_iou(self) -> float:
+        return fmean([score.iou for score in self.species if score.iou is not None] or [0])
+
+    @property
+    def training_mean_iou(self) -> float:
+        return fmean([score.training_iou for score in self.species if score.training_iou is not None] or [0])
+
+    @property
+    def false_alarm_rate(self) -> dict[str, float | None]:
+        return {score.name: score.false_alarm_rate for score in self.species}
+
+    def describe(self) -> list[Part]:
+        rows = [
+            (s.name, s.iou, s.precision, s.recall, _percent(s.false_alarm_rate), s.area_ratio, s.training_iou)
+            for s in self.species
+        ]
+        columns = ["species", "IoU", "precision", "recall", "false alarms %", "area ratio", "training IoU"]
+        folds = self.fold_mean_iou
+        count = f"{len(folds)} folds" if len(folds) > 1 else "one fold"
+        spread = f" (folds {min(folds):.3f} to {max(folds):.3f})" if len(folds) > 1 else ""
+        return [
+            f"Held-out ground ({count} by {self.split}, {self.buffer_px} px apart):",
+            Table(columns, rows),
+            f"Mean IoU {self.mean_iou:.3f} held out{spread}, "
+            f"{self.training_mean_iou:.3f} on the training labels, "
+            f"{self.guessing_iou:.3f} by guessing.\n"
+            f"{self.accuracy:.1%} of pixels are right. Always answering ground gets "
+            f"{self.always_ground_accuracy:.1%} right, with IoU 0.",
+        ]
+
+
+def _percent(share: float | None) -> float | None:
+    return None if share is None else 100 * share
+
+
+MIN_PLANTS = 10
+"""With fewer, a species' held-out score is mostly luck."""
+_OVERFIT_GAP = 0.2
+_NEVER = 0.02
+_ABOVE_GUESSING = 0.05
+
+
+def validation_scores(
+    folds: Sequence[Confusion], training: Confusion, split: str, buffer_px: int
+) -> Validation:
+    pooled = sum(folds, Confusion.empty(training.classes))
+    species = tuple(
+        SpeciesScore(
+            name, score.iou, score.precision, score.recall, score.false_alarm_rate,
+            area_ratio=share(score.tp + score.fp, score.tp + score.fn),
+            training_iou=training.species[name].iou,
+        )
+        for name, score in pooled.species.items()
+    )  # fmt: skip
+    shares = pooled.counts.sum(axis=1) / pooled.pixels
+    return Validation(
+        split,
+        buffer_px,
+        species,
+        pooled.flower.iou,
+        tuple(fold.mean_iou for fold in folds if fold.mean_iou is not None) or (0.0,),
+        accuracy=float(np.trace(pooled.counts) / pooled.pixels),
+        always_ground_accuracy=float(shares[0]),
+        # A blind map does best by painting everything one species, whose IoU is then its share.
+        guessing_iou=float(shares[1:].max() / max(np.count_nonzero(shares[1:]), 1)),
+        confusion=tuple(map(tuple, pooled.counts.tolist())),
+    )
+
+
+def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -> Iterator[Finding]:
+    if validation is None:
+        yield Finding(
+            "not_validated",
+            None,
+            "The labels lie too close together to hold any out, so this model has no honest score. "
+            "Label flowers and ground in at least three places well apart.",
+        )
+    elif (tested_iou := _tested_iou(validation)) < validation.guessing_iou + _ABOVE_GUESSING:
+        yield Finding(
+            "no_better_than_baseline",
+            None,
+            f"On held-out ground the model is no better than the baseline: mean IoU "
+            f"{tested_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
+            "maps. Check that the labels belong to these pictures, and that the species can be "
+            "told apart by eye.",
+        )
+    for count in labelled[1:]:
+        if (count.plants or 0) < MIN_PLANTS:
+            yield Finding(
+                "too_few_plants",
+                count.name,
+                f"{count.name} has too few plants to validate ({count.plants}). "
+                f"Label at least {MIN_PLANTS}, in different places.",
+            )
+    for score in validation.species if validation else ():
+        if score.recall is None:
+            yield Finding(
+                "not_tested",
+                score.name,
+                f"{score.name} has no labels on the held-out ground, so nothing shows that it is found. "
+                "Label it in at least three places well apart.",
+            )
+        elif score.area_ratio is not None and score.area_ratio < _NEVER:
+            yield Finding(
+                "never_predicted",
+                score.name,
+                f"{score.name} is all but never predicted on held-out ground, so a map's zero says nothing "
+                "about it. Label it in more places, or merge it with the species that it resembles.",
+            )
+        elif score.iou is not None and (score.training_iou or 0) - score.iou > _OVERFIT_GAP:
+            yield Finding(
+                "overfitting",
+                score.name,
+                f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but "
+                f"{score.iou:.2f} on held-out ground. The model has memorised plants. Label more of them, in "
+                "other places and light.",
+            )
+
+
+def _tested_iou(validation: Validation) -> float:
+    """The mean over the species that were there to be found, as the baseline's is."""
+    return fmean([score.iou or 0 for score in validation.species if score.recall is not None] or [0])

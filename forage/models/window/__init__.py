@@ -1,0 +1,1 @@
+"""The default model: window features and two small classifiers."""

@@ -1,0 +1,56 @@
+"""A fitted classifier as plain arrays, so that mapping needs no scikit-learn."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.features.extract import FeatureGroup
+
+MAX_LAYERS, MAX_WIDTH = 8, 2048
+"""These bound the time and memory that a model file can ask for."""
+
+
+@dataclass(frozen=True)
+class MLP:
+    """A multilayer perceptron with rectified hidden layers. Each weight matrix is (outputs, inputs)."""
+
+    weights: tuple[NDArray[np.float32], ...]
+    biases: tuple[NDArray[np.float32], ...]
+
+    def __post_init__(self) -> None:
+        shapes = [layer.shape for layer in self.weights]
+        if (
+            not shapes
+            or any(len(shape) != 2 for shape in shapes)
+            or [shape[:1] for shape in shapes] != [bias.shape for bias in self.biases]
+            or any(before[0] != after[1] for before, after in pairwise(shapes))
+        ):
+            raise ValueError("a network's layers don't fit together")
+        if len(shapes) > MAX_LAYERS or not all(0 < side <= MAX_WIDTH for shape in shapes for side in shape):
+            raise ValueError("a network is too large or empty")
+
+    def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
+        """From (features, samples) to (outputs, samples) logits."""
+        values = inputs
+        for layer, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if layer:
+                np.maximum(values, 0, out=values)
+            values = weights @ values
+            values += bias[:, None]
+        return values
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One of the two classifiers, and the features that it reads."""
+
+    groups: tuple[FeatureGroup, ...]
+    network: MLP
+
+
+def softmax(logits: NDArray[np.floating]) -> NDArray[np.floating]:
+    """Along the first axis."""
+    odds = np.exp(logits - logits.max(axis=0))
+    return odds / odds.sum(axis=0)

@@ -1,0 +1,180 @@
+"""The second look: each answer is weighed against its neighbours' and against the pixels themselves.
+
+The weights are fitted on held-out ground, so they also calibrate the probabilities.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from forage.features.extract import Spots
+from forage.features.palette import EVEN_ODDS, STEPS_PER_LOGIT
+from forage.features.pyramid import SPOT_PX
+from forage.jit import Scalar, kernel
+
+Plane = NDArray
+"""(rows, columns) of float32."""
+
+FLOWER_TERMS = ("cell", "cells_around", "spot", "spots_around", "spot_colour")
+SPECIES_TERMS = ("cell", "cells_around")
+
+
+@dataclass(frozen=True)
+class Refinement:
+    """Two linear mixes of logits, and where each decision falls.
+
+    Attributes
+    ----------
+    flower_weights
+        One for each of ``FLOWER_TERMS``.
+    pixel_weight
+        Of the pixel's own colour: near 0 where people outlined whole stands, larger for single leaves.
+    species_weights
+        One for each of ``SPECIES_TERMS``, shared by all species.
+    species_offsets
+        Added to the calibrated logits when choosing a species.
+    thresholds
+        For each species, the flower logit that its pixels must exceed.
+    """
+
+    flower_weights: tuple[float, ...]
+    pixel_weight: float
+    flower_bias: float
+    species_weights: tuple[float, ...]
+    species_biases: tuple[float, ...]
+    species_offsets: tuple[float, ...]
+    thresholds: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if (len(self.flower_weights), len(self.species_weights)) != (len(FLOWER_TERMS), len(SPECIES_TERMS)):
+            raise ValueError("the second look has the wrong number of weights")
+        if not len(self.species_biases) == len(self.species_offsets) == len(self.thresholds) > 0:
+            raise ValueError("the second look has the wrong number of species")
+
+    def flower_logit(self, terms: NDArray[np.float32]) -> Plane:
+        """Mix (terms, ...). The pixel's own part is still to be added."""
+        return np.tensordot(np.array(self.flower_weights, np.float32), terms, 1) + np.float32(
+            self.flower_bias
+        )
+
+    def species_logits(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Mix (terms, species, ...)."""
+        mixed = np.tensordot(np.array(self.species_weights, np.float32), terms, 1)
+        return (mixed.T + np.array(self.species_biases, np.float32)).T
+
+
+def flower_terms(
+    cell_logit: Plane, cell_has_data: NDArray[np.bool_], spots: Spots, stride_px: int
+) -> NDArray:
+    """(``FLOWER_TERMS``, spot rows, spot columns)"""
+    terms = np.empty((len(FLOWER_TERMS), *spots.logit.shape), np.float32)
+    around = _Neighbours(cell_has_data.astype(np.float32), 3).mean(cell_logit)
+    terms[0] = to_spots(np.where(cell_has_data, cell_logit, around), stride_px, spots.logit.shape)
+    terms[1] = to_spots(around, stride_px, spots.logit.shape)
+    neighbours = _Neighbours(spots.has_data.astype(np.float32), 5)
+    terms[2], terms[3], terms[4] = spots.logit, neighbours.mean(spots.logit), colour_logit(spots.evidence)
+    # Pixels interpolate between spots, so those just outside the data need a plausible value too.
+    np.copyto(terms[2], terms[3], where=~spots.has_data)
+    np.copyto(terms[4], colour_logit(neighbours.mean(spots.evidence)), where=~spots.has_data)
+    return terms
+
+
+def species_terms(logits: NDArray[np.float32], flower_logit: Plane, named: NDArray[np.bool_]) -> NDArray:
+    """(``SPECIES_TERMS``, species, rows, columns). A `named` neighbour counts as far as it holds flowers."""
+    neighbours = _Neighbours(named / (1 + np.exp(-flower_logit)), 3)
+    around = np.array([neighbours.mean(logit) for logit in logits])
+    return np.array([np.where(named, logits, around), around])
+
+
+def colour_logit(evidence: NDArray) -> NDArray[np.float32]:
+    return (evidence - np.float32(EVEN_ODDS)) * np.float32(1 / STEPS_PER_LOGIT)
+
+
+def to_spots(cells: Plane, stride_px: int, shape: tuple[int, ...]) -> Plane:
+    """Interpolate between cell centres."""
+    spare = cv2.copyMakeBorder(cells, 0, 2, 0, 2, cv2.BORDER_REPLICATE)  # Planes are padded beyond the cells.
+    zoom = stride_px / SPOT_PX
+    return cv2.resize(spare, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_LINEAR)[: shape[0], : shape[1]]
+
+
+class _Neighbours:
+    """Weighted means over squares of `size`, which are 0 where nothing has weight."""
+
+    def __init__(self, weights: Plane, size: int) -> None:
+        self.weights, self.ones = weights, np.ones(size, np.float32)
+        self.total = np.maximum(self._sum(weights), np.float32(1e-20))
+
+    def mean(self, values: Plane) -> Plane:
+        return self._sum(values * self.weights) / self.total
+
+    def _sum(self, values: Plane) -> Plane:
+        return cv2.sepFilter2D(values, -1, self.ones, self.ones, borderType=cv2.BORDER_CONSTANT)
+
+
+_NEAR, _FAR = np.float32(0.875), np.float32(0.625)
+
+
+def classify_pixels(
+    margin: NDArray[np.float32],
+    spot_codes: NDArray[np.uint8],
+    evidence: NDArray[np.uint8],
+    weight: float,
+    core: tuple[slice, slice],
+    no_data: int,
+) -> NDArray[np.uint8]:
+    """A pixel takes its spot's code if the interpolated `margin` + `weight` * its evidence is above 0."""
+    rows, columns = core
+    codes = np.empty((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
+    _classify(
+        margin, spot_codes, evidence, np.float32(weight), rows.start, columns.start, np.uint8(no_data), codes
+    )
+    return codes
+
+
+@kernel
+def _classify(
+    margin: NDArray,
+    spot_codes: NDArray,
+    evidence: NDArray,
+    weight: Scalar,
+    top: int,
+    left: int,
+    no_data: Scalar,
+    codes: NDArray,
+) -> None:
+    spot_rows, spots = margin.shape
+    # Two rows of spots at pixel width, since the four rows of pixels between their centres share them.
+    upper, lower = np.empty(4 * spots, np.float32), np.empty(4 * spots, np.float32)
+    padded, candidate = np.empty(spots + 2, np.float32), np.empty(spots, np.uint32)
+    candidates = candidate.view(np.uint8)[left:]
+    for row in range(len(codes)):
+        y = top + row
+        above = (y + 2) // 4 - 1
+        if row == 0 or y % 4 == 2:
+            _widen(margin[max(above, 0)], padded, upper)
+            _widen(margin[min(above + 1, spot_rows - 1)], padded, lower)
+        if row == 0 or y % 4 == 0:
+            own = spot_codes[y // 4]
+            for x in range(spots):
+                candidate[x] = own[x] * 0x01010101
+        down = np.float32(((y + 2) % 4 + 0.5) / 4)
+        first, second, odds, out = upper[left:], lower[left:], evidence[y + 1, left + 1 :], codes[row]
+        for x in range(len(out)):
+            found = first[x] + down * (second[x] - first[x]) + weight * np.float32(odds[x]) > 0
+            code = np.uint8(candidates[x] * found)
+            out[x] = code if odds[x] else no_data
+
+
+@kernel
+def _widen(values: NDArray, padded: NDArray, out: NDArray) -> None:
+    padded[0], padded[-1] = values[0], values[-1]
+    for x in range(len(values)):
+        padded[x + 1] = values[x]
+    for x in range(len(values)):
+        before, here, after = padded[x], padded[x + 1], padded[x + 2]
+        out[4 * x] = before + _FAR * (here - before)
+        out[4 * x + 1] = before + _NEAR * (here - before)
+        out[4 * x + 2] = after + _NEAR * (here - after)
+        out[4 * x + 3] = after + _FAR * (here - after)

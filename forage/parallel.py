@@ -1,0 +1,187 @@
+"""Where work runs: the CPUs that are ours, a pool of threads, or a Dask cluster."""
+
+import atexit
+import ctypes
+import gc
+import math
+import os
+import platform
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from forage import __version__
+from forage.errors import ForageError, UsageError
+from forage.progress import progress
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+_SCHEDULER_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS")
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def available_cpus() -> int:
+    """The CPUs given to this job: the least of its affinity, cgroup quota and SLURM or SGE allocation."""
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allocated = [int(text) for name in _SCHEDULER_VARIABLES if (text := os.environ.get(name, "")).isdecimal()]
+    return max(1, min([visible, *allocated, *_cgroup_quotas()]))
+
+
+def thread_count(threads: int | None) -> int:
+    """Check a ``threads`` argument, and fill in its default."""
+    if threads is not None and threads < 1:
+        raise UsageError(f"threads must be at least 1, not {threads}.")
+    return threads or available_cpus()
+
+
+@contextmanager
+def single_threaded_libraries() -> Iterator[None]:
+    """Keep BLAS, OpenMP and OpenCV to the calling thread, so that their pools don't fight ours."""
+    import cv2
+    from threadpoolctl import threadpool_limits
+
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        cv2.setNumThreads(before)
+
+
+def tune_process() -> None:
+    """Settings for forage's own process, before it imports numpy. They save a tenth of a map's time."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make a million lasting objects, which the collector would walk again and again, and at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed arrays for the next block, which would otherwise fault every page in afresh. Threads
+        # share a few heaps, so that what one frees serves another.
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 * 2**20)
+        libc.mallopt(mmap_max, 0)
+        libc.mallopt(arena_max, math.ceil(available_cpus() / 4))
+
+
+def _cgroup_quotas() -> Iterator[int]:
+    """A quota may be set on this process's group or any above it, in either version of cgroups."""
+    for line in _text(_MEMBERSHIP).splitlines():
+        _, controllers, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = _CGROUPS / controllers / level
+            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            match " ".join(_text(folder / file) for file in files).split():
+                case [quota, period] if quota.isdecimal():
+                    yield math.ceil(int(quota) / int(period))
+
+
+def _text(path: Path) -> str:
+    return path.read_text() if os.access(path, os.R_OK) else ""
+
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Runner = Callable[[Iterable[Callable[[], Answer]]], Iterator[Answer]]
+"""Runs tasks, taking only a few more than it can start, and yields their answers in any order."""
+
+SMALL_PX = 25_000_000
+"""Pictures up to this size have too few blocks to share out, so in a batch they get a thread each."""
+
+
+def run_here(tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
+    return (task() for task in tasks)
+
+
+def run_on(
+    executor: Executor, slots: Callable[[], int], tasks: Iterable[Callable[[], Answer]]
+) -> Iterator[Answer]:
+    pending: set[Future[Answer]] = set()
+
+    def next_answer() -> Answer:
+        done = wait(pending, return_when=FIRST_COMPLETED).done.pop()
+        pending.remove(done)
+        return done.result()
+
+    try:
+        for task in tasks:
+            pending.add(executor.submit(task))
+            # One task waits its turn, so that no worker idles while an answer is written.
+            while len(pending) > slots():
+                yield next_answer()
+        while pending:
+            yield next_answer()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+@contextmanager
+def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that drops its queue when interrupted."""
+    with single_threaded_libraries():
+        pool = ThreadPoolExecutor(threads, "forage")
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def in_threads(
+    work: Callable[[Item], Answer], items: Sequence[Item], threads: int, description: str
+) -> list[Answer]:
+    """Do the work for each item, with progress. The answers don't depend on the number of threads."""
+    answers = []
+    with progress(description, len(items)) as advance, thread_pool(threads) as pool:
+        for answer in pool.map(work, items):
+            answers.append(answer)
+            advance(1)
+    return answers
+
+
+@contextmanager
+def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
+    """Run on a scheduler's workers, however many there are at each moment. A client is left open."""
+    try:
+        import dask
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise ForageError("--scheduler needs Dask. Install it: pip install 'dask[distributed]'") from error
+
+    with ExitStack() as stack:
+        try:
+            client = scheduler
+            if isinstance(client, str):
+                client = stack.enter_context(Client(client, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise ForageError(f"No Dask scheduler at {scheduler}: {error}. Check the address.") from error
+        # Blocks of strips, JPEG and PNG carry their pixels on purpose.
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
+        executor = client.get_executor(pure=False)
+
+        def run(tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
+            checked = (partial(_in_version, __version__, task) for task in tasks)
+            try:
+                yield from run_on(executor, lambda: 2 * max(1, sum(client.nthreads().values())), checked)
+            except KilledWorker as error:
+                raise ForageError(
+                    "Dask workers kept dying on one block. Give them at least 500 MB for each thread."
+                ) from error
+            except CancelledError as error:
+                raise ForageError("The Dask scheduler dropped the work. Check it, and run again.") from error
+
+        yield run
+
+
+def _in_version(version: str, task: Callable[[], Answer]) -> Answer:
+    if version != __version__:
+        raise ForageError(f"A Dask worker has forage {__version__}, not {version}. Install the same on all.")
+    return task()

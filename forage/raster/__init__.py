@@ -1,0 +1,1 @@
+"""Any raster as 8-bit RGB with validity and ground size, and safe writes."""

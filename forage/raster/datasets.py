@@ -1,0 +1,173 @@
+"""Opening rasters with GDAL so that damage raises, memory is bounded and nothing is fetched."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.env import set_gdal_config
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader, MemoryFile
+from rasterio.windows import Window
+
+from forage.errors import ImageError
+from forage.geo.grid import Grid
+from forage.raster.bands import Encoding
+from forage.raster.pixels import TILE_MULTIPLE_PX, Pixels, Read
+
+PICTURE_SUFFIXES = frozenset({".tif", ".tiff", ".jpg", ".jpeg", ".png", ".vrt", ".jp2", ".webp", ".bmp"})
+"""In lower case: what counts as a picture in a folder."""
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+
+# GDAL's other drivers include clients of web services, which a small text file can set off.
+_DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "WEBP", "BMP", "HFA"]
+# Without these, a damaged JPEG or a truncated PNG decodes to garbage without a word.
+_STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+# GDAL's default is 5% of the machine's memory, however little of it the job was given.
+_CACHE_BYTES = 16 * 2**20
+_MAX_VRT_DEPTH = 8
+_PIECE_PX = 2**21
+_warning_filters = threading.Lock()
+
+
+@contextmanager
+def gdal_opening() -> Iterator[None]:
+    """The setting in which every raster is opened, to read or to write."""
+    if "GDAL_CACHEMAX" not in os.environ:
+        set_gdal_config("GDAL_CACHEMAX", _CACHE_BYTES)
+    with _warning_filters, warnings.catch_warnings(), rasterio.Env(**_STRICT):
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        yield
+
+
+@contextmanager
+def open_raster(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
+    """Open a local or encoded raster of any number of bands. A failure to open or read is an `ImageError`."""
+    if isinstance(file, Path) and _is_vrt(file):
+        vrt_sources(file)
+    with _open(file, **options) as dataset, _reading(file):
+        yield dataset
+
+
+def vrt_sources(path: Path, depth: int = 0) -> list[Path]:
+    """Every file that a VRT draws on, each checked to be a local raster before GDAL follows it."""
+    if not _is_vrt(path):
+        return []
+    from defusedxml import ElementTree
+
+    if depth > _MAX_VRT_DEPTH:
+        raise ImageError(f"{path}: VRTs refer to each other more than {_MAX_VRT_DEPTH} deep. Rebuild it.")
+    _require_file(path)
+    try:
+        root = ElementTree.parse(path).getroot()
+    except (ElementTree.ParseError, ValueError) as error:
+        raise ImageError(f"{path} is not a readable VRT: {error}. Rebuild it.") from error
+    sources: dict[Path, None] = {}
+    for element in root.iter():
+        attributes = {key.lower(): value for key, value in element.items()}
+        for key, text in [(element.tag.lower(), element.text or ""), *attributes.items()]:
+            if key.endswith(("sourcefilename", "sourcedataset")):
+                source = (
+                    path.resolve().parent / text if attributes.get("relativetovrt") == "1" else Path(text)
+                )
+                if "://" in text or not source.is_file():
+                    raise ImageError(
+                        f"{path} draws on {text}, which is not a file on this computer. Rebuild it."
+                    )
+                sources[source] = None
+    for source in list(sources):
+        sources |= dict.fromkeys(vrt_sources(source, depth + 1))
+        with _open(source):
+            pass
+    return list(sources)
+
+
+@dataclass(frozen=True)
+class RasterFile:
+    """A picture file or its bytes, with the validity that it declares."""
+
+    file: Path | bytes
+    grid: Grid
+    encoding: Encoding
+    masked: bool
+    by_rows: bool
+
+    @contextmanager
+    def opened(self) -> Iterator[Read]:
+        with _open(self.file) as dataset:
+            yield partial(self._read, dataset)
+
+    def _read(self, dataset: DatasetReader, window: Window) -> Pixels:
+        if window.width * window.height <= _PIECE_PX:
+            return self._read_piece(dataset, window)
+        # In pieces, so that wide values and the temporaries of decoding stay small.
+        pixels = Pixels.unset(window)
+        rows = 16 * max(1, _PIECE_PX // (16 * window.width)) if self.by_rows else TILE_MULTIPLE_PX
+        for band in self.grid.tiles_under(window, (rows, self.grid.width)):
+            piece = band.intersection(window)
+            self._read_piece(dataset, piece).paste_into(piece, pixels, window)
+        return pixels
+
+    def _read_piece(self, dataset: DatasetReader, window: Window) -> Pixels:
+        with _reading(self.file), rasterio.Env(**_STRICT):
+            rgb, valid = self.encoding.decode(dataset.read(self.encoding.bands, window=window))
+            if self.masked:
+                valid &= dataset.read_masks(self.encoding.bands[0], window=window) > 0
+        return Pixels(rgb, valid)
+
+
+@contextmanager
+def _open(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
+    with ExitStack() as stack:
+        if isinstance(file, bytes):
+            name, drivers = stack.enter_context(closing(MemoryFile(file))).name, _DRIVERS
+        else:
+            _require_file(file)
+            name, drivers = str(file.absolute()), ["VRT"] if _is_vrt(file) else _DRIVERS
+        try:
+            with gdal_opening():
+                dataset = DatasetReader(name, driver=drivers, **options)
+        except GDAL_ERRORS as error:
+            raise ImageError(
+                f"{describe(file)} can't be opened as a picture: {_root_cause(error)}. "
+                "Give a whole GeoTIFF, JPEG, PNG or VRT."
+            ) from error
+        except UnicodeEncodeError as error:
+            raise ImageError(f"{name!a} has a name that isn't valid UTF-8. Rename it.") from error
+        yield stack.enter_context(closing(dataset))
+
+
+@contextmanager
+def _reading(file: Path | bytes) -> Iterator[None]:
+    try:
+        yield
+    except GDAL_ERRORS as error:
+        raise ImageError(
+            f"{describe(file)} is damaged or truncated: {_root_cause(error)}. Copy or export it again."
+        ) from error
+
+
+def describe(file: Path | bytes) -> str:
+    return "The embedded picture" if isinstance(file, bytes) else str(file)
+
+
+def _root_cause(error: BaseException) -> str:
+    """rasterio's own message is often only "see previous exception"."""
+    return _root_cause(error.__cause__) if error.__cause__ else str(error).strip().rstrip(".")
+
+
+def _is_vrt(path: Path) -> bool:
+    return path.suffix.lower() == ".vrt"
+
+
+def _require_file(path: Path) -> None:
+    if not path.is_file():
+        found = "is a folder, not a picture" if path.is_dir() else "doesn't exist"
+        raise ImageError(f"{path} {found}. Check the path.")

@@ -1,0 +1,174 @@
+"""The one way that forage writes a raster: a tiled, compressed GeoTIFF, read back before it gets its name."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from numpy.typing import DTypeLike
+from rasterio.enums import Resampling
+from rasterio.io import DatasetWriter
+from rasterio.windows import Window
+
+from forage.classes import Colour
+from forage.errors import ImageError
+from forage.geo.grid import GSD_TAG, Grid, paste, within
+from forage.outputs import replacing, write_failure
+from forage.raster.datasets import GDAL_ERRORS, gdal_opening, open_raster
+
+Write = Callable[[np.ndarray, Window], None]
+
+# Small tiles waste less on a small raster's rim, and on a layer of cells, which is read a few rows at a time.
+_TILE_PX, _SMALL_TILE_PX, _SMALL_RASTER_PX = 512, 128, 2_000_000
+_OVERVIEW_STEP = 4
+_LARGEST_WITHOUT_OVERVIEW_PX = 512
+
+
+@contextmanager
+def writing_raster(
+    path: Path,
+    grid: Grid,
+    *,
+    dtype: DTypeLike = np.uint8,
+    count: int = 1,
+    nodata: float | None = None,
+    tags: Mapping[str, str] | None = None,
+    colours: Sequence[Colour] | Mapping[int, Colour] | None = None,
+    band_names: Sequence[str] = (),
+    photo: bool = False,
+    threads: int = 1,
+) -> Iterator[Write]:
+    """Yield ``write(values, window)``. The file appears at `path` only if it is whole.
+
+    Windows may come in any order and size, but mustn't overlap. What is never written is `nodata`.
+
+    Parameters
+    ----------
+    count
+        The number of bands. Values are (count, height, width), or (height, width) for one band.
+    colours
+        A colour table, by value.
+    photo
+        Whether the bands are red, green, blue and perhaps alpha.
+    threads
+        For compressing and checking.
+
+    Raises
+    ------
+    OutputError
+        If the disk is full or the folder can't be written.
+    """
+    options: dict[str, Any] = {"photometric": "RGB" if photo else "MINISBLACK", "interleave": "band"}
+    # Runs of one class pack about as small as DEFLATE's fastest level makes them, in a quarter of the time.
+    options["compress"] = "packbits" if np.dtype(dtype) == np.uint8 and not photo else "deflate"
+    if photo:
+        options |= {"interleave": "pixel", "predictor": 2, "alpha": "YES" if count == 4 else "UNSPECIFIED"}
+    if colours:
+        options["photometric"] = "PALETTE"
+    if not grid.transform.is_identity:
+        options["transform"] = grid.transform
+    is_small = grid.width * grid.height <= _SMALL_RASTER_PX or np.dtype(dtype).kind == "f"
+    tile_px = _SMALL_TILE_PX if is_small else _TILE_PX
+    with replacing(path) as temporary:
+        temporary.touch()
+        with _failing_as(path), gdal_opening():
+            dataset = rasterio.open(
+                temporary, "w", "GTiff", grid.width, grid.height, count, grid.crs, dtype=dtype, nodata=nodata,
+                tiled=True, blockxsize=tile_px, blockysize=tile_px, zlevel=1,
+                bigtiff="if_safer", num_threads=threads, **options,
+            )  # fmt: skip
+        with rasterio.Env(), closing(dataset):
+            dataset.update_tags(**(tags or {}), **({GSD_TAG: grid.stated_gsd_m} if grid.stated_gsd_m else {}))
+            if colours:
+                dataset.write_colormap(
+                    1, colours if isinstance(colours, Mapping) else dict(enumerate(colours))
+                )
+            for band, name in enumerate(band_names, 1):
+                dataset.set_band_description(band, name)
+            tiles = _WholeTiles(path, dataset, grid)
+            yield tiles.write
+            tiles.flush()
+        with _failing_as(path):
+            # Checked first, because GDAL can crash when it builds overviews of a damaged file.
+            _read_back(temporary, threads)
+            _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest, threads)
+
+
+def write_raster(path: Path, values: np.ndarray, grid: Grid, **options: Any) -> None:
+    """Write a whole array, with the options of `writing_raster`."""
+    count = 1 if values.ndim == 2 else len(values)
+    with writing_raster(path, grid, dtype=values.dtype, count=count, **options) as write:
+        write(values, grid.whole)
+
+
+class _WholeTiles:
+    """Hands GDAL only complete tiles, so that each is compressed once and none waits in its cache."""
+
+    def __init__(self, path: Path, dataset: DatasetWriter, grid: Grid) -> None:
+        self.path, self.dataset, self.grid = path, dataset, grid
+        self.partial: dict[Window, tuple[np.ndarray, int]] = {}
+
+    def write(self, values: np.ndarray, window: Window) -> None:
+        values = values.reshape(self.dataset.count, window.height, window.width)
+        for tile in self.grid.tiles_under(window, self.dataset.block_shapes[0]):
+            shared = tile.intersection(window)
+            if shared == tile:
+                self._store(values[:, *within(tile, window)], tile)
+                continue
+            held, missing = self.partial.pop(tile, None) or (self._blank(tile), tile.width * tile.height)
+            paste(values, window, held, tile)
+            if missing := missing - shared.width * shared.height:
+                self.partial[tile] = held, missing
+            else:
+                self._store(held, tile)
+
+    def flush(self) -> None:
+        for tile, (held, _) in self.partial.items():
+            self._store(held, tile)
+
+    def _blank(self, tile: Window) -> np.ndarray:
+        shape = self.dataset.count, tile.height, tile.width
+        return np.full(shape, self.dataset.nodata or 0, self.dataset.dtypes[0])
+
+    def _store(self, values: np.ndarray, tile: Window) -> None:
+        with _failing_as(self.path):
+            self.dataset.write(values, window=tile)
+
+
+def _add_overviews(path: Path, grid: Grid, method: Resampling, threads: int) -> None:
+    factors = [1]
+    while max(grid.shape) > factors[-1] * _LARGEST_WITHOUT_OVERVIEW_PX:
+        factors.append(factors[-1] * _OVERVIEW_STEP)
+    if factors := factors[1:]:
+        with gdal_opening():
+            dataset = rasterio.open(path, "r+", "GTiff", num_threads=threads)
+        with rasterio.Env(GDAL_NUM_THREADS=threads, ZLEVEL_OVERVIEW=1), closing(dataset):
+            dataset.build_overviews(factors, method)
+    for level in range(len(factors)):
+        _read_back(path, threads, overview_level=level)
+
+
+def _read_back(path: Path, threads: int, **options: int) -> None:
+    """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
+
+    def check(share: int) -> None:
+        # Setting up PROJ in a new thread would cost more than checking a small file.
+        with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:
+            for (row, col), tile in list(dataset.block_windows(1))[share::threads]:
+                for band in dataset.indexes:
+                    dataset.block_size(band, row, col)
+                dataset.read(window=tile)
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(check, range(threads)))
+
+
+@contextmanager
+def _failing_as(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*GDAL_ERRORS, ImageError) as error:
+        raise write_failure(path, "a raster came out incomplete") from error

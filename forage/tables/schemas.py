@@ -1,0 +1,262 @@
+"""The sheets and columns that several commands read: species, flights and coordinates."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from forage.classes import GROUND_NAME, Colour, means_ground, name_key
+from forage.errors import SheetError
+from forage.safe_read import local_path
+from forage.tables.parse import as_text, is_missing, parse_degrees, parse_number
+from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+SPECIES_HEADINGS = (
+    "flower species",
+    "plant species",
+    "species name",
+    "scientific name",
+    "latin name",
+    "taxon",
+    "species code",
+    "species seen",
+    "spp",
+    "sp",
+    "class",
+)
+_COLUMNS = {
+    "code": ("species code", "abbreviation", "value", "class id"),
+    "species": (*SPECIES_HEADINGS, "name"),
+    "aliases": ("alias", "synonyms", "synonym", "other names"),
+    "common name": (),
+    "colour": ("color", "map colour", "map color", "hex"),
+}
+
+
+@dataclass(frozen=True)
+class SpeciesTable:
+    """The species that each code or alias stands for (by `name_key`), and each species' colour."""
+
+    names: dict[str, str] = field(default_factory=dict)
+    colours: dict[str, Colour] = field(default_factory=dict)
+
+    def resolve(self, name: str) -> str:
+        """The table's name for `name`, or else `name` itself without stray spaces and control characters."""
+        name = " ".join(as_text(name).split())
+        return self.names.get(name_key(name), name)
+
+    def key(self, name: str) -> str:
+        """What all the spellings, codes and aliases of one species have in common."""
+        return name_key(self.resolve(name))
+
+
+def means_no_flowers(text: str) -> bool:
+    """Whether a species cell says that there was none."""
+    return means_ground(text) or name_key(text) in {"0", "none", "nofl", "noflowers", "nothing"}
+
+
+def read_species(source: "str | os.PathLike[str] | DataFrame | SpeciesTable | None") -> SpeciesTable:
+    """Read a sheet with the column species, and any of code, aliases and colour."""
+    if source is None or isinstance(source, SpeciesTable):
+        return source or SpeciesTable()
+    sheet = read_sheet(source, _COLUMNS, required=["species"])
+    table = SpeciesTable()
+    columns = (sheet.texts(column) for column in ("species", "code", "common name", "aliases"))
+    rows = zip(sheet.parsed("colour", _parse_colour), *columns, strict=True)
+    for index, (colour, species, code, common_name, aliases) in enumerate(rows):
+        if not species:
+            raise sheet.error(
+                index, f"{sheet.heading('species')!r} is empty. Name the species, or write 'ground'."
+            )
+        species = GROUND_NAME if means_no_flowers(species) else table.resolve(species)
+        for alias in (species, code, common_name, *re.split("[;,|]", aliases)):
+            if not is_missing(alias.strip()) and table.names.setdefault(name_key(alias), species) != species:
+                raise sheet.error(
+                    index, f"{alias.strip()!r} already stands for {table.resolve(alias)}. Keep one meaning."
+                )
+        if colour:
+            table.colours[species] = colour
+    return table
+
+
+def _parse_colour(text: str) -> Colour:
+    from PIL import ImageColor
+
+    if re.fullmatch("[0-9a-fA-F]{6}", text):
+        text = f"#{text}"
+    elif len(numbers := re.findall(r"\d+", text)) == 3 and text[0] in "(0123456789":
+        text = f"rgb({','.join(numbers)})"
+    try:
+        red, green, blue = bytes(ImageColor.getrgb(text.replace(" ", ""))[:3])
+    except ValueError:
+        raise ValueError("is not a colour. Write one such as #8a2be2, violet or 138 43 226") from None
+    return red, green, blue
+
+
+MOSAIC_HEADINGS = (
+    "orthomosaic",
+    "ortho",
+    "orthophoto",
+    "mosaic file",
+    "mosaic path",
+    "map name",
+    "image",
+    "picture",
+    "photo",
+)
+_FLIGHT_COLUMNS = {
+    "mosaic": (*MOSAIC_HEADINGS, "file", "filename", "path"),
+    "site": ("site name", "site id", "location", "place"),
+    "date": ("flight date", "date flown", "flown", "day"),
+    "labels": ("label file", "label files", "labels file", "annotations"),
+    "model": ("model file",),
+    "group": ("validation group",),
+}
+
+
+@dataclass(frozen=True)
+class Flight:
+    """One row of a flight sheet. Paths start from the sheet's folder, and needn't exist."""
+
+    mosaic: Path
+    site: str | None = None
+    date: str | None = None
+    """YYYY-MM-DD."""
+    labels: tuple[Path, ...] = ()
+    model: Path | None = None
+    group: str | None = None
+
+
+def is_flight_sheet(source: Any) -> bool:
+    """Whether a path or DataFrame is a table of mosaics, rather than of plants or anything else."""
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() not in SHEET_SUFFIXES or not Path(source).is_file():
+            return False
+    elif not hasattr(source, "columns") or hasattr(source, "active_geometry_name"):
+        return False
+    sheet = read_sheet(source, {**_FLIGHT_COLUMNS, "species": (*SPECIES_HEADINGS, "label")}, header_only=True)
+    return sheet.has("mosaic") and not sheet.has("species")
+
+
+def read_flights(source: "str | os.PathLike[str] | DataFrame") -> list[Flight]:
+    """Read a sheet with the columns mosaic, and optionally site, date, labels, model and group.
+
+    Several label sources in one cell are separated by ``;`` or ``|``.
+    """
+    sheet = read_sheet(source, _FLIGHT_COLUMNS, required=["mosaic"])
+    texts = {column: sheet.texts(column) for column in _FLIGHT_COLUMNS}
+    wanted = ["mosaic", *(column for column in ("site", "date") if any(texts[column]))]
+    dates = sheet.dates("date")
+    sites: dict[str, str] = {}
+    flights: dict[Path, Flight] = {}
+    for index, date in enumerate(dates):
+        row = {column: cells[index] for column, cells in texts.items()}
+        for column in wanted:
+            # A cell left empty to mean "as above" would quietly split a site or drop a date.
+            if not row[column]:
+                raise sheet.error(index, f"{sheet.heading(column)!r} is empty. Fill it in on every row.")
+        mosaic = local_path(row["mosaic"], sheet.folder)
+        if mosaic.resolve() in flights:
+            raise sheet.error(index, f"{row['mosaic']} is listed twice. Give each mosaic one row.")
+        labels = filter(str.strip, re.split(r"[;\n]|\|(?!layername=)", row["labels"]))
+        flights[mosaic.resolve()] = Flight(
+            mosaic,
+            sites.setdefault(name_key(row["site"]), row["site"]) or None,
+            date.isoformat() if date else None,
+            tuple(local_path(path, sheet.folder) for path in labels),
+            local_path(row["model"], sheet.folder) if row["model"] else None,
+            row["group"] or None,
+        )
+    if not flights:
+        raise SheetError(f"{sheet.name} has a header but no flights. Add a row for each mosaic.")
+    return list(flights.values())
+
+
+PLACE_COLUMNS = {
+    "longitude": ("lon", "long", "lng", "decimal longitude", "gps longitude", "gps lon", "longitude dd"),
+    "latitude": ("lat", "decimal latitude", "gps latitude", "gps lat", "latitude dd"),
+    "easting": ("east", "utm e", "utm x", "utm easting", "easting m"),
+    "northing": ("north", "utm n", "utm y", "utm northing", "northing m"),
+    "column": ("col", "x px", "pixel x", "px x"),
+    "row": ("y px", "pixel y", "px y"),
+    "x": ("x coordinate", "x coord", "point x"),
+    "y": ("y coordinate", "y coord", "point y"),
+    "crs": ("epsg", "srid"),
+}
+"""Add these to a sheet's columns, for `read_places`."""
+
+_FRAMES = {
+    "degrees": ("longitude", "latitude"),
+    "map": ("easting", "northing"),
+    "unstated": ("x", "y"),
+    "pixels": ("column", "row"),
+}
+
+
+@dataclass(frozen=True)
+class Places:
+    """One (x, y) a row, or None where the row has none.
+
+    Attributes
+    ----------
+    frame
+        What the headings say that they are: "degrees", "map", "pixels" or, for x and y, "unstated".
+    crs
+        EPSG:4326 for degrees, or what the sheet's `crs` column says. Otherwise None.
+    """
+
+    points: list[tuple[float, float] | None]
+    frame: str
+    crs: str | None
+
+
+def has_places(sheet: Sheet, prefix: str = "") -> bool:
+    return any(sheet.has(prefix + x, prefix + y) for x, y in _FRAMES.values())
+
+
+def read_places(sheet: Sheet, prefix: str = "") -> Places:
+    """The coordinates in the `PLACE_COLUMNS`, whose names may have a `prefix`."""
+    frame = next((frame for frame, (x, y) in _FRAMES.items() if sheet.has(prefix + x, prefix + y)), None)
+    if frame is None:
+        pairs = "; ".join(f"{prefix}{x} and {prefix}{y}" for x, y in _FRAMES.values())
+        raise SheetError(f"{sheet.name} has no coordinates. Give it one of these pairs of columns: {pairs}.")
+    across, down = (prefix + column for column in _FRAMES[frame])
+    if frame == "degrees":
+        xs = sheet.parsed(across, partial(parse_degrees, hemispheres="EW"))
+        ys = sheet.parsed(down, partial(parse_degrees, hemispheres="NS"))
+    else:
+        xs, ys = sheet.numbers(across), sheet.numbers(down)
+    for index, (x, y) in enumerate(zip(xs, ys, strict=True)):
+        if (x is None) != (y is None):
+            raise sheet.error(
+                index, f"{sheet.heading(across if x is None else down)!r} is empty. Fill it in."
+            )
+    points = [None if x is None or y is None else (x, y) for x, y in zip(xs, ys, strict=True)]
+    return Places(points, frame, None if frame == "pixels" else _crs(sheet, frame))
+
+
+def _crs(sheet: Sheet, frame: str) -> str | None:
+    if frame == "degrees":
+        return "EPSG:4326"
+    named = set(filter(None, sheet.parsed("crs", cache(_epsg))))
+    if len(named) > 1:
+        raise SheetError(f"{sheet.name} mixes {' and '.join(sorted(named))}. Use one CRS in a sheet.")
+    return next(iter(named), None)
+
+
+def _epsg(text: str) -> str:
+    from rasterio import Env
+    from rasterio.crs import CRS
+
+    try:
+        code = int(parse_number(text.upper().removeprefix("EPSG").strip(": "), usual_mark=None))
+        with Env():
+            return CRS.from_epsg(code).to_string()
+    except (OverflowError, ValueError):
+        raise ValueError("is not an EPSG code. Write one such as EPSG:32611") from None

@@ -1,0 +1,279 @@
+"""A user's table, with its columns found by name and its cells read by type, and CSV written safely."""
+
+import csv
+import datetime as dt
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from forage.errors import SheetError
+from forage.outputs import replacing
+from forage.safe_read import read_text
+from forage.tables import parse as values
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+_DELIMITERS = ",;\t|"
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One way to see a file as rows: a worksheet, or text split at one delimiter.
+
+    A cell is text, or the number or date that a workbook holds. An empty one is ``""``.
+    """
+
+    rows: Iterator[tuple[int, list[Any]]]
+    """Each row with its number, as the user's editor shows it."""
+    delimiter: str | None = None
+    worksheet: str | None = None
+
+
+def readings(source: "Path | DataFrame") -> list[Cells]:
+    """Every way to see `source` as rows. The right one is the one in which a known header appears."""
+    if not isinstance(source, Path):
+        body = source.astype(object).where(source.notna(), "NA").to_numpy().tolist()
+        return [Cells(enumerate([list(source.columns), *body]))]
+    if source.suffix.lower() in (".xls", ".ods"):
+        raise SheetError(f"{source}: forage doesn't read {source.suffix} files. Save it as .xlsx or .csv.")
+    if source.suffix.lower() in (".xlsx", ".xlsm"):
+        from forage.tables.workbooks import worksheets
+
+        return [Cells(rows, worksheet=title) for title, rows in worksheets(source).items()]
+    text = read_text(source)
+    return [Cells(_split(source, text, delimiter), delimiter) for delimiter in _DELIMITERS]
+
+
+def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
+    lines = (match[0] for match in _LINE.finditer(text))  # A StringIO would hold four bytes a character.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            if reader.line_num > line and _swallows_rows(row, delimiter):
+                raise SheetError(f"{path}, row {line}: a quotation mark is never closed. Close or remove it.")
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as cause:
+        raise SheetError(f"{path}, row {line} can't be read as CSV ({cause}). Check its quotes.") from None
+
+
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Whether a cell of several lines holds whole rows, rather than a note with a line break in it."""
+    later_lines = (line for cell in row for line in re.split(r"[\r\n]", cell)[1:])
+    return any(line.count(delimiter) >= max(len(row) - 1, 1) for line in later_lines)
+
+
+Columns = Mapping[str, Sequence[str]]
+"""The name that forage gives each column, and the other headings that it may have."""
+
+Value = TypeVar("Value")
+
+MAX_ROWS = 1_000_000
+_ROWS_ABOVE_HEADER = 50
+_NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The rows of a table, without its title, empty rows, comments, totals and repeated headers.
+
+    Each reader gives one value a row: ``""`` or None for an empty cell, NA or an absent column.
+    """
+
+    name: str
+    """The file, for messages."""
+    folder: Path
+    """What relative paths in the sheet start from."""
+    header: Sequence[str]
+    positions: Mapping[str, int]
+    rows: Sequence[Sequence[Any]]
+    row_numbers: Sequence[int]
+    delimiter: str | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def has(self, *columns: str) -> bool:
+        return all(column in self.positions for column in columns)
+
+    def heading(self, column: str) -> str:
+        """The column's name as the user wrote it."""
+        return self.header[self.positions[column]]
+
+    def error(self, index: int, problem: str) -> SheetError:
+        """An error about the row at `index`, for the caller to raise."""
+        return SheetError(f"{self.name}, row {self.row_numbers[index]}: {problem}")
+
+    def as_written(self, column: str) -> list[str]:
+        """For the rare reader to which NA means something else than an empty cell."""
+        return list(map(values.as_text, self._cells(column)))
+
+    def texts(self, column: str) -> list[str]:
+        return ["" if values.is_missing(text) else text for text in self.as_written(column)]
+
+    def parsed(self, column: str, parse: Callable[[str], Value]) -> list[Value | None]:
+        """The column through `parse`, whose ValueError says what is wrong with a cell and what to write."""
+        results: list[Value | None] = []
+        for index, text in enumerate(self.texts(column)):
+            try:
+                results.append(parse(text) if text else None)
+            except ValueError as cause:
+                raise self.error(index, f"{text[:80]!r} under {self.heading(column)!r} {cause}.") from None
+        return results
+
+    def numbers(self, column: str) -> list[float | None]:
+        """Decimal points or commas, with or without thousands marks. An ambiguous cell is refused."""
+        cells = self._cells(column)
+        mark = values.decimal_mark({cell.strip() for cell in cells if isinstance(cell, str)})
+        usual_mark = "," if self.delimiter == ";" else "."
+        stored = {values.as_text(cell) for cell in cells if not isinstance(cell, str)}
+        return self.parsed(
+            column, lambda text: values.parse_number(text, "." if text in stored else mark, usual_mark)
+        )
+
+    def dates(self, column: str) -> list[dt.date | None]:
+        """03/04/2024 is refused unless another date in the column shows which is the day."""
+        day_first = values.day_comes_first(self.texts(column))
+        return self.parsed(column, lambda text: values.parse_day(text, day_first))
+
+    def _cells(self, column: str) -> list[Any]:
+        position = self.positions.get(column)
+        return [row[position] if position is not None and position < len(row) else "" for row in self.rows]
+
+
+def read_sheet(
+    source: "str | os.PathLike[str] | DataFrame",
+    columns: Columns,
+    required: Sequence[str] = (),
+    *,
+    header_only: bool = False,
+) -> Sheet:
+    """Read a CSV file, an Excel workbook or a DataFrame.
+
+    The header is the row, delimiter and worksheet in which most of `columns` appear. Headings match
+    whatever their letter case, spaces and punctuation. Other columns are left alone.
+
+    Parameters
+    ----------
+    source
+        The table.
+    columns
+        For each column wanted, its other accepted headings, the most specific first.
+    required
+        Columns without which the table is refused.
+    header_only
+        Leave out the rows, to learn quickly what kind of table this is.
+    """
+    table = Path(source) if isinstance(source, str | os.PathLike) else source
+    name, folder = (str(table), table.parent) if isinstance(table, Path) else ("The DataFrame", Path())
+    found = [_Candidate.find(cells, columns, required) for cells in readings(table)]
+    if not found:
+        raise SheetError(f"{name} has no visible worksheet.")
+    best = max(found, key=lambda candidate: candidate.score)
+    rivals = [str(other.cells.worksheet) for other in found if other.score[:2] == best.score[:2]]
+
+    if missing := [column for column in required if column not in best.positions]:
+        raise SheetError(
+            f"{name} has no column {missing[0]!r}; its header reads "
+            f"{', '.join(filter(None, best.header))[:200]!r}. "
+            f"Give one column the heading {' or '.join(map(repr, [missing[0], *columns[missing[0]]][:4]))}."
+        )
+    if best.cells.worksheet and best.positions and len(rivals) > 1:
+        raise SheetError(f"{name} has such a table on several worksheets ({', '.join(rivals)}). Keep one.")
+    keys = [heading_key(heading) for heading in best.header]
+    for position in best.positions.values():
+        if keys.count(keys[position]) > 1:
+            raise SheetError(f"{name} has two columns headed {best.header[position]!r}. Rename one.")
+    numbers, rows = ([], []) if header_only else _body(name, best)
+    return Sheet(name, folder, best.header, best.positions, rows, numbers, best.cells.delimiter)
+
+
+def heading_key(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading.casefold().replace("\u00b2", "2"))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """The likeliest header in one reading of a file."""
+
+    cells: Cells
+    header: list[str]
+    positions: dict[str, int]
+    first_rows: list[tuple[int, list[Any]]]
+    score: tuple[int, int, int]
+
+    @classmethod
+    def find(cls, cells: Cells, columns: Columns, required: Sequence[str]) -> "_Candidate":
+        top: list[tuple[int, list[Any]]] = []
+        best = cls(cells, [], {}, [], (-1, 0, 0))
+        for number, row in islice(cells.rows, _ROWS_ABOVE_HEADER):
+            header = [values.as_text(cell) for cell in row]
+            positions = _match(header, columns)
+            score = (sum(column in positions for column in required), len(positions), sum(map(bool, header)))
+            top.append((number, row))
+            if score[:2] > best.score[:2] or (not best.positions and score > best.score):
+                top = []
+                best = cls(cells, header, positions, top, score)
+        return best
+
+
+def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
+    keys = [heading_key(heading) for heading in header]
+    positions: dict[str, int] = {}
+    for column, aliases in columns.items():
+        for key in map(heading_key, [column, *aliases]):
+            if key in keys and keys.index(key) not in positions.values():
+                positions[column] = keys.index(key)
+                break
+    return positions
+
+
+def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
+    width, headings, filled_header = len(table.header), set(table.header), list(filter(None, table.header))
+    numbers: list[int] = []
+    rows: list[list[Any]] = []
+    for number, row in chain(table.first_rows, table.cells.rows):
+        first = next((text for text in map(values.as_text, row) if not values.is_missing(text)), None)
+        if first is None or _NOT_DATA.fullmatch(first):
+            continue
+        if first in headings and list(filter(None, map(values.as_text, row))) == filled_header:
+            continue
+        if table.cells.delimiter and any(map(values.as_text, row[width:])):
+            raise SheetError(
+                f"{name}, row {number} has {len(row)} cells under {width} headings. "
+                f"Put quotes around any value that contains {table.cells.delimiter!r}."
+            )
+        if len(rows) == MAX_ROWS:
+            raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
+        numbers.append(number)
+        rows.append(row)
+    return numbers, rows
+
+
+def write_sheet(
+    path: str | os.PathLike[str], columns: Sequence[str], rows: Iterable[Sequence[object]]
+) -> None:
+    """Write a table as CSV, whole or not at all.
+
+    None and NaN become empty cells. Text that a spreadsheet would run as a formula gets a leading
+    apostrophe, which `read_sheet` takes off again.
+    """
+    with replacing(Path(path)) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(map(_cell, row) for row in rows)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, str):
+        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    return None if value != value else value

@@ -1,1 +1,0 @@
-"""Fine-tuning a pretrained network. Only this package imports PyTorch, and only `--deep` imports it."""

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from forage.estimation.estimator import StratifiedCounts
+
+# Olofsson et al. (2014)'s worked example: points by mapped and true class, and mapped hectares.
+OLOFSSON = StratifiedCounts(
+    np.array([[66, 0, 5, 4], [0, 55, 8, 12], [1, 0, 153, 11], [2, 1, 9, 313]]),
+    np.array([18_000.0, 13_500, 288_000, 580_500]),
+    np.arange(4),
+)
+
+
+def test_the_worked_example_gives_the_published_area():
+    hectares = OLOFSSON.cover(0).scaled(900_000)
+    assert (round(hectares.value), round(hectares.margin)) == (21_158, 6_158)
+    assert hectares.low <= 21_158 - 6_157 and hectares.high >= 21_158 + 6_158
+    assert sum(OLOFSSON.cover(code).value for code in range(4)) == pytest.approx(1)
+
+
+def test_accuracies_equal_the_ratio_estimator_applied_point_by_point():
+    """With two strata mapped as ground."""
+    sample = StratifiedCounts(
+        np.array([[290, 2], [120, 30], [45, 105]]), np.array([970.0, 25, 5]), np.array([0, 0, 1])
+    )
+    truths = [np.repeat([0, 1], row) for row in sample.counts]
+
+    def ratio(above, below):
+        strata = [
+            (size, above(truth, mapped) * 1.0, below(truth, mapped) * np.ones(len(truth)))
+            for size, truth, mapped in zip(sample.sizes, truths, sample.mapped_as, strict=True)
+        ]
+        whole = sum(size * x.mean() for size, _, x in strata)
+        value = sum(size * y.mean() for size, y, _ in strata) / whole
+        variance = sum(size**2 * (y - value * x).var(ddof=1) / len(y) for size, y, x in strata)
+        return pytest.approx((value, 1.96 * variance**0.5 / whole))
+
+    for code in (0, 1):
+
+        def both(truth, mapped, code=code):
+            return (truth == code) & (mapped == code)
+
+        precision, recall = sample.precision(code), sample.recall(code)
+        assert (precision.value, precision.margin) == ratio(both, lambda _, mapped, code=code: mapped == code)
+        assert (recall.value, recall.margin) == ratio(both, lambda truth, _, code=code: truth == code)
+    overall = sample.overall_accuracy()
+    assert (overall.value, overall.margin) == ratio(lambda truth, mapped: truth == mapped, lambda *_: 1)
+
+
+def test_a_sample_without_one_error_still_leaves_doubt():
+    sample = StratifiedCounts(np.array([[200, 0], [0, 50]]), np.array([99.0, 1]), np.arange(2))
+    assert sample.cover(1).margin == 0
+    assert sample.cover(1).high > 0.02
+    assert 0.9 < sample.precision(1).low < 0.96
+    assert sample.recall(1).low < 0.5
+
+
+def test_what_was_neither_mapped_nor_seen_has_no_accuracy():
+    sample = StratifiedCounts(np.array([[200, 0]]), np.array([1.0]), np.array([0]))
+    assert sample.precision(1) is None and sample.recall(1) is None
+    assert sample.cover(1).value == sample.cover(1).low == 0 < sample.cover(1).high
