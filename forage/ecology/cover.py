@@ -1,4 +1,4 @@
-"""Findings as tidy tables: one row for each survey, zone and species."""
+"""ZoneTotals as tidy tables: one row for each survey, zone and species."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from forage.ecology.study import Findings, Study
 from forage.errors import UsageError
-from forage.results import Part, Table
-from forage.tables.frames import as_table
+from forage.study import Study, ZoneTotals
 
 
 @dataclass(frozen=True)
@@ -46,11 +44,10 @@ class CoverScale:
 
 UNADJUSTED, ADJUSTED = "unadjusted", "adjusted"
 _SURVEY_COLUMNS = ["site", "date", "map"]
-_ROWS_SHOWN = 24
 
 
 def tidy(
-    study: Study, findings: Findings, scale: CoverScale, chosen: NDArray[np.bool_] | slice = np.s_[:]
+    study: Study, findings: ZoneTotals, scale: CoverScale, chosen: NDArray[np.bool_] | slice = np.s_[:]
 ) -> pd.DataFrame:
     """The table for the `chosen` zones, indexed by their positions."""
     area, level, surveyed = findings.area[chosen], findings.false_alarms[chosen], findings.surveyed[chosen]
@@ -86,7 +83,7 @@ def tidy(
 
 
 def tidy_surveys(
-    study: Study, found: Sequence[Findings], scale: CoverScale, family: NDArray[np.int64] | None = None
+    study: Study, found: Sequence[ZoneTotals], scale: CoverScale, family: NDArray[np.int64] | None = None
 ) -> pd.DataFrame:
     """One table for several surveys of the same zones, zone by zone.
 
@@ -100,7 +97,7 @@ def tidy_surveys(
     return table.astype(dict.fromkeys(_SURVEY_COLUMNS, "string"))
 
 
-def _origins(study: Study, findings: Findings) -> pd.DataFrame:
+def _origins(study: Study, findings: ZoneTotals) -> pd.DataFrame:
     """For each zone, the sites, date and maps that its figures come from."""
     patterns, pattern = np.unique(findings.used, axis=0, return_inverse=True)
     rows = []
@@ -109,16 +106,3 @@ def _origins(study: Study, findings: Findings) -> pd.DataFrame:
         sites = " + ".join(dict.fromkeys(each.site for each in maps if each.site))
         rows.append((sites or None, maps[0].date, " + ".join(study.names[each.path] for each in maps)))
     return pd.DataFrame(rows, columns=_SURVEY_COLUMNS, dtype="string").iloc[pattern].reset_index(drop=True)
-
-
-def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None) -> list[Part]:
-    """A title and the top of a table, for reading: those of `columns` that it has, less any empty label."""
-    if frame.empty:
-        return [f"{title}: none"]
-    if len(frame) > _ROWS_SHOWN:
-        title += f" (the first {_ROWS_SHOWN} of {len(frame):,} rows)"
-    empty = [column for column in _SURVEY_COLUMNS if column in frame and frame[column].isna().all()]
-    kept = [column for column in columns or frame if column in frame and column not in empty]
-    table = as_table(frame[kept].head(_ROWS_SHOWN))
-    headings = [name.replace("_percent", " %").replace("_", " ") for name in table.columns]
-    return [title, Table(headings, table.rows)]

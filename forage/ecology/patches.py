@@ -17,7 +17,6 @@ import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from forage.ecology.cover import brief
 from forage.errors import UsageError
 from forage.figures.charts import patch_figure
 from forage.geo.components import Indices, Runs, members_of, trace
@@ -27,7 +26,7 @@ from forage.mapping.species_map import Cells, MapLike, SpeciesMap, open_map, req
 from forage.outputs import refuse_existing, replacing_all, write_failure
 from forage.progress import progress
 from forage.results import Part, Result
-from forage.tables.frames import as_records
+from forage.tables.frames import as_records, brief
 
 _LAYER = "patches"
 _FORMAT = {"driver": "GPKG", "geometry_type": "MultiPolygon", "promote_to_multi": True}

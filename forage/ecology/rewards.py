@@ -11,16 +11,17 @@ import shapely
 from numpy.typing import NDArray
 
 from forage.classes import name_key
-from forage.ecology.study import Findings, Study
-from forage.ecology.zones import ZONE_HEADINGS, Rings, Source, Zones, one_grid, read_points
 from forage.errors import SheetError
 from forage.estimation.estimator import Z_95
 from forage.geo.crs import transformed
 from forage.labels.formats import field_sheets
 from forage.labels.label_set import are_alike
+from forage.study import Study, ZoneTotals
+from forage.tables.frames import Source
 from forage.tables.parse import decimal_mark, parse_number
 from forage.tables.schemas import SPECIES_HEADINGS, SpeciesTable, has_places
 from forage.tables.sheet import Sheet, heading_key, read_sheet
+from forage.zones import ZONE_HEADINGS, Rings, Zones, one_grid, read_points
 
 log = logging.getLogger(__name__)
 
@@ -225,7 +226,7 @@ def _flower_counts(sheet: Sheet) -> list[float | None]:
     return sheet.parsed("flowers", parse)
 
 
-def _flight_for(sheet: Sheet, index: int, date: str | None, found: Sequence[Findings]) -> Findings | None:
+def _flight_for(sheet: Sheet, index: int, date: str | None, found: Sequence[ZoneTotals]) -> ZoneTotals | None:
     """The one survey that saw all of a row's place on its date."""
     seeing = [each for each in found if each.surveyed[index] >= _WHOLLY_SURVEYED * each.size[index]]
     fitting = [each for each in seeing if date is None or each.survey[0].date in (date, None)]

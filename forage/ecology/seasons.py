@@ -8,9 +8,9 @@ import shapely
 
 from forage.ecology.cover import CoverScale, tidy
 from forage.ecology.rewards import per_m2
-from forage.ecology.study import Study, Survey
-from forage.ecology.zones import Zones
 from forage.geo.crs import transformed
+from forage.study import Study, Survey
+from forage.zones import Zones
 
 log = logging.getLogger(__name__)
 

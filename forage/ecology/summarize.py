@@ -16,26 +16,17 @@ from forage.classes import GROUND
 from forage.ecology import seasons
 from forage.ecology.cover import ADJUSTED, CoverScale, tidy, tidy_surveys
 from forage.ecology.rewards import calibrate, no_traits, read_traits, with_rewards
-from forage.ecology.study import Findings, Study
 from forage.ecology.summary import CoverRaster, Summary, files_to_replace, write_summary
-from forage.ecology.zones import (
-    Source,
-    Zones,
-    cells_of,
-    identity_of,
-    lattice_over,
-    name_of,
-    read_hives,
-    read_zones,
-    rings_around,
-)
 from forage.errors import SheetError, UsageError
 from forage.estimation.design import map_digest
 from forage.estimation.estimate import Estimate, read_estimate
 from forage.geo.crs import extent_of
 from forage.mapping.species_map import MapLike, SpeciesMap, find_maps, require_ground_size
 from forage.progress import progress
+from forage.study import Study, ZoneTotals
+from forage.tables.frames import Source, identity_of, name_of
 from forage.tables.schemas import read_species
+from forage.zones import Zones, cells_of, lattice_over, read_hives, read_zones, rings_around
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +47,7 @@ def match_estimates(estimates: Sequence[Estimate], maps: Sequence[SpeciesMap]) -
     return matched
 
 
-def tidy_adjusted(study: Study, whole_map: Findings, estimate: Estimate, scale: CoverScale) -> pd.DataFrame:
+def tidy_adjusted(study: Study, whole_map: ZoneTotals, estimate: Estimate, scale: CoverScale) -> pd.DataFrame:
     """A whole map's table from its estimate. A species is detected if any check point was of it."""
     area, low, high = np.full((3, len(study.species)), np.nan)
     for code, name in list(enumerate(estimate.design.classes))[GROUND + 1 :]:
@@ -147,7 +138,7 @@ def by_hive(
     return {"hives": totals.drop(columns="inner_m"), "rings": rings}
 
 
-def _survey_each_date(study: Study, zones: Zones, description: str) -> list[Findings]:
+def _survey_each_date(study: Study, zones: Zones, description: str) -> list[ZoneTotals]:
     surveys, found = study.surveys(by_site=False), []
     with progress(description, len(surveys)) as advance:
         for survey in surveys:
@@ -156,7 +147,7 @@ def _survey_each_date(study: Study, zones: Zones, description: str) -> list[Find
     return found
 
 
-def _check_reach(found: Sequence[Findings], source: str, kind: str, remedy: str) -> None:
+def _check_reach(found: Sequence[ZoneTotals], source: str, kind: str, remedy: str) -> None:
     unseen = ~np.any([findings.surveyed for findings in found], axis=0)
     if unseen.all():
         raise SheetError(f"{source}: no {kind} reaches mapped ground. {remedy}")

@@ -13,16 +13,15 @@ from numpy.typing import NDArray
 
 import forage
 from forage.classes import Colour
-from forage.ecology.cover import UNADJUSTED, CoverScale, brief
+from forage.ecology.cover import UNADJUSTED, CoverScale
 from forage.ecology.rewards import per_m2
-from forage.ecology.zones import identity_of
 from forage.errors import OutputError
 from forage.figures.charts import area_figure, cover_raster_figure, season_figure, stacked_figure
 from forage.geo.grid import Grid
 from forage.outputs import read_record, refuse_existing, replacing_all, safe_name
 from forage.raster.writer import write_raster
 from forage.results import Part, Result
-from forage.tables.frames import as_records, write_table
+from forage.tables.frames import as_records, brief, identity_of, write_table
 
 _COVER = "Detected cover of surveyed ground, unadjusted (%)"
 

@@ -12,14 +12,13 @@ import numpy as np
 import pandas as pd
 
 from forage.classes import GROUND
-from forage.ecology.zones import Source, name_of
 from forage.errors import SheetError
 from forage.estimation.design import DESIGN_FILE, FIRST_SPECIES, Design
 from forage.estimation.estimator import Interval, StratifiedCounts
 from forage.figures.charts import area_figure
 from forage.outputs import replacing_all
 from forage.results import Part, Result, Table
-from forage.tables.frames import as_records, write_table
+from forage.tables.frames import Source, as_records, name_of, write_table
 from forage.tables.schemas import SPECIES_HEADINGS, SpeciesTable, means_no_flowers, read_species
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
 

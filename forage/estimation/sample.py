@@ -13,7 +13,6 @@ import pandas as pd
 from rasterio.windows import Window
 
 from forage.classes import GROUND, GROUND_NAME
-from forage.ecology.cover import brief
 from forage.errors import ImageError, UsageError
 from forage.estimation.design import (
     DESIGN_FILE,
@@ -37,7 +36,7 @@ from forage.progress import progress
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike
 from forage.results import Part, Result
-from forage.tables.frames import as_records, write_table
+from forage.tables.frames import as_records, brief, write_table
 
 _CLOSE_UP_PX, _ZOOM = 41, 7
 SURROUNDINGS_PX = _CLOSE_UP_PX * _ZOOM

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 import shapely
@@ -12,9 +12,8 @@ from rasterio.windows import Window
 from forage.classes import NO_DATA, count_classes
 from forage.geo.components import Runs, trace
 from forage.geo.crs import Shapes
+from forage.geo.grid import Grid
 from forage.jit import kernel
-from forage.labels.shapes import edges_of
-from forage.mapping.species_map import SpeciesMap
 from forage.progress import progress
 
 # Pixels of each class inside polygons, counting a pixel on the rim by the exact share that lies inside.
@@ -33,6 +32,18 @@ _SAME_WEIGHT = 0.002
 _FARTHEST = 500.0
 _ROUNDING = 1e-9
 _CELL_PX = 16
+
+
+class ClassRaster(Protocol):
+    """Class codes that can be read a window at a time, such as a species map."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def grid(self) -> Grid: ...
+    @property
+    def classes(self) -> Sequence[str]: ...
+    def read(self, window: Window) -> NDArray[np.uint8]: ...
 
 
 @dataclass(frozen=True)
@@ -191,7 +202,7 @@ BAND_ROWS = 512
 
 
 def tally(
-    species_map: SpeciesMap,
+    species_map: ClassRaster,
     shapes: Shapes,
     decays: NDArray[np.float64] | None = None,
     left_out: shapely.Geometry | None = None,
@@ -230,7 +241,7 @@ def tally(
     return pixels
 
 
-def imaged_ground(species_map: SpeciesMap) -> shapely.Geometry:
+def imaged_ground(species_map: ClassRaster) -> shapely.Geometry:
     """The outline, in pixel coordinates, of everything in a map that isn't no data."""
     grid, bands = species_map.grid, []
     with progress(f"Outlining {species_map.name}", grid.height) as advance:
@@ -239,3 +250,15 @@ def imaged_ground(species_map: SpeciesMap) -> shapely.Geometry:
             advance(band.height)
     runs = Runs.concatenate(bands)
     return trace(runs, np.zeros(len(runs), np.int32))[0] if len(runs) else shapely.MultiPolygon()
+
+
+def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Every edge as (x0, y0, x1, y1), and where each polygon's edges begin, with their end as the last."""
+    members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
+    parts, member_of_part = shapely.get_parts(members, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring[1:] == ring[:-1]
+    owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
+    starts = np.searchsorted(owner, np.arange(len(polygons) + 1))
+    return np.hstack([corners[:-1], corners[1:]])[is_edge], starts

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from rasterio.windows import Window
 
+from forage.geo.zonal import edges_of
+
 Mask = NDArray[np.bool_]
 
 LINE_WIDTH_PX = 10
@@ -195,18 +197,6 @@ class Bitmap:
         rows, columns = part.within(self.box)
         packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.box.shape[0], -1)
         return np.unpackbits(packed[rows], axis=1, count=columns.stop)[:, columns].view(np.bool_)
-
-
-def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """Every edge as (x0, y0, x1, y1), and where each polygon's edges begin, with their end as the last."""
-    members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
-    parts, member_of_part = shapely.get_parts(members, return_index=True)
-    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-    corners, ring = shapely.get_coordinates(rings, return_index=True)
-    is_edge = ring[1:] == ring[:-1]
-    owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
-    starts = np.searchsorted(owner, np.arange(len(polygons) + 1))
-    return np.hstack([corners[:-1], corners[1:]])[is_edge], starts
 
 
 def drawing(figure: Figure, points: NDArray[np.float64]) -> Region:

@@ -1,14 +1,34 @@
-"""DataFrames as a result's tables, as records and as CSV."""
+"""DataFrames: as inputs in place of a sheet, and as a result's tables, records and CSV files."""
 
+import hashlib
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
-from forage.results import Table
+from forage.results import Part, Table
 from forage.tables.sheet import write_sheet
 
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+"""A file, or the table that it would hold."""
+
 _BATCH_ROWS = 20_000
+_ROWS_SHOWN = 24
+_OPTIONAL_LABELS = ("site", "date", "map")
+
+
+def name_of(source: Source) -> str:
+    """What to call a source at the start of a message."""
+    return f"The {type(source).__name__}" if isinstance(source, pd.DataFrame) else os.fspath(source)
+
+
+def identity_of(source: Source) -> str:
+    """What tells one input from another: a file's place, so that it may be edited, or a table's content."""
+    if isinstance(source, pd.DataFrame):
+        return hashlib.sha256(source.to_csv().encode()).hexdigest()
+    return str(Path(source).resolve())
 
 
 def as_table(frame: pd.DataFrame) -> Table:
@@ -18,8 +38,22 @@ def as_table(frame: pd.DataFrame) -> Table:
 
 
 def as_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """A dictionary of plain values for each row."""
     table = as_table(frame)
     return [dict(zip(table.columns, row, strict=True)) for row in table.rows]
+
+
+def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None) -> list[Part]:
+    """A title and the top of a table, for reading: those of `columns` that it has, less any empty label."""
+    if frame.empty:
+        return [f"{title}: none"]
+    if len(frame) > _ROWS_SHOWN:
+        title += f" (the first {_ROWS_SHOWN} of {len(frame):,} rows)"
+    empty = [column for column in _OPTIONAL_LABELS if column in frame and frame[column].isna().all()]
+    kept = [column for column in columns or frame if column in frame and column not in empty]
+    table = as_table(frame[kept].head(_ROWS_SHOWN))
+    headings = [name.replace("_percent", " %").replace("_", " ") for name in table.columns]
+    return [title, Table(headings, table.rows)]
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:

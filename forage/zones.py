@@ -1,12 +1,10 @@
 """The places in which bloom is added up: plots, circles and rings, and the cells of a grid."""
 
-import hashlib
 import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import geopandas as gpd
 import numpy as np
@@ -22,24 +20,10 @@ from forage.geo.grid import Grid
 from forage.geo.vectors import read_vectors
 from forage.labels.coordinates import hang_below
 from forage.mapping.species_map import SpeciesMap
+from forage.tables.frames import Source, name_of
 from forage.tables.parse import as_text
 from forage.tables.schemas import PLACE_COLUMNS, read_places
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet
-
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-
-def name_of(source: Source) -> str:
-    """For messages."""
-    return f"The {type(source).__name__}" if isinstance(source, pd.DataFrame) else os.fspath(source)
-
-
-def identity_of(source: Source) -> str:
-    """What tells one input from another: a file's place, so that it may be edited, or a table's content."""
-    if isinstance(source, pd.DataFrame):
-        return hashlib.sha256(source.to_csv().encode()).hexdigest()
-    return str(Path(source).resolve())
-
 
 ZONE_HEADINGS = ("zone", "plot", "plot id", "plot name", "quadrat", "quadrat id", "zone id", "zone name")
 _HIVE_HEADINGS = ("hive", "hive id", "hive name", "colony", "colony id", "nest", "apiary")

@@ -12,19 +12,19 @@ import shapely
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, Colour, class_colours, name_key
-from forage.ecology.zones import Zones
 from forage.errors import ImageError
 from forage.geo.crs import area_unit, extent_of, in_pixels, transferred
 from forage.geo.zonal import imaged_ground, tally
 from forage.mapping.species_map import SpeciesMap
 from forage.tables.schemas import SpeciesTable
+from forage.zones import Zones
 
 Survey = Sequence[SpeciesMap]
 """Maps of one day that can be placed on each other. Where they overlap, the earlier in the list counts."""
 
 
 @dataclass(frozen=True)
-class Findings:
+class ZoneTotals:
     """What one survey found in each of some zones. Areas are in the study's unit.
 
     Attributes
@@ -93,7 +93,7 @@ class Study:
             [transferred(self.imaged_ground(each), each.grid, frame.grid) for each in maps]
         )
 
-    def measure(self, survey: Survey, zones: Zones) -> Findings:
+    def measure(self, survey: Survey, zones: Zones) -> ZoneTotals:
         count = len(zones.shapes)
         area, false_alarms = np.zeros((2, count, len(self.species)))
         surveyed, size, used = np.zeros(count), np.full(count, np.nan), np.zeros((count, len(survey)), bool)
@@ -110,7 +110,7 @@ class Study:
             surveyed[here] += imaged
             size[here] = shapely.area(shapes[here]) * pixel_area
         area[surveyed == 0] = false_alarms[surveyed == 0] = np.nan
-        return Findings(survey, zones, area, false_alarms, surveyed, size, used)
+        return ZoneTotals(survey, zones, area, false_alarms, surveyed, size, used)
 
     def _by_species(self, species_map: SpeciesMap, by_code: NDArray[np.float64]) -> NDArray[np.float64]:
         """A map's columns, put under the study's species. Those that its model lacks are NaN."""
