@@ -24,6 +24,19 @@ from forage.outputs import refuse_existing, replacing
 from forage.raster.reader import PictureLike
 from forage.results import Part, Result, data_url
 
+MAX_PIXELS = 16_000_000
+"""About the largest picture that a phone's browser shows."""
+_MAX_SIDE_PX = 16_000
+_USUAL_PAGE = "{map}.view.html"
+_USUAL_COMPARISON = Path("comparison")
+_OUTCOMES_SHOWN = (
+    PixelOutcome.BOTH,
+    PixelOutcome.FALSE_POSITIVE,
+    PixelOutcome.FALSE_NEGATIVE,
+    PixelOutcome.WRONG_SPECIES,
+    PixelOutcome.UNLABELLED,
+)
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -42,58 +55,6 @@ class Layer:
     title: str
     codes: NDArray[np.uint8]
     entries: Sequence[Entry]
-
-
-def viewer_page(
-    *,
-    title: str,
-    photo: NDArray[np.uint8] | None,
-    layers: Sequence[Layer],
-    extent: tuple[float, float],
-    unit: str,
-    notes: Sequence[str],
-) -> str:
-    """One HTML file that needs nothing else.
-
-    Parameters
-    ----------
-    photo
-        (height, width, 3) RGB, spanning the whole map.
-    layers
-        The first is shown, and the reader can switch to the others.
-    extent, unit
-        The map's width and height, for the scale bar, in ``"m"`` or ``"px"``.
-    """
-    scene = {
-        "extent": extent,
-        "unit": unit,
-        "photo": None if photo is None else data_url(encode_jpeg(photo, 80), "image/jpeg"),
-        "layers": [
-            {
-                "height": layer.codes.shape[0],
-                "width": layer.codes.shape[1],
-                # Codes, coloured in the browser, take the same room whatever the number of species.
-                "deflated": base64.b64encode(zlib.compress(layer.codes.tobytes())).decode(),
-                "colours": {entry.code: entry.colour for entry in layer.entries},
-            }
-            for layer in layers
-        ],
-    }
-    return render_page("viewer.html", title=title, scene=scene, layers=layers, notes=notes)
-
-
-MAX_PIXELS = 16_000_000
-"""About the largest picture that a phone's browser shows."""
-_MAX_SIDE_PX = 16_000
-_USUAL_PAGE = "{map}.view.html"
-_USUAL_COMPARISON = Path("comparison")
-_VERDICTS_SHOWN = (
-    PixelOutcome.BOTH,
-    PixelOutcome.FALSE_POSITIVE,
-    PixelOutcome.FALSE_NEGATIVE,
-    PixelOutcome.WRONG_SPECIES,
-    PixelOutcome.UNLABELLED,
-)
 
 
 @dataclass(frozen=True, repr=False)
@@ -160,15 +121,14 @@ def view(
         )
     photo = photo_of(species_map, image)
 
-    square = grid.fitted(_MAX_SIDE_PX)
-    side = int(max(square.shape) * min(1, math.sqrt(MAX_PIXELS / (square.width * square.height))))
+    side = _longest_side_px(grid)
     shown = grid.fitted(side)
     layers = [Layer("Species", species_map.thumbnail(side), _species_entries(species_map))]
     if overlay:
-        entries = [Entry(int(code), overlay.classes[code], overlay.colours[code]) for code in _VERDICTS_SHOWN]
+        entries = [Entry(int(code), overlay.classes[code], overlay.colours[code]) for code in _OUTCOMES_SHOWN]
         layers.append(Layer("Against the labels", overlay.thumbnail(side), entries))
     across, down = grid.pixel_size_m or (1, 1)
-    page = viewer_page(
+    page = _page(
         title=", ".join(filter(None, [species_map.name, species_map.site, species_map.date])),
         photo=None if photo is None else photo.thumbnail(side).shown(NO_IMAGERY),
         layers=layers,
@@ -179,6 +139,11 @@ def view(
     with replacing(path) as temporary:
         temporary.write_text(page, "utf-8")
     return View(path, shown.width, shown.height, photo is not None, overlay.path if overlay else None)
+
+
+def _longest_side_px(grid: Grid) -> int:
+    fitted = grid.fitted(_MAX_SIDE_PX)
+    return int(max(fitted.shape) * min(1, math.sqrt(MAX_PIXELS / (fitted.width * fitted.height))))
 
 
 def _overlay_of(species_map: SpeciesMap, folder: Path) -> SpeciesMap | None:
@@ -199,16 +164,17 @@ def _modified(path: Path) -> int:
 
 
 def _species_entries(species_map: SpeciesMap) -> list[Entry]:
-    counts, pixel_area_m2 = species_map.pixel_counts, species_map.grid.pixel_area_m2
+    counts = species_map.pixel_counts
+    pixel_area_m2 = species_map.grid.pixel_area_m2
     entries = []
     for code, name in list(enumerate(species_map.classes))[GROUND + 1 :]:
-        area, share = counts[code] * (pixel_area_m2 or 1), counts[code] / max(counts.sum(), 1)
+        area = counts[code] * (pixel_area_m2 or 1)
+        share = counts[code] / max(counts.sum(), 1)
         amount = f"{area:,.0f}" if area >= 100 else f"{area:.3g}"
-        figures = f"{amount} {'m²' if pixel_area_m2 else 'px'}", f"{share:.2%}"
-        is_false_alarms = share <= (species_map.false_alarm_rate.get(name) or 0)
-        entries.append(
-            Entry(code, name + " (not detected)" * bool(is_false_alarms), species_map.colours[code], figures)
-        )
+        figures = [f"{amount} {'m²' if pixel_area_m2 else 'px'}", f"{share:.2%}"]
+        if share <= (species_map.false_alarm_rate.get(name) or 0):
+            name += " (not detected)"
+        entries.append(Entry(code, name, species_map.colours[code], figures))
     return entries
 
 
@@ -222,3 +188,41 @@ def _notes(species_map: SpeciesMap, shown: Grid) -> list[str]:
             f"Shown at 1:{reduction:.2g} of the map's resolution, so the smallest blooms may be missing."
         )
     return notes
+
+
+def _page(
+    *,
+    title: str,
+    photo: NDArray[np.uint8] | None,
+    layers: Sequence[Layer],
+    extent: tuple[float, float],
+    unit: str,
+    notes: Sequence[str],
+) -> str:
+    """One HTML file that needs nothing else.
+
+    Parameters
+    ----------
+    photo
+        (height, width, 3) RGB, spanning the whole map.
+    layers
+        The first is shown, and the reader can switch to the others.
+    extent, unit
+        The map's width and height, for the scale bar, in ``"m"`` or ``"px"``.
+    """
+    scene = {
+        "extent": extent,
+        "unit": unit,
+        "photo": None if photo is None else data_url(encode_jpeg(photo, 80), "image/jpeg"),
+        "layers": [
+            {
+                "height": layer.codes.shape[0],
+                "width": layer.codes.shape[1],
+                # Codes, coloured in the browser, take the same room whatever the number of species.
+                "deflated": base64.b64encode(zlib.compress(layer.codes.tobytes())).decode(),
+                "colours": {entry.code: entry.colour for entry in layer.entries},
+            }
+            for layer in layers
+        ],
+    }
+    return render_page("viewer.html", title=title, scene=scene, layers=layers, notes=notes)

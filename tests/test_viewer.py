@@ -38,7 +38,8 @@ def photo_box(page):
 
 
 def colour_at(page, east_m, south_m):
-    """What the reader sees at a place."""
+    """What the reader sees at a place, once every tile is drawn."""
+    page.wait_for_selector("body[data-ready]")
     photo = photo_box(page)
     spot = {"x": photo["x"] + photo["width"] * east_m / 60, "y": photo["y"] + photo["height"] * south_m / 40}
     png = page.screenshot(clip=spot | {"width": 2, "height": 2})
@@ -74,6 +75,7 @@ def test_the_page_is_driven_offline_and_names_stay_text(survey, browser):
     page.wait_for_function(
         f"() => document.querySelector('#map img').getBoundingClientRect().x > {left + 79}"
     )
+    page.wait_for_selector(".leaflet-pan-anim, .leaflet-zoom-anim", state="detached")
     assert scale_bar_metres_per_pixel(page) == pytest.approx(30 / width, rel=0.02)
 
 

@@ -2,7 +2,7 @@ const scene = JSON.parse(document.getElementById("scene").textContent);
 const sections = [...document.querySelectorAll("aside section")];
 const opacity = document.getElementById("opacity");
 
-// Map units are ground units, from the top left corner, so Leaflet's own scale bar is true.
+// Map units are metres or pixels, from the top left corner, so Leaflet's own scale bar is true.
 const [width, height] = scene.extent;
 const bounds = L.latLngBounds([-height, 0], [0, width]);
 const pixelForPixelZoom = Math.log2(scene.layers[0].width / width);
@@ -69,8 +69,13 @@ const Codes = L.GridLayer.extend({
     return tile;
   },
 });
-const overlay = new Codes({ bounds, minZoom, maxZoom, opacity: opacity.valueAsNumber }).addTo(map);
+const overlay = new Codes({ bounds, minZoom, maxZoom });
+overlay.on("loading", () => delete document.body.dataset.ready);
+overlay.on("load", () => (document.body.dataset.ready = ""));
+overlay.addTo(map);
 
-opacity.addEventListener("input", () => overlay.setOpacity(opacity.valueAsNumber));
+// The layer's own setOpacity would start fading in every new tile.
+const showOpacity = () => (map.getPane("tilePane").style.opacity = opacity.value);
+showOpacity();
+opacity.addEventListener("input", showOpacity);
 for (const section of sections) section.addEventListener("change", () => overlay.remove().addTo(map));
-document.body.dataset.ready = "";
