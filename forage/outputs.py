@@ -1,11 +1,16 @@
-"""Files that appear whole or not at all, under names that are safe on any system."""
+"""Writing results: whole or not at all, never over something else unasked, under names safe on any system.
+
+Every command has the same rule for what is already at its output. It replaces its own earlier result if that
+was made from no other inputs than this run's, and anything else only when asked. It never replaces an input.
+"""
 
 import json
 import os
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,45 +21,50 @@ _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNOREC
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, with its suffix, that takes its place on success."""
-    with replacing_all([Path(path)]) as (temporary,):
-        yield temporary
+def staging(last: Path) -> Iterator[Callable[[Path], Path]]:
+    """Yield a function that gives the temporary path for a file. All the files arrive together, at the end.
+
+    `last` vouches for the others: it is removed before any of them changes, and arrives after them. A
+    temporary path lies beside its file and has its suffix. Missing folders are made.
+    """
+    token = secrets.token_hex(4)
+    temporaries: dict[Path, Path] = {}
+
+    def stage(path: Path) -> Path:
+        check_writable(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return temporaries.setdefault(path, path.with_name(f".{path.stem}.partial-{token}{path.suffix}"))
+
+    try:
+        stage(last)
+        yield stage
+        for temporary in temporaries.values():
+            # Network file systems report a full disk only now.
+            with temporary.open("r+b") as file:
+                os.fsync(file.fileno())
+        if len(temporaries) > 1:
+            last.unlink(missing_ok=True)
+        for path in sorted(temporaries, key=lambda path: path == last):
+            temporaries[path].replace(path)
+    except OSError as error:
+        raise write_failure(last, error.strerror or str(error)) from error
+    finally:
+        for temporary in filter(os.path.exists, temporaries.values()):
+            temporary.unlink()
 
 
 @contextmanager
 def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    """Yield a temporary path for each of `paths`. None is replaced until all have been written.
-
-    The last path vouches for the others: it is removed before any of them changes, and arrives after them.
-    Missing folders are made.
-    """
-    token = secrets.token_hex(4)
-    temporaries = [path.with_name(f".{path.stem}.partial-{token}{path.suffix}") for path in paths]
-    try:
-        for path in paths:
-            check_writable(path)
-            path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporaries
-        for temporary in temporaries:
-            # Network file systems report a full disk only now.
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
-        if len(paths) > 1:
-            paths[-1].unlink(missing_ok=True)
-        for temporary, path in zip(temporaries, paths, strict=True):
-            temporary.replace(path)
-    except OSError as error:
-        raise write_failure(paths[0], error.strerror or str(error)) from error
-    finally:
-        for temporary in filter(os.path.exists, temporaries):
-            temporary.unlink()
+    """Yield a temporary path for each of `paths`, of which the last vouches for the others. See `staging`."""
+    with staging(paths[-1]) as stage:
+        yield [stage(path) for path in paths]
 
 
-def write_failure(path: Path, cause: str) -> OutputError:
-    return OutputError(
-        f"Couldn't write to {path.parent}: {cause}. Check that the disk has room and the folder is writable."
-    )
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` on success."""
+    with staging(Path(path)) as stage:
+        yield stage(Path(path))
 
 
 def remove_partial(paths: Sequence[Path]) -> None:
@@ -65,6 +75,97 @@ def remove_partial(paths: Sequence[Path]) -> None:
             leftover.unlink()
 
 
+@dataclass(frozen=True)
+class ResultFolder:
+    """A folder of results with a JSON record, which lists the files and what they were made from.
+
+    Attributes
+    ----------
+    record_name
+        The record's file name. Several results may share a folder if their records' names differ only
+        before the last two suffixes, as in ``*.comparison.json``.
+    inputs
+        By role, such as ``"maps"``: each input's `Path` or, for one in memory, a digest as text.
+    """
+
+    path: Path
+    record_name: str
+    inputs: Mapping[str, Iterable[Path | str]]
+    overwrite: bool = False
+
+    def check(self, names: Iterable[str] = ()) -> None:
+        """Raise unless the record and the files `names` may be written. Call it before the work, too."""
+        if self.path.is_file():
+            raise OutputError(f"{self.path} is a file. Give a folder with -o.")
+        earlier = read_record(self.path / self.record_name)
+        if not self.overwrite and (dropped := self._dropped_from(earlier)):
+            raise OutputError(
+                f"{self.path} holds results of other inputs ({dropped[0]}). Choose another folder with -o, "
+                "or pass --overwrite."
+            )
+        names = [*names, self.record_name]
+        # Users keep their own tables, perhaps in this very folder, or reuse an earlier result's.
+        ours = {identity for identities in self._made_from.values() for identity in identities}
+        for name in (*names, *_listed(earlier)):
+            if self._identity(self.path / name) in ours:
+                raise OutputError(
+                    f"{self.path / name} is an input, and would be replaced. Choose another folder with -o."
+                )
+        for name in self._foreign(names):
+            refuse_existing(self.path / name, self.overwrite)
+
+    def is_free(self, names: Iterable[str]) -> bool:
+        """Whether the record and the files `names` may be written without replacing anything else unasked."""
+        return self.overwrite or not self._foreign([*names, self.record_name])
+
+    @contextmanager
+    def writing(self, names: Sequence[str], document: Mapping[str, Any]) -> Iterator[dict[str, Path]]:
+        """Yield a temporary path for each name. All arrive together, and the earlier result's other files go.
+
+        The record holds `document`, ``made_from`` and, unless `document` has it, ``files``.
+        """
+        self.check(names)
+        record = self.path / self.record_name
+        leftovers = _listed(read_record(record)) - {*names, self.record_name}
+        with staging(record) as stage:
+            yield {name: stage(self.path / name) for name in names}
+            content = {"files": list(names), **document, "made_from": self._made_from}
+            stage(record).write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+        for name in leftovers:
+            (self.path / name).unlink(missing_ok=True)
+
+    @property
+    def _made_from(self) -> dict[str, list[str]]:
+        return {role: sorted(set(map(self._identity, inputs))) for role, inputs in self.inputs.items()}
+
+    def _identity(self, source: Path | str) -> str:
+        """A file is known by its place, so that it may be edited."""
+        return str(source.resolve()) if isinstance(source, Path) else source
+
+    def _dropped_from(self, record: Mapping[str, Any]) -> list[str]:
+        """The inputs of an earlier result that this run lacks."""
+        ours = self._made_from
+        return [
+            identity
+            for role, identities in record.get("made_from", {}).items()
+            for identity in identities
+            if identity not in ours.get(role, ())
+        ]
+
+    def _foreign(self, names: Sequence[str]) -> list[str]:
+        """Those of `names` that are there, and belong to no earlier result that gives way to this one."""
+        replaceable = set()
+        for path in self.path.glob("*" + ".".join(self.record_name.split(".")[-2:])):
+            record = read_record(path)
+            if "made_from" in record and not self._dropped_from(record):
+                replaceable |= {path.name, *_listed(record)}
+        return [name for name in names if name not in replaceable and (self.path / name).exists()]
+
+
+def _listed(record: Mapping[str, Any]) -> set[str]:
+    return {Path(file).name for file in record.get("files", [])}
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """The JSON document that a run writes last. Empty unless one finished."""
     try:
@@ -72,15 +173,6 @@ def read_record(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return {}
     return record if isinstance(record, dict) else {}
-
-
-def needed(output: str | os.PathLike[str] | None) -> Path:
-    """The output of a verb whose result is its files. To the other verbs, None means "write nothing"."""
-    if output is None:
-        raise UsageError(
-            "output=None would write nothing, but this result is its files. Leave it out, or give a path."
-        )
-    return Path(output)
 
 
 def refuse_existing(path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -101,6 +193,21 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         raise write_failure(path, f"{nearest} is not a folder that you may write to")
 
 
+def write_failure(path: Path, cause: str) -> OutputError:
+    return OutputError(
+        f"Couldn't write to {path.parent}: {cause}. Check that the disk has room and the folder is writable."
+    )
+
+
+def needed(output: str | os.PathLike[str] | None) -> Path:
+    """The output of a verb whose result is its files. To the other verbs, None means "write nothing"."""
+    if output is None:
+        raise UsageError(
+            "output=None would write nothing, but this result is its files. Leave it out, or give a path."
+        )
+    return Path(output)
+
+
 def safe_name(text: str) -> str:
     """Turn a user's text into one file name. Different texts may give the same name.
 
@@ -112,11 +219,17 @@ def safe_name(text: str) -> str:
 
 
 def distinct_names(texts: list[str]) -> list[str]:
-    """File names for users' texts, which differ even where letter case doesn't count."""
+    """File names for users' texts, which differ even where letter case doesn't count.
+
+    >>> distinct_names(["Plot A", "plot a"])
+    ['Plot_A', 'plot_a-2']
+    """
     names: dict[str, str] = {}
     for text in texts:
-        name, number = safe_name(text), 1
+        name = safe_name(text)
+        number = 1
         while name.casefold() in names:
-            name = f"{safe_name(text)}-{(number := number + 1)}"
+            number += 1
+            name = f"{safe_name(text)}-{number}"
         names[name.casefold()] = name
     return list(names.values())

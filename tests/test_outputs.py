@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from forage.errors import OutputError
-from forage.outputs import refuse_existing, replacing, replacing_all, safe_name
+from forage.outputs import ResultFolder, refuse_existing, replacing, replacing_all, safe_name
 
 
 def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -42,6 +42,33 @@ def test_refusals_name_the_remedy(tmp_path):
         pass
     with pytest.raises(OutputError, match="is a folder"), replacing(tmp_path):
         pass
+
+
+def write_result(folder, names, overwrite=False, **inputs):
+    with ResultFolder(folder, "run.json", inputs, overwrite).writing(names, {}) as paths:
+        for path in paths.values():
+            path.write_text("new")
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_a_result_gives_way_only_to_one_with_all_its_inputs(tmp_path):
+    out, may, june = tmp_path / "out", tmp_path / "may.tif", tmp_path / "june.tif"
+    write_result(out, ["a.csv", "b.csv"], maps=[may])
+    assert write_result(out, ["a.csv"], maps=[may, june], checks=["digest"]) == ["a.csv", "run.json"]
+    for fewer in ({"maps": [may], "checks": ["digest"]}, {"maps": [may, june]}):
+        assert not ResultFolder(out, "run.json", fewer).is_free(["a.csv"])
+        with pytest.raises(OutputError, match="other inputs"):
+            write_result(out, ["a.csv"], **fewer)
+    assert write_result(out, ["c.csv"], overwrite=True, maps=[may]) == ["c.csv", "run.json"]
+
+
+def test_users_files_and_inputs_are_kept(tmp_path):
+    (hives := tmp_path / "hives.csv").write_text("theirs")
+    with pytest.raises(OutputError, match="already exists"):
+        write_result(tmp_path, ["hives.csv"])
+    with pytest.raises(OutputError, match="is an input"):
+        write_result(tmp_path, ["hives.csv"], overwrite=True, hives=[hives])
+    assert hives.read_text() == "theirs"
 
 
 @given(st.text() | st.sampled_from(["..", "../../etc", "C:\\x", "NUL", "con.txt", "-rf", "é" * 300]))

@@ -17,9 +17,7 @@ def map(
     model: options.ModelPath = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the maps.")] = Path("maps"),
     threads: options.Threads = None,
-    overwrite: Annotated[
-        bool, Option("--overwrite", help="Map again even where a map is up to date.")
-    ] = False,
+    overwrite: options.Overwrite = False,
     site: options.Site = None,
     date: options.Date = None,
     bands: options.Bands = None,

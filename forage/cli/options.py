@@ -16,7 +16,9 @@ class Blanks(StrEnum):
 
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is already at the output.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace what is at the output, even where it would otherwise be kept.")
+]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seed of every random choice.")]
 Threads = Annotated[
     int | None, Option(min=1, metavar="N", help="Threads to use. Default: the CPUs given to this job.")
@@ -26,7 +28,7 @@ ModelPath = Annotated[
 ]
 
 Bands = Annotated[str | None, Option(metavar="R,G,B", help="Numbers of the red, green and blue bands.")]
-GsdCm = Annotated[float | None, Option(help="Ground size of a pixel in cm, for pictures without a CRS.")]
+GsdCm = Annotated[float | None, Option(help="Pixel size in cm, for pictures without a CRS.")]
 FullScale = Annotated[
     float | None,
     Option(help="The value that is white in 16-bit or float pictures, such as 4095 for 12 bits."),
