@@ -16,7 +16,10 @@ MAX_FILE_MB = 256
 MAX_NESTING = 32
 MAX_SHAPES = 1_000_000
 MAX_VERTICES = 10_000_000
-_LONGEST_NAME_BYTES, _LONGEST_PATH_BYTES = 255, 1024
+LARGEST = 1e12
+"""No coordinate or measurement is as large, and arithmetic on smaller numbers can't overflow."""
+_LONGEST_NAME_BYTES = 255
+_LONGEST_PATH_BYTES = 1024
 
 
 def check_size(path: Path, error: type[ForageError] = SheetError) -> None:

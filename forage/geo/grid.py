@@ -1,7 +1,7 @@
-"""Where a raster's pixels lie, how large they are on the ground, and arithmetic on windows."""
+"""Where a raster's pixels lie, how large they are, and arithmetic on windows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from rasterio.windows import Window
 from forage.errors import ImageError
 
 GSD_TAG = "GSD_M"
-"""The dataset tag that keeps a stated ground size in rasters that have no CRS."""
+"""The dataset tag that keeps a stated pixel size in rasters that have no CRS."""
 
 _EARTH_CENTRED = "EPSG:4978"
 # A CRS made for the place, such as UTM, is taken at its word, so that areas agree with the user's GIS.
@@ -37,7 +37,7 @@ class Grid:
     crs
         None where the raster has none.
     stated_gsd_m
-        The ground size that the user gave. It counts only where there is no CRS.
+        The pixel size that the user gave. It counts only where there is no CRS.
     """
 
     width: int
@@ -62,8 +62,13 @@ class Grid:
         return Window(0, 0, self.width, self.height)
 
     @property
+    def is_placed(self) -> bool:
+        """Whether it has a transform, with or without a CRS. A plain photo has none."""
+        return not self.transform.is_identity
+
+    @property
     def pixel_size_m(self) -> tuple[float, float] | None:
-        """The ground distance to the next column, and to the next row. They differ in a CRS of degrees."""
+        """The distance to the next column, and to the next row. They differ in a CRS of degrees."""
         if self.steps_m is None:
             return None
         across, down = np.linalg.norm(self.steps_m, axis=1)
@@ -71,12 +76,12 @@ class Grid:
 
     @cached_property
     def pixel_area_m2(self) -> float | None:
-        """The true ground area of the central pixel, or None where it is unknown."""
+        """The true area of the central pixel, or None where it is unknown."""
         return None if self.steps_m is None else float(np.linalg.norm(np.cross(*self.steps_m)))
 
     @property
     def gsd_m(self) -> float | None:
-        """The side of a square with a pixel's ground area."""
+        """The side of a square with a pixel's area."""
         return None if self.pixel_area_m2 is None else math.sqrt(self.pixel_area_m2)
 
     def windows(self, size: int | tuple[int, int]) -> Iterator[Window]:
@@ -103,7 +108,7 @@ class Grid:
         return self._scaled(math.ceil(self.width / factor), math.ceil(self.height / factor), factor, factor)
 
     def fitted(self, max_side: int) -> "Grid":
-        """The same extent in pixels that are square on the ground, at most `max_side` along a side."""
+        """The same extent in pixels that are truly square, at most `max_side` along a side."""
         across, down = self.pixel_size_m or (1, 1)
         size = max(min(across, down), self.width * across / max_side, self.height * down / max_side)
         return self.resized(
@@ -141,9 +146,34 @@ def is_on_earth(crs: CRS | None) -> bool:
     return bool(crs and (crs.is_projected or crs.is_geographic))
 
 
-def holding_centres(pixels: range, length: int, other_length: int) -> NDArray[np.int64]:
-    """Which of `other_length` pixels holds the centre of each of some of `length`, over the same extent."""
-    return (2 * np.arange(pixels.start, pixels.stop) + 1) * other_length // (2 * length)
+def window_between(left: int, top: int, right: int, bottom: int) -> Window:
+    """The window with these edges. `right` and `bottom` are just outside it. It may be empty."""
+    return Window(left, top, max(0, right - left), max(0, bottom - top))
+
+
+def window_of_centres(left: float, top: float, right: float, bottom: float) -> Window:
+    """The pixels whose centres lie within some bounds.
+
+    >>> window_of_centres(0.4, 0.6, 3.0, 3.0)
+    Window(col_off=0, row_off=1, width=3, height=2)
+    """
+    return window_between(*(math.ceil(edge - 0.5) for edge in (left, top, right, bottom)))
+
+
+def bounds_of(window: Window) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom, as `window_between` and ``shapely.box`` take them."""
+    return window.col_off, window.row_off, window.col_off + window.width, window.row_off + window.height
+
+
+def shape_of(window: Window) -> tuple[int, int]:
+    """The shape of an array that holds the window."""
+    return window.height, window.width
+
+
+def spanning(windows: Iterable[Window]) -> Window:
+    """The smallest window that holds all of them."""
+    lefts, tops, rights, bottoms = zip(*map(bounds_of, windows), strict=True)
+    return window_between(min(lefts), min(tops), max(rights), max(bottoms))
 
 
 def overlap(first: Window, second: Window) -> Window | None:
@@ -181,3 +211,47 @@ def paste(source: np.ndarray, source_window: Window, target: np.ndarray, target_
     """Copy whatever two arrays' windows share. Rows and columns are the last two axes."""
     if shared := overlap(source_window, target_window):
         target[..., *within(shared, target_window)] = source[..., *within(shared, source_window)]
+
+
+def holding_centres(pixels: range, length: int, other_length: int) -> NDArray[np.int64]:
+    """Which of `other_length` pixels holds the centre of each of some of `length`, over the same extent."""
+    return (2 * np.arange(pixels.start, pixels.stop) + 1) * other_length // (2 * length)
+
+
+def nearest_pixels(window: Window, grid: Grid, other: Grid) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The rows and columns of `other`, a grid of the same extent, under the centres of a window's pixels."""
+    left, top, right, bottom = bounds_of(window)
+    rows = holding_centres(range(top, bottom), grid.height, other.height)
+    columns = holding_centres(range(left, right), grid.width, other.width)
+    return rows, columns
+
+
+def window_on(other: Grid, window: Window, grid: Grid) -> Window:
+    """The pixels of `other`, a grid of the same extent, whose centres lie in a window of `grid`.
+
+    Windows that tile `grid` give windows that tile `other`.
+    """
+
+    def edge(position: int, length: int, other_length: int) -> int:
+        return (2 * position * other_length + length - 1) // (2 * length)
+
+    left, top, right, bottom = bounds_of(window)
+    return window_between(
+        edge(left, grid.width, other.width),
+        edge(top, grid.height, other.height),
+        edge(right, grid.width, other.width),
+        edge(bottom, grid.height, other.height),
+    )
+
+
+def regrid(values: np.ndarray, held: Window, source: Grid, window: Window, target: Grid) -> np.ndarray:
+    """A window of `target` by nearest pixel, from `values`, which are the window `held` of `source`.
+
+    The grids have one extent, and `held` must cover `window`. Rows and columns are the last two axes.
+
+    >>> coarse, fine = Grid(2, 1), Grid(4, 2)
+    >>> regrid(np.array([[7, 9]]), coarse.whole, coarse, Window(1, 0, 3, 1), fine).tolist()
+    [[7, 9, 9]]
+    """
+    rows, columns = nearest_pixels(window, target, source)
+    return values.take(columns - held.col_off, axis=-1).take(rows - held.row_off, axis=-2)

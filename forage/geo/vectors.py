@@ -1,15 +1,16 @@
-"""Vector files from a GIS, as a GeoDataFrame."""
+"""Reading vector files from a GIS, and writing GeoPackages."""
 
 import logging
 import os
 import re
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forage.errors import SheetError, UsageError
-from forage.safe_read import MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
-from forage.tables.parse import LARGEST
+from forage.outputs import write_failure
+from forage.safe_read import LARGEST, MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -74,6 +75,53 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
     # "structure" keeps all that a ring encloses, where the default cuts out what it encloses twice.
     geometries[broken] = shapely.make_valid(geometries[broken], method="structure", keep_collapsed=False)
     return features.set_geometry(geometries, crs=features.crs)
+
+
+def write_layer(
+    path: Path, layer: str, batches: "Iterable[GeoDataFrame]", geometry_type: str, *, final_path: Path
+) -> None:
+    """Add a layer to a GeoPackage, a batch of features at a time, and check that all of it was written.
+
+    Parameters
+    ----------
+    path
+        A temporary file from ``outputs.replacing``. It is created if it doesn't exist.
+    batches
+        At least one, which may be empty.
+    geometry_type
+        Such as "Point" or "MultiPolygon". Polygons are promoted to the second.
+    final_path
+        The name that the file will have, for messages.
+
+    Raises
+    ------
+    OutputError
+        If the disk is full or the folder can't be written.
+    """
+    import pyogrio
+    from pyogrio.errors import DataLayerError, DataSourceError
+
+    count = 0
+    try:
+        for number, features in enumerate(batches):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "'crs' was not provided")
+                pyogrio.write_dataframe(
+                    features,
+                    path,
+                    layer,
+                    driver="GPKG",
+                    geometry_type=geometry_type,
+                    promote_to_multi=geometry_type.startswith("Multi"),
+                    append=number > 0,
+                )
+            count += len(features)
+        # What fails as the file is closed raises nothing. The spatial index is the last thing written.
+        written = pyogrio.read_info(path, layer, force_feature_count=True)
+    except (DataLayerError, DataSourceError) as error:
+        raise write_failure(final_path, str(error)) from error
+    if written["features"] != count or not written["capabilities"]["fast_spatial_filter"]:
+        raise write_failure(final_path, "the GeoPackage came out incomplete")
 
 
 def split_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:

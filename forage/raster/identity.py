@@ -1,22 +1,120 @@
-"""Whether two files hold one picture, rather than one place on two flights."""
+"""Which picture and flight this is, and whether two files hold one picture or one place on two flights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import cv2
 import numpy as np
 import rasterio
+from rasterio import CRS, Affine
 from rasterio.windows import Window
 
+from forage.classes import name_key
 from forage.geo.grid import Grid, centre_of, shifted
 from forage.raster.picture import Picture
 from forage.raster.pixels import Pixels
+from forage.raster.reader import PictureOptions
 
-_SAMPLE_PX, _SAMPLED_PLANTS = 192, 4
+_SAMPLE_PX = 192
+_SAMPLED_PLANTS = 4
 # Saving as JPEG moves a 5 px average by a few levels. A bloom that has opened or gone moves it by far more.
-_AVERAGE_PX, _CHANGED_LEVELS, _MOST_CHANGED_SHARE = 5, 24, 0.003
+_AVERAGE_PX = 5
+_CHANGED_LEVELS = 24
+_MOST_CHANGED_SHARE = 0.003
 _MOST_LOST_DETAIL = 0.25
+
+
+@dataclass(frozen=True)
+class PictureIdentity:
+    """What a map, a chip or some labels know of their picture, whether or not it is still at hand.
+
+    Attributes
+    ----------
+    name
+        The file's name without its suffix.
+    fingerprint
+        As in `Picture`. None where the picture was never seen, as for a map from another program.
+    path
+        Where the picture was. It may have moved or changed since.
+    site, date
+        Its flight. The date is YYYY-MM-DD.
+    """
+
+    name: str
+    grid: Grid
+    fingerprint: str | None = None
+    path: Path | None = None
+    site: str | None = None
+    date: str | None = None
+
+    @classmethod
+    def of(cls, picture: Picture, site: str | None = None, date: str | None = None) -> "PictureIdentity":
+        return cls(picture.name, picture.grid, picture.fingerprint, picture.path, site, date)
+
+    def is_same_picture(self, other: "PictureIdentity | Picture") -> bool:
+        """The size counts too: a map that was clipped or warped in a GIS keeps its fingerprint."""
+        if self.fingerprint is None:
+            return False
+        return self.fingerprint == other.fingerprint and self.grid.shape == other.grid.shape
+
+    def is_other_flight(self, other: "PictureIdentity") -> bool:
+        """Whether both state a site, or both a date, and they differ."""
+        stated = [(self.site, other.site), (self.date, other.date)]
+        return any(ours and theirs and name_key(ours) != name_key(theirs) for ours, theirs in stated)
+
+    def reopen(self, options: PictureOptions) -> Picture | None:
+        """The picture at `path`, or None if it is gone or is now another."""
+        if not (self.path and self.path.is_file()):
+            return None
+        picture = options.open(self.path)
+        if self.fingerprint is None:
+            return picture if picture.grid.shape == self.grid.shape else None
+        return picture if self.is_same_picture(picture) else None
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The windows of one picture that a model was trained on. Its fields are what models and maps store."""
+
+    name: str
+    fingerprint: str
+    width: int
+    height: int
+    crs: str | None
+    transform: tuple[float, ...]
+    boxes: tuple[tuple[int, ...], ...]
+    """Column, row, width and height."""
+
+    def __post_init__(self) -> None:
+        if len(self.transform) != 6 or any(len(box) != 4 or min(box[2:]) < 0 for box in self.boxes):
+            raise ValueError("a footprint isn't a transform and boxes")
+        if self.crs:
+            _parse_crs(self.crs)
+
+    @classmethod
+    def of(cls, picture: PictureIdentity, windows: Iterable[Window]) -> "Footprint":
+        grid = picture.grid
+        return cls(
+            name=picture.name,
+            fingerprint=picture.fingerprint or "",
+            width=grid.width,
+            height=grid.height,
+            crs=grid.crs.to_wkt() if grid.crs else None,
+            transform=grid.transform[:6],
+            boxes=tuple(tuple(map(int, window.flatten())) for window in windows),
+        )
+
+    @property
+    def picture(self) -> PictureIdentity:
+        crs = _parse_crs(self.crs) if self.crs else None
+        grid = Grid(self.width, self.height, Affine(*self.transform), crs)
+        return PictureIdentity(self.name, grid, self.fingerprint)
+
+    @property
+    def windows(self) -> list[Window]:
+        return [Window(*box) for box in self.boxes]
 
 
 def shows_the_same(copy: Picture, original: Picture, place: Window, plants: Sequence[Window]) -> bool:
@@ -53,26 +151,7 @@ def _measures(one: Pixels, other: Pixels) -> np.ndarray:
     return np.array([*(both - averaged).mean(axis=1), change])[:, inside]
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """The (column, row, width, height) boxes of one picture that a model was trained on."""
-
-    name: str
-    fingerprint: str
-    width: int
-    height: int
-    crs: str | None
-    transform: tuple[float, ...]
-    boxes: tuple[tuple[int, ...], ...]
-
-    def __post_init__(self) -> None:
-        if len(self.transform) != 6 or any(len(box) != 4 or min(box[2:]) < 0 for box in self.boxes):
-            raise ValueError("a footprint isn't a transform and boxes")
-        if self.crs:
-            _check_crs(self.crs)
-
-
 @cache
-def _check_crs(wkt: str) -> None:
+def _parse_crs(wkt: str) -> CRS:
     with rasterio.Env():  # Outside one, GDAL prints its own complaint.
-        rasterio.CRS.from_wkt(wkt)
+        return CRS.from_wkt(wkt)

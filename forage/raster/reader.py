@@ -86,6 +86,24 @@ _SAMPLES_A_SIDE, _SAMPLE_PX = (7, 35), 256
 _HASHED_PIECES, _HASHED_PIECE_BYTES = 64, 2**16
 
 
+@dataclass(frozen=True)
+class PictureOptions:
+    """How to read pictures: the arguments of `open_picture`, as one value. ``asdict`` stores it."""
+
+    bands: Bands = None
+    gsd_cm: float | None = None
+    full_scale: float | None = None
+
+    def for_model(self, full_scale: float | None) -> "PictureOptions":
+        """With the scale that a model learned from, None being 8 bits, unless the user has given one."""
+        return replace(self, full_scale=self.full_scale or full_scale or 255)
+
+    def open(self, source: PictureLike, threads: int = 1) -> Picture:
+        return open_picture(
+            source, bands=self.bands, gsd_cm=self.gsd_cm, full_scale=self.full_scale, threads=threads
+        )
+
+
 def open_picture(
     source: PictureLike,
     *,

@@ -6,9 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from forage.errors import UsageError
-
-LARGEST = 1e12
-"""No coordinate or measurement is as large, and arithmetic on smaller numbers can't overflow."""
+from forage.safe_read import LARGEST
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "\u2013", "\u2014", "."}
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")

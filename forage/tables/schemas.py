@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from forage.classes import GROUND_NAME, Colour, means_ground, name_key
 from forage.errors import SheetError
+from forage.geo.crs import Frame
 from forage.safe_read import local_path
 from forage.tables.parse import as_text, is_missing, parse_degrees, parse_number
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
@@ -191,7 +192,7 @@ PLACE_COLUMNS = {
 }
 """Add these to a sheet's columns, for `read_places`."""
 
-_FRAMES = {
+_FRAMES: dict[Frame, tuple[str, str]] = {
     "degrees": ("longitude", "latitude"),
     "map": ("easting", "northing"),
     "unstated": ("x", "y"),
@@ -212,7 +213,7 @@ class Places:
     """
 
     points: list[tuple[float, float] | None]
-    frame: str
+    frame: Frame
     crs: str | None
 
 
