@@ -11,7 +11,7 @@ from forage.diagnostics.audit_report import Audit, audit_files, write_audit
 from forage.diagnostics.findings import gather_evidence, reach_verdicts
 from forage.diagnostics.held_out import LABELS, by_folds, on_new_ground
 from forage.errors import OutputError
-from forage.evaluation.leakage import has_seen
+from forage.evaluation.leakage import TrainingIndex
 from forage.labels.read_labels import read_labels
 from forage.models.deep.predictor import DeepPredictor
 from forage.models.inspection import windows_of
@@ -79,7 +79,7 @@ def audit(
     )  # fmt: skip
 
     recipe = Settings(windows_of(given.predictor).stages.grid) if given else Settings()
-    if given and not has_seen(given, labels):
+    if given and not any(map(TrainingIndex(given.footprints).overlaps, labels)):
         trial = on_new_ground(labels, given, seed, threads)
     else:
         trial = by_folds(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN, Codes
-from forage.evaluation.leakage import TrainedGround
-from forage.evaluation.pairing import Pair, Piece, Vocabulary
+from forage.evaluation.leakage import TrainingIndex
+from forage.evaluation.pairing import Mapped, Pair, Piece, Vocabulary
 from forage.geo.grid import centre_of, overlap, within
 from forage.labels.plants import Plant
 from forage.labels.shapes import Box, PresenceBox
@@ -204,7 +204,13 @@ def count_pair(pair: Pair, vocabulary: Vocabulary, run: Runner, advance: Advance
     for index, zone in enumerate(zones):
         for block in pair.blocks_under(zone.window):
             zones_in[block].append(index)
-    trained, classes = TrainedGround(pair), len(pair.classes)
+    classes = len(pair.classes)
+    found = pair.judged.species_map if isinstance(pair.judged, Mapped) else None
+    pictures = {
+        piece.labels.picture and piece.labels.picture.fingerprint: piece.window for piece in pair.truth.pieces
+    }
+    pictures[found and found.source_fingerprint] = pair.grid.whole
+    trained = TrainingIndex(found.footprints if found else ()).on_grid(pair.grid, pictures)
 
     def count_block(block: Window) -> tuple[Window, Counts, int, Counts]:
         truth, judged, seen = pair.truth.read(block), pair.judged.read(block), trained.mask(block)

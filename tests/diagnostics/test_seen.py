@@ -1,6 +1,5 @@
 import shutil
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,13 +9,17 @@ from rasterio.warp import transform
 
 import forage
 from forage.dataset.tiles import cut_tiles, footprints
-from forage.evaluation.leakage import has_seen
+from forage.evaluation.leakage import TrainingIndex
 from forage.geo.grid import Grid
 from tests.diagnostics.plots import Disc, write_labels
 
 
 def trained_on(*pictures):
-    return SimpleNamespace(footprints=footprints(cut_tiles(pictures, None, 0, np.random.default_rng(0))))
+    return TrainingIndex(footprints(cut_tiles(pictures, None, 0, np.random.default_rng(0))))
+
+
+def has_seen(index, pictures):
+    return any(map(index.overlaps, pictures))
 
 
 def test_training_ground_is_recognised_after_copying(plots, new_plots, tmp_path):

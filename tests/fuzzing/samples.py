@@ -12,7 +12,7 @@ from rasterio.windows import Window
 
 import forage
 from forage.estimation.estimate import read_answers
-from forage.evaluation.leakage import footprint_rings
+from forage.evaluation.leakage import TrainingIndex
 from forage.labels.annotations import PNG_KEY, Chip
 from forage.models.model import Model
 from forage.models.validation import ClassCount, Finding, SpeciesScore, Validation
@@ -254,8 +254,7 @@ def use_model(file, picture):
     assert layers.species.max() < len(model.classes) == len(set(model.classes)) == len(layers.probability)
     assert np.isfinite(layers.probability).all() and np.isfinite(layers.unfamiliarity).all()
     assert model.predictor.halo_px <= 1500
-    for footprint in model.footprints:
-        footprint_rings(footprint, None, picture.grid)
+    TrainingIndex(model.footprints).on_picture(picture.grid, picture.fingerprint).mask(Window(0, 0, 70, 45))
 
 
 @sample(mutations.archive, "windows", "deep")
