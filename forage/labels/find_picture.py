@@ -4,11 +4,9 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from forage.classes import name_key
 from forage.errors import LabelError
@@ -16,9 +14,8 @@ from forage.geo.grid import Grid
 from forage.labels.annotations import Chip, Labels
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
-from forage.raster.reader import PictureLike, open_picture
+from forage.raster.reader import PictureLike, PictureOptions
 from forage.safe_read import local_path
-from forage.tables.schemas import SpeciesTable
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +34,7 @@ class PictureFinder:
     Attributes
     ----------
     options
-        The user's, for `open_picture`.
+        How the user wants pictures opened.
     image
         The picture that the user named.
     folder
@@ -48,7 +45,7 @@ class PictureFinder:
         Whether the file being read is the run's only source, so that `image` must be meant for it.
     """
 
-    options: Mapping[str, Any]
+    options: PictureOptions
     image: Picture | None = None
     folder: Path | None = None
     grids: Mapping[str, Grid] = field(default_factory=dict)
@@ -58,7 +55,7 @@ class PictureFinder:
     def open(self, source: PictureLike) -> Picture:
         """A chip already has its mosaic's red, green and blue, whichever bands those were."""
         is_chip = isinstance(source, str | os.PathLike) and Chip.of(Path(source))
-        return open_picture(source, **({**self.options, "bands": None} if is_chip else self.options))
+        return (replace(self.options, bands=None) if is_chip else self.options).open(source)
 
     def by_name(self, name: str, guesses: Iterable[Path]) -> Labels | None:
         """Empty labels on the picture that a file names, looked for at `guesses` and where the user said."""
@@ -177,34 +174,3 @@ def files_in(folder: Path) -> list[Path]:
 
 def pictures_in(folder: Path) -> list[Path]:
     return [path for path in files_in(folder) if path.suffix.lower() in PICTURE_SUFFIXES]
-
-
-class Kind(Enum):
-    """Sources differ in what their blank pixels can mean."""
-
-    DRAWN = auto()
-    """On whole pictures, in a labelling tool."""
-    GIS = auto()
-    MARKED = auto()
-    TRANSECTS = auto()
-    CROPS = auto()
-
-
-@dataclass
-class LabelSource:
-    """What one file or folder holds, with names as they were typed and blanks not yet decided."""
-
-    name: str
-    kind: Kind
-    pictures: list[Labels]
-    drafts: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Options:
-    pairing: PictureFinder
-    species: SpeciesTable
-    class_field: str | None = None
-    class_names: Sequence[str] | None = None
-    date: str | None = None
-    """Of the flight, where it is known."""

@@ -1,6 +1,7 @@
 """The labels of one run: one list of classes, and a rule for each source's blank pixels."""
 
 import logging
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -13,10 +14,11 @@ import shapely
 
 from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
 from forage.errors import LabelError
+from forage.geo.vectors import read_vectors
 from forage.labels.annotations import Labels
 from forage.labels.coordinates import to_pixels
-from forage.labels.find_picture import Kind, LabelSource
 from forage.labels.shapes import HOLE_NAME, IGNORE_NAME, Area, Box, Depth, Shape
+from forage.labels.sources import Kind, LabelSource
 from forage.results import Part, Result, Table
 from forage.tables.schemas import SpeciesTable
 
@@ -56,11 +58,15 @@ class Extent:
     name: str
     features: "GeoDataFrame"
 
-    def __post_init__(self) -> None:
-        if self.features.empty or (shapely.get_dimensions(self.features.geometry.array) < 2).any():
+    @classmethod
+    def read(cls, source: Any) -> "Extent":
+        name = str(source) if isinstance(source, str | os.PathLike) else "given"
+        features = read_vectors(source)
+        if features.empty or (shapely.get_dimensions(features.geometry.array) < 2).any():
             raise LabelError(
-                f"{self.name}: an extent must hold polygons, and nothing else. Draw the area searched."
+                f"{name}: an extent must hold polygons, and nothing else. Draw the area searched."
             )
+        return cls(name, features)
 
     def shapes_on(self, labels: Labels) -> tuple[Shape, ...]:
         """Ground for what the extent covers of a picture. A chip is always labelled by itself."""
@@ -75,6 +81,28 @@ class Extent:
 
 
 def settle_blanks(
+    sources: list[LabelSource], names: "Names", unlabelled: str | None, polygons: Any
+) -> tuple[tuple[BlankRule, ...], list[Labels]]:
+    """Each source's rule for blanks, and all pictures with their names and blanks decided."""
+    extent = None if polygons is None else Extent.read(polygons)
+    if extent and not any(extent.shapes_on(labels) for source in sources for labels in source.pictures):
+        raise LabelError(f"The extent {extent.name} lies on none of the labelled mosaics. Check its CRS.")
+    rules = []
+    pictures = []
+    for source in sources:
+        draws_ground = any(map(names.draws_ground, source.pictures))
+        named = [replace(names.applied_to(labels), source=source.name) for labels in source.pictures]
+        drawn = {shape.name for labels in named for shape in labels.shapes}
+        lacks = [name for name in names.species if name not in drawn]
+        rule, settled = _settle(replace(source, pictures=named), draws_ground, lacks, unlabelled, extent)
+        rules.append(rule)
+        pictures += settled
+    for rule in rules:
+        log.info("%s", rule)
+    return tuple(rules), pictures
+
+
+def _settle(
     source: LabelSource,
     draws_ground: bool,
     lacks: Sequence[str],

@@ -6,6 +6,7 @@ import math
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +16,9 @@ from forage.errors import LabelError
 from forage.geo.grid import Grid
 from forage.labels.annotations import Labels
 from forage.labels.coordinates import places_to_pixels, point_radii, point_shapes
-from forage.labels.find_picture import Options
 from forage.labels.formats.labelme import MAX_COORDINATE_PX, without_picture
 from forage.labels.shapes import IGNORE_NAME, Area, Box, Depth, Ellipse, PresenceBox, Shape
+from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
 from forage.tables.schemas import (
     MOSAIC_HEADINGS,
@@ -29,7 +30,7 @@ from forage.tables.schemas import (
     means_no_flowers,
     read_places,
 )
-from forage.tables.sheet import Sheet
+from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +44,24 @@ DAYS_FROM_FLIGHT = 7
 """How long before or after a flight a survey still says what was in bloom on it."""
 
 
-def by_mosaic(sheet: Sheet, rows: list[int], options: Options) -> list[tuple[Labels | None, str, list[int]]]:
+def read_table(table: Any, context: Context) -> LabelSource:
+    """Read a path or a DataFrame, whose headings tell transects from marked plants."""
+    if is_transect_sheet(read_sheet(table, TRANSECT_COLUMNS, header_only=True)):
+        sheet = read_sheet(table, TRANSECT_COLUMNS, required=["species"])
+        return LabelSource(sheet.name, Kind.TRANSECTS, read_transects(sheet, context))
+    sheet = read_sheet(table, MARKED_PLANT_COLUMNS, required=["species"])
+    return LabelSource(sheet.name, Kind.MARKED, read_marked_plants(sheet, context))
+
+
+SHEET = Format(SHEET_SUFFIXES, lambda file, context: read_table(file.path, context))
+
+
+def by_mosaic(sheet: Sheet, rows: list[int], context: Context) -> list[tuple[Labels | None, str, list[int]]]:
     """For each mosaic wanted: its empty labels (None if it isn't at hand), its name, and which of `rows`."""
     mosaics = sheet.texts("mosaic")
     if not any(mosaics):
-        rows = _near_flight(sheet, rows, options.date)
-    parts = options.pairing.for_rows(sheet.name, [mosaics[index] for index in rows])
+        rows = _near_flight(sheet, rows, context.date)
+    parts = context.finder.for_rows(sheet.name, [mosaics[index] for index in rows])
     return [(labels, name, [rows[position] for position in chosen]) for labels, name, chosen in parts]
 
 
@@ -93,7 +106,7 @@ MARKED_PLANT_COLUMNS = {
 }
 
 
-def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
+def read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
     boxes = read_boxes(sheet)
     places = (
         read_places(sheet)
@@ -101,7 +114,7 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         else Places([None] * len(sheet), "pixels", None)
     )
     typed = sheet.texts("species")
-    ground = {text for text in set(typed) if means_no_flowers(options.species.resolve(text))}
+    ground = {text for text in set(typed) if means_no_flowers(context.species.resolve(text))}
     species = [GROUND_NAME if text in ground else text for text in typed]
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
@@ -115,7 +128,7 @@ def read_marked_plants(sheet: Sheet, options: Options) -> list[Labels]:
         )
 
     pictures = []
-    for labels, name, rows in by_mosaic(sheet, placed, options):
+    for labels, name, rows in by_mosaic(sheet, placed, context):
         shapes = []
         for index in rows:
             if box := boxes[index]:
@@ -238,16 +251,16 @@ class _Line:
         return Area.inside(self.start + corners @ np.array([STEP_M * self.along, REACH_M * self.right]))
 
 
-def read_transects(sheet: Sheet, options: Options) -> list[Labels]:
+def read_transects(sheet: Sheet, context: Context) -> list[Labels]:
     if any(names := sheet.texts("transect")) and not all(names):
         raise sheet.error(
             names.index(""), f"{sheet.heading('transect')!r} is empty. Fill it in on every row."
         )
     if not any(sheet.texts("species")):
         raise LabelError(f"{sheet.name} hasn't been filled in. Write what flowered in each box, or 'none'.")
-    survey = _Survey(sheet, options)
+    survey = _Survey(sheet, context)
     pictures = []
-    for labels, name, rows in by_mosaic(sheet, list(range(len(sheet))), options):
+    for labels, name, rows in by_mosaic(sheet, list(range(len(sheet))), context):
         if labels is None:
             raise LabelError(f"{sheet.name}: its mosaic {name!r} was not found. Name it with --image.")
         pictures.append(survey.on(labels, rows))
@@ -255,7 +268,7 @@ def read_transects(sheet: Sheet, options: Options) -> list[Labels]:
 
 
 class _Survey:
-    def __init__(self, sheet: Sheet, options: Options) -> None:
+    def __init__(self, sheet: Sheet, context: Context) -> None:
         self.sheet = sheet
         self.transects = sheet.texts("transect")
         self.ends = [
@@ -269,7 +282,7 @@ class _Survey:
         self.counts_from_0 = 0 in self.steps
         self.sides = sheet.parsed("side", _parse_side)
         self.has_sides = any(self.sides)
-        names_in = {text: _names_in(text, options.species) for text in set(sheet.texts("species"))}
+        names_in = {text: _names_in(text, context.species) for text in set(sheet.texts("species"))}
         self.seen = [names_in[text] for text in sheet.texts("species")]
         # As with blank pixels: who writes "none" anywhere hasn't looked where the cell is empty.
         says_none = any(means_no_flowers(name) for names in names_in.values() for name in names)

@@ -10,11 +10,11 @@ import numpy as np
 import shapely
 
 from forage.errors import LabelError
-from forage.labels.annotations import Labels
+from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
 from forage.labels.coordinates import point_radii, point_shapes, to_pixels
-from forage.labels.find_picture import Options
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.shapes import Area, Ellipse, Shape
+from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.tables.parse import as_text, day_comes_first, is_missing, parse_day
 from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
 from forage.tables.sheet import heading_key
@@ -35,7 +35,18 @@ _MOSAIC_KEYS = {heading_key(name) for name in ("mosaic", *MOSAIC_HEADINGS)} - {"
 _DATE_KEYS = {"date", "surveydate", "flightdate"}
 
 
-def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labels]:
+def _is_layer(file: LabelFile) -> bool:
+    return file.suffix != ".json" or "features" in file.json or "geometry" in file.json
+
+
+def _read_file(file: LabelFile, context: Context) -> LabelSource:
+    return replace(read_layer(str(file.path), read_vectors(file.name), context), name=file.name)
+
+
+LAYER = Format(VECTOR_SUFFIXES, _read_file, _is_layer)
+
+
+def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSource:
     if features.empty:
         raise LabelError(f"{file} has no shapes. Save the layer's edits, and try again.")
     columns = {
@@ -44,7 +55,7 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
         ]
         for column, values in features.drop(columns="geometry").items()
     }
-    class_field = _class_field(file, columns, options.class_field)
+    class_field = _class_field(file, columns, context.class_field)
     names, numbers = columns[class_field], features.index.tolist()
     if not all(names):
         raise LabelError(
@@ -65,7 +76,7 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
     if not any(mosaics):
         _refuse_several_flights(file, set(column(_DATE_KEYS)))
     pictures = []
-    for labels, name, rows in options.pairing.for_rows(file, mosaics):
+    for labels, name, rows in context.finder.for_rows(file, mosaics):
         if labels is None:
             raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
         geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
@@ -80,7 +91,7 @@ def read_gis(file: str, features: "GeoDataFrame", options: Options) -> list[Labe
             else:
                 shapes.append(Shape(names[row], area, file, numbers[row], group))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
-    return pictures
+    return LabelSource(file, Kind.GIS, pictures)
 
 
 def _refuse_several_flights(file: str, written: set[str]) -> None:

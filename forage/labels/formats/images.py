@@ -17,17 +17,42 @@ from rasterio.windows import Window
 from forage.classes import GROUND_NAME, UNKNOWN, means_ground, means_ignore
 from forage.errors import LabelError
 from forage.geo.grid import Grid
-from forage.labels.annotations import Labels
-from forage.labels.find_picture import Options
+from forage.labels.annotations import Chip, Labels
+from forage.labels.find_picture import pictures_in
 from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Box, Ellipse, Shape
-from forage.raster.datasets import open_raster
+from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
+from forage.raster.datasets import PICTURE_SUFFIXES, open_raster
 from forage.raster.pixels import Pixels, PixelSource, Read
 from forage.safe_read import read_text, read_xml
 
 _TILE_PX = 1024
 _BAND_PX = 2**25
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "images"}
 _NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt")
 _NAME_ENDING = re.compile(r"[._ -](species|classes|class|labels?|masks?|truth|gt)$", re.IGNORECASE)
+
+
+def _read_file(file: LabelFile, context: Context) -> LabelSource:
+    return LabelSource(file.name, Kind.GIS, [read_class_raster(file.path, context, alone=True)])
+
+
+CLASS_RASTER = Format(PICTURE_SUFFIXES, _read_file)
+
+
+def read_pictures(folder: Path, pictures: list[Path], context: Context) -> LabelSource | None:
+    """A folder without label files may hold class rasters, or crops in a folder for each class."""
+    if pictures and Chip.of(pictures[0]):
+        raise LabelError(f"{folder} has chips, but none is labelled yet. Outline their flowers in LabelMe.")
+    rasters = [path for path in pictures if not path.stem.endswith(".species") and is_class_raster(path)]
+    # One grey picture among many crops is a bad crop, not a mask.
+    if rasters and (pictures_in(folder) or 2 * len(rasters) >= len(pictures)):
+        masks = [read_class_raster(path, context, alone=False) for path in rasters]
+        return LabelSource(str(folder), Kind.GIS, masks)
+    classes = {path: path.relative_to(folder).parts[0] for path in pictures if path.parent != folder}
+    if split := next((name for name in classes.values() if name.lower() in _SPLITS), None):
+        raise LabelError(f"{folder / split} is not a species. Give the folder that has one folder a species.")
+    crops = [read_crop(path, name, context) for path, name in classes.items()]
+    return LabelSource(str(folder), Kind.CROPS, crops) if crops else None
 
 
 def is_class_raster(path: Path) -> bool:
@@ -35,38 +60,39 @@ def is_class_raster(path: Path) -> bool:
         return dataset.count == 1 and dataset.driver != "JPEG"
 
 
-def read_class_raster(path: Path, options: Options, alone: bool) -> Labels:
+def read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
     """`alone` says that the file was named by itself, rather than found in a folder."""
     if not is_class_raster(path):
         raise LabelError(f"{path} is a picture, not labels. Give its labels, and the picture with --image.")
     with open_raster(path) as dataset:
         own = Grid.of(dataset)
         name = _NAME_ENDING.sub("", path.stem)
-        found = options.pairing.given() if alone else None
+        found = context.finder.given() if alone else None
         guesses = [path.parent.parent / "images" / name, *([path.parent / name] if name != path.stem else [])]
-        labels = found or options.pairing.by_name(name, guesses) or Labels(name, own)
-        names = _names(options) or _names_in(path, dataset) or _names_beside(path)
+        labels = found or context.finder.by_name(name, guesses) or Labels(name, own)
+        names = _names(context) or _names_in(path, dataset) or _names_beside(path)
         grid = labels.grid
         if own.crs and grid.crs and own != grid:
             layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
             with WarpedVRT(dataset, dtype="float32", nodata=np.nan, tolerance=1e-3, **layout) as warped:
-                shapes = _shapes(str(path), _tiles(warped, grid), names, options)
+                shapes = _shapes(str(path), _tiles(warped, grid), names, context)
         else:
             _check_size(str(path), own.shape, labels)
-            shapes = _shapes(str(path), _tiles(dataset, own), names, options)
+            shapes = _shapes(str(path), _tiles(dataset, own), names, context)
     return replace(labels, file=str(path), shapes=shapes)
 
 
-def read_class_array(values: np.ndarray, options: Options) -> Labels:
+def read_class_array(values: np.ndarray, context: Context) -> LabelSource:
     file = "The array of labels"
     if values.ndim != 2:
         raise LabelError(
             f"{file} has the shape {values.shape}. Give one class number a pixel: (height, width)."
         )
-    labels = options.pairing.given() or Labels("array", Grid(values.shape[1], values.shape[0]))
+    labels = context.finder.given() or Labels("array", Grid(values.shape[1], values.shape[0]))
     _check_size(file, values.shape, labels)
     tiles = ((tile, np.ma.asarray(values[tile.toslices()])) for tile in labels.grid.windows(_TILE_PX))
-    return replace(labels, file=file, shapes=_shapes(file, tiles, _names(options), options))
+    shapes = _shapes(file, tiles, _names(context), context)
+    return LabelSource(file, Kind.GIS, [replace(labels, file=file, shapes=shapes)])
 
 
 def _check_size(file: str, shape: tuple[int, ...], labels: Labels) -> None:
@@ -87,7 +113,7 @@ def _tiles(dataset: DatasetReader, grid: Grid) -> Iterator[tuple[Window, np.ma.M
 
 
 def _shapes(
-    file: str, tiles: Iterable[tuple[Window, np.ma.MaskedArray]], names: Mapping[int, str], options: Options
+    file: str, tiles: Iterable[tuple[Window, np.ma.MaskedArray]], names: Mapping[int, str], context: Context
 ) -> tuple[Shape, ...]:
     shapes = []
     for tile, values in tiles:
@@ -96,13 +122,13 @@ def _shapes(
                 f"{file} holds {values.dtype} values, but classes are whole numbers. Convert it."
             )
         for value in np.unique(values.compressed()).tolist():
-            if math.isfinite(value) and (name := _name_of(file, value, names, options)):
+            if math.isfinite(value) and (name := _name_of(file, value, names, context)):
                 region = Bitmap.of((values == value).filled(False), tile.col_off, tile.row_off)
                 shapes.append(Shape(name, region, file, int(value), is_blank=name == IGNORE_NAME))
     return tuple(shapes)
 
 
-def _name_of(file: str, value: float, names: Mapping[int, str], options: Options) -> str | None:
+def _name_of(file: str, value: float, names: Mapping[int, str], context: Context) -> str | None:
     """None for 0, where nothing names it: it is then blank."""
     if value != int(value):
         raise LabelError(
@@ -110,12 +136,12 @@ def _name_of(file: str, value: float, names: Mapping[int, str], options: Options
             "Resample it by nearest neighbour."
         )
     value = int(value)
-    if name := names.get(value) or options.species.names.get(str(value)):
+    if name := names.get(value) or context.species.names.get(str(value)):
         return GROUND_NAME if means_ground(name) else name
     if value == 0:
         return None
     # In a black-and-white mask, with no names at all, 255 is the plant.
-    if value == -1 or (value == UNKNOWN and (names or options.species.names)):
+    if value == -1 or (value == UNKNOWN and (names or context.species.names)):
         return IGNORE_NAME
     raise LabelError(
         f"{file} has pixels of value {value}, and nothing says which class that is. Give --species a sheet "
@@ -123,8 +149,8 @@ def _name_of(file: str, value: float, names: Mapping[int, str], options: Options
     )
 
 
-def _names(options: Options) -> dict[int, str]:
-    return dict(enumerate(options.class_names or ()))
+def _names(context: Context) -> dict[int, str]:
+    return dict(enumerate(context.class_names or ()))
 
 
 def _names_in(path: Path, dataset: DatasetReader) -> dict[int, str]:
@@ -163,9 +189,9 @@ _FLAT_LEVELS = 6
 _LUMA = np.array([0.299, 0.587, 0.114])
 
 
-def read_crop(path: Path, name: str, options: Options) -> Labels:
+def read_crop(path: Path, name: str, context: Context) -> Labels:
     """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
-    picture = options.pairing.open(path)
+    picture = context.finder.open(path)
     if picture.grid.width * picture.grid.height > MAX_CROP_PX:
         raise LabelError(
             f"{path} has no label file, and is too large to be a crop of one plant. Label it first."
@@ -173,7 +199,7 @@ def read_crop(path: Path, name: str, options: Options) -> Labels:
     content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
     if content.is_empty:
         raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
-    is_ground = means_ground(options.species.resolve(name))
+    is_ground = means_ground(context.species.resolve(name))
     region = Area.rectangle(*content) if is_ground else Ellipse.heart_of(*content)
     picture = replace(picture, source=_Unpadded(picture.source, content))
     return Labels(

@@ -22,6 +22,7 @@ from forage.geo.grid import Grid
 from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, Labels
 from forage.labels.find_picture import PictureFinder, picture_name
 from forage.labels.shapes import Bitmap, Box, Mask, Region, Shape, disc, drawing
+from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.raster.datasets import open_raster
 from forage.raster.identity import shows_the_same
 from forage.raster.picture import Picture
@@ -136,15 +137,20 @@ _FEWEST_POINTS = dict.fromkeys(_POLYGONS, 3) | {
 }  # fmt: skip
 
 
-def is_labelme(document: object) -> bool:
-    return isinstance(document, dict) and ("shapes" in document or "imagePath" in document)
+def _is_json(file: LabelFile) -> bool:
+    return "shapes" in file.json or "imagePath" in file.json
 
 
-def is_draft(document: dict[str, Any]) -> bool:
-    return _flag(document, CHECKED_FLAG) is False
+def _read_json(file: LabelFile, context: Context) -> LabelSource:
+    if _flag(file.json, CHECKED_FLAG) is False:
+        return LabelSource(file.name, Kind.DRAWN, [], drafts=[str(file.path)])
+    return LabelSource(file.name, Kind.DRAWN, [_json_labels(file.path, file.json, context.finder)])
 
 
-def read_labelme_json(path: Path, document: dict[str, Any], pairing: PictureFinder) -> Labels:
+JSON = Format((".json",), _read_json, _is_json)
+
+
+def _json_labels(path: Path, document: dict[str, Any], finder: PictureFinder) -> Labels:
     entries = document.get("shapes")
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise LabelError(f"{path} has no list of shapes. Open it in LabelMe and save it again.")
@@ -156,14 +162,14 @@ def read_labelme_json(path: Path, document: dict[str, Any], pairing: PictureFind
     name = picture_name(written) or path.stem
     size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
     named = local_path(written or name, path.parent)
-    labels = pairing.by_name(name, [named, path.parent / named.name, path.with_suffix("")])
-    if document.get("imageData") and not (pairing.sole and pairing.image):
-        opener = open_picture if labels and labels.chip else pairing.open
+    labels = finder.by_name(name, [named, path.parent / named.name, path.with_suffix("")])
+    if document.get("imageData") and not (finder.sole and finder.image):
+        opener = open_picture if labels and labels.chip else finder.open
         embedded = _embedded(path, document["imageData"], name, opener)
         # The file is preferred where it is the same picture, for its georeferencing.
         if not (labels and labels.picture and _is_copy(embedded, labels.picture, shapes)):
-            labels = pairing.on(embedded)
-    labels = labels or pairing.for_stray(path, name) or without_picture(path, name, size, shapes)
+            labels = finder.on(embedded)
+    labels = labels or finder.for_stray(path, name) or without_picture(path, name, size, shapes)
     return replace(drawn_on(labels, path, size, shapes), complete=bool(_flag(document, COMPLETE_FLAG)))
 
 
@@ -232,7 +238,14 @@ def _is_copy(embedded: Picture, original: Picture, shapes: list[Shape]) -> bool:
     return embedded.grid.whole == whole and shows_the_same(embedded, original, whole, plants)
 
 
-def read_labelme_xml(path: Path, root: Element, pairing: PictureFinder) -> Labels:
+def _read_xml(file: LabelFile, context: Context) -> LabelSource:
+    return LabelSource(file.name, Kind.DRAWN, [_xml_labels(file.path, file.xml, context.finder)])
+
+
+XML = Format((".xml",), _read_xml, lambda file: file.xml.tag == "annotation")
+
+
+def _xml_labels(path: Path, root: Element, finder: PictureFinder) -> Labels:
     objects = root.findall("object")
     check_amount(path, [len(item.findall("polygon/pt")) for item in objects])
     size = stated_size(_text(root, "imagesize/ncols"), _text(root, "imagesize/nrows"))
@@ -258,7 +271,7 @@ def read_labelme_xml(path: Path, root: Element, pairing: PictureFinder) -> Label
     written = _text(root, "filename")
     name = picture_name(written) or path.stem
     guesses = [*_places(path, root, "Images", written or name), path.with_suffix("")]
-    labels = pairing.by_name(name, guesses) or pairing.for_stray(path, name)
+    labels = finder.by_name(name, guesses) or finder.for_stray(path, name)
     return drawn_on(labels or without_picture(path, name, size, shapes), path, size, shapes)
 
 
