@@ -1,4 +1,4 @@
-"""`patches`: each connected piece of one species, as a polygon with its measurements."""
+"""`patches`: each connected component of one species, as a polygon with its measurements."""
 
 import math
 import os
@@ -21,7 +21,6 @@ from forage.errors import UsageError
 from forage.figures.charts import patch_figure
 from forage.geo.components import Indices, Runs, members_of, trace
 from forage.geo.crs import area_unit, transformed
-from forage.geo.zonal import BAND_ROWS
 from forage.mapping.species_map import Cells, MapLike, SpeciesMap, open_map, require_ground_size
 from forage.outputs import refuse_existing, replacing_all, write_failure
 from forage.progress import progress
@@ -30,6 +29,7 @@ from forage.tables.frames import as_records, brief
 
 _LAYER = "patches"
 _FORMAT = {"driver": "GPKG", "geometry_type": "MultiPolygon", "promote_to_multi": True}
+_BAND_ROWS = 512
 _RUNS_PER_BATCH = 100_000
 _ROUNDING = 1e-9
 
@@ -110,7 +110,7 @@ def patches(
     output
         The GeoPackage, with a figure beside it. ``{map}`` stands for the map's path without its suffixes.
     min_area_m2
-        Smaller patches are left out, and are nobody's nearest.
+        Smaller patches are left out, also when the distance to the nearest patch is measured.
     simplify_m
         How far an outline may stray from the pixels' edges. Measurements are always of the pixels.
     overwrite
@@ -131,12 +131,14 @@ def patches(
         refuse_existing(file, overwrite)
 
     runs, probability = _scan(species_map)
-    patch = runs.pieces(across_corners=True)
+    patch = runs.label(across_corners=True)
     totals = runs.totals(patch, probability)
     large = totals[0] * (grid.pixel_area_m2 or 1) >= min_area_m2 * (1 - _ROUNDING)
     if not large.all():
-        kept, new_number = large[patch], large.cumsum(dtype=np.int32) - 1
-        runs, patch = runs[kept], new_number[patch[kept]]
+        kept = large[patch]
+        renumbered = large.cumsum(dtype=np.int32) - 1
+        runs = runs[kept]
+        patch = renumbered[patch[kept]]
     table = _measure(species_map, runs, patch, totals[:, large])
     result = Patches(species_map, path, table, int((~large).sum()))
     with replacing_all(files) as (figure, geopackage):
@@ -155,15 +157,17 @@ def _measured_columns(species_map: SpeciesMap) -> tuple[str, str]:
 
 def _scan(species_map: SpeciesMap) -> tuple[Runs, NDArray[np.float32]]:
     """Every run, and the sum over its pixels of its species' probability."""
-    grid, layer = species_map.grid, species_map.probability
+    grid = species_map.grid
+    layer = species_map.probability
     bands, sums = [], []
     with progress(f"Finding patches in {species_map.name}", grid.height) as advance:
-        for band in grid.windows((BAND_ROWS, grid.width)):
+        for band in grid.windows((_BAND_ROWS, grid.width)):
             runs = Runs.find(species_map.read(band), band.row_off)
             bands.append(runs)
-            sums.append(
-                Cells.under(layer, grid, band).sum_along(runs) if layer else np.full(len(runs), np.nan, "f4")
-            )
+            if layer:
+                sums.append(Cells.under(layer, grid, band).sum_along(runs))
+            else:
+                sums.append(np.full(len(runs), np.nan, np.float32))
             advance(band.height)
     return Runs.concatenate(bands), np.concatenate(sums)
 
@@ -171,7 +175,8 @@ def _scan(species_map: SpeciesMap) -> tuple[Runs, NDArray[np.float32]]:
 def _measure(
     species_map: SpeciesMap, runs: Runs, patch: Indices, totals: NDArray[np.float64]
 ) -> pd.DataFrame:
-    grid, pixels = species_map.grid, totals[0]
+    grid = species_map.grid
+    pixels = totals[0]
     column, row, probability = totals[1:] / pixels
     x, y = grid.transform @ (column, row)
     code = np.zeros(len(pixels), np.uint8)
@@ -192,7 +197,8 @@ def _measure(
 
 def _write(path: Path, result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> None:
     """Trace and write a batch of patches at a time: outlines take far more memory than runs."""
-    grid, table = result.map.grid, result.table
+    grid = result.map.grid
+    table = result.table
     members, first = members_of(patch)
     starts = np.unique(first[:-1] // _RUNS_PER_BATCH, return_index=True)[1]
     with progress("Outlining patches", len(table)) as advance, warnings.catch_warnings():

@@ -1,4 +1,7 @@
-"""The key to a sample: which stratum each point came from. It is kept apart from the sheet."""
+"""The sampling design: a map's strata, how many points each gets, and the record of where each came from.
+
+Strata come in one order everywhere: clear ground, likely-missed ground, then the species by their codes.
+"""
 
 import hashlib
 from pathlib import Path
@@ -18,6 +21,25 @@ from forage.mapping.species_map import Cells, SpeciesMap
 from forage.progress import progress
 
 DESIGN_FILE = "design.json"
+
+CLEAR, LIKELY_MISSED, FIRST_SPECIES = 0, 1, 2
+
+USUAL_MOST_POINTS = 600
+"""More are drawn only on request, or where there are many species."""
+MAX_POINTS = 5_000
+_ADVISED_PER_STRATUM = 50
+_FEWEST_PER_STRATUM = 10
+
+# Nothing is known before the points are checked, so plan for a middling map.
+_PLANNED_PRECISION = _PLANNED_RECALL = 0.7
+_PLANNED_MISSES_IN_CLEAR = 0.1
+
+# Misses lie on the rims of patches and where the model hesitated. Any rule gives unbiased areas; one that
+# gathers most of the misses in little ground also gives narrow intervals.
+NEAR_BLOOM_PX = 10
+HESITANT_PROBABILITY = 0.05
+
+_BLOCK_PX = 2048
 
 
 class Design(BaseModel, frozen=True):
@@ -66,24 +88,6 @@ def map_digest(species_map: SpeciesMap) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-# How many check points a map needs, and how they are shared among strata.
-#
-# Strata come in one order everywhere: clear ground, likely-missed ground, then the species by their codes.
-
-
-CLEAR, LIKELY_MISSED, FIRST_SPECIES = 0, 1, 2
-
-USUAL_MOST_POINTS = 600
-"""More are drawn only on request, or where there are many species."""
-MAX_POINTS = 5_000
-_ADVISED_PER_STRATUM = 50
-_FEWEST_PER_STRATUM = 10
-
-# Nothing is known before the points are checked, so plan for a middling map.
-_PLANNED_PRECISION = _PLANNED_RECALL = 0.7
-_PLANNED_MISSES_IN_CLEAR = 0.1
-
-
 def allocate(sizes: NDArray[np.int64], points: int | None, margin: float) -> NDArray[np.int64]:
     """Points for each stratum: `points` in all or, by default, enough for `margin` within a usual effort."""
     strata = np.count_nonzero(sizes)
@@ -128,14 +132,6 @@ def _shares(sizes: NDArray[np.int64]) -> NDArray[np.float64]:
     weights = (sizes > 0).astype(float)
     weights[[CLEAR, LIKELY_MISSED]] *= np.array([2, 1]) * max(1, weights[FIRST_SPECIES:].sum() / 3)
     return weights / weights.sum()
-
-
-# Misses lie on the rims of patches and where the model hesitated. Any rule gives unbiased areas; one that
-# gathers most of the misses in little ground also gives narrow intervals.
-NEAR_BLOOM_PX = 10
-HESITANT_PROBABILITY = 0.05
-
-_BLOCK_PX = 2048
 
 
 class Strata:

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 OTHER, UNSURE = "other", "unsure"
 
+_MANY_UNSURE = 0.05
 _COLUMNS = {"point": (), "species": (*SPECIES_HEADINGS, "answer", "truth"), "sample": ()}
 _HAND_PICKED = (
     "Only the random points of `forage sample` can give an interval; score labels with `forage compare`."
@@ -89,9 +90,6 @@ def _points(sheet: Sheet, design: Design, path: Path) -> list[str]:
     return points
 
 
-_MANY_UNSURE = 0.05
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate(Result):
     """Areas adjusted for a map's errors, and its accuracy, with 95% intervals.
@@ -116,7 +114,8 @@ class Estimate(Result):
     @property
     def classes(self) -> list[str]:
         """The map's, and other flowers if any were seen."""
-        return [*self.design.classes, *[f"{OTHER} flowers"] * bool(self.sample.counts[:, -1].any())]
+        others = [f"{OTHER} flowers"] if self.sample.counts[:, -1].any() else []
+        return [*self.design.classes, *others]
 
     def area(self, code: int) -> Interval:
         return self.sample.cover(code).scaled(self.sample.sizes.sum())
@@ -158,8 +157,9 @@ class Estimate(Result):
             f"Overall accuracy: {_score(sample.overall_accuracy())}",
             "± is 1.96 standard errors (Olofsson et al. 2014). Low to high is the 95% interval to publish: "
             "the same, widened where few points were the species.",
-            *[f"Written: {', '.join(map(str, self.files))}"] * bool(self.files),
         ]
+        if self.files:
+            notes.append(f"Written: {', '.join(map(str, self.files))}")
         return [
             f"{self.design.map_name}, from {sample.counts.sum():,} check points{left_out}",
             Table(

@@ -38,7 +38,12 @@ from forage.raster.reader import PictureLike
 from forage.results import Part, Result
 from forage.tables.frames import as_records, brief, write_table
 
-_CLOSE_UP_PX, _ZOOM = 41, 7
+SHEET_FILE = "checks.csv"
+PAGE_FILE = "points.html"
+PICTURES = "pictures"
+
+_CLOSE_UP_PX = 41
+_ZOOM = 7
 SURROUNDINGS_PX = _CLOSE_UP_PX * _ZOOM
 _GUTTER_PX = 6
 _ARMS = ((1, 0), (-1, 0), (0, 1), (0, -1))
@@ -59,9 +64,6 @@ def check_point_jpeg(surroundings: Image) -> bytes:
                 cv2.line(panel, start, end, colour, thickness)
     picture = np.hstack([panels[0], np.full((SURROUNDINGS_PX, _GUTTER_PX, 3), 255, np.uint8), panels[1]])
     return encode_jpeg(picture, 90, fine_colour=True)
-
-
-SHEET_FILE, PAGE_FILE, PICTURES = "checks.csv", "points.html", "pictures"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +101,7 @@ class Sample(Result):
         steps = f"Fill in the species column of {self.sheet} from {guide}, then run `forage estimate` on it."
         return [
             *brief(f"{len(self.points):,} check points", self.strata),
-            "\n".join([advice] * (needed > 0) + [steps]),
+            f"{advice}\n{steps}" if needed else steps,
         ]
 
 
@@ -184,7 +186,7 @@ def _write(
     folder: Path, sheet: pd.DataFrame, design: Design, species_map: SpeciesMap, photo: Picture | None
 ) -> None:
     pictures = dict(zip(sheet["point"], sheet["picture"], strict=True)) if photo else {}
-    names = [*pictures.values(), *[PAGE_FILE] * bool(photo), DESIGN_FILE, SHEET_FILE]
+    names = [*pictures.values(), *([PAGE_FILE] if photo else []), DESIGN_FILE, SHEET_FILE]
     with replacing_all([folder / name for name in names]) as temporaries:
         if photo:
             for index, jpeg in _pictures(photo, sheet):

@@ -1,4 +1,12 @@
-"""Connected components of a map, from run-length encoding to valid polygons."""
+"""Connected components of a map, from run-length encoding to valid polygons.
+
+A run is a stretch of one species along a row of pixels. A gigapixel map has a few million, so patches are
+joined and measured on them and never meet a block seam.
+
+Two alternatives were timed on a real map of 751 patches. `rasterio.features.shapes` took 19 times as long
+as `trace`, and 5% of its polygons were invalid, where pixels meet at a corner. `STRtree.query_nearest` gave
+the same distances as `Runs.gaps_to_nearest` in 39 times as long, and needs every outline in memory at once.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,11 +18,6 @@ from numpy.typing import NDArray
 from forage.classes import is_species
 from forage.jit import kernel
 
-# Bloom as runs: stretches of one species along a row of pixels.
-#
-# A gigapixel map has a few million, so patches are joined and measured on them and never meet a block seam.
-
-
 Indices = NDArray[np.int32]
 
 _PIXELS_AT_ONCE = 2**20
@@ -22,7 +25,14 @@ _PIXELS_AT_ONCE = 2**20
 
 @dataclass(frozen=True)
 class Runs:
-    """Runs in reading order. Each covers the columns from `start` up to, not including, `stop`."""
+    """Runs in reading order. Each covers the columns from `start` up to, not including, `stop`.
+
+    Examples
+    --------
+    >>> runs = Runs.find(np.uint8([[1, 1, 0, 0], [0, 0, 1, 2]]))
+    >>> runs.label(across_corners=True).tolist()
+    [0, 0, 1]
+    """
 
     row: Indices
     start: Indices
@@ -39,7 +49,8 @@ class Runs:
             changes = np.ones(part.shape, bool)
             np.not_equal(part[:, 1:], part[:, :-1], out=changes[:, 1:])
             firsts = np.flatnonzero(changes)
-            (row, start), code = np.divmod(firsts, part.shape[1]), part.flat[firsts]
+            row, start = np.divmod(firsts, part.shape[1])
+            code = part.flat[firsts]
             stop = start + np.diff(firsts, append=part.size)
             runs = cls((row + first_row + top).astype("i4"), start.astype("i4"), stop.astype("i4"), code)
             found.append(runs[is_species(code)])
@@ -55,49 +66,50 @@ class Runs:
     def __getitem__(self, chosen: NDArray[Any]) -> Self:
         return type(self)(self.row[chosen], self.start[chosen], self.stop[chosen], self.code[chosen])
 
-    def pieces(self, *, across_corners: bool) -> Indices:
-        """The connected piece of one species that each run lies in, numbered in reading order."""
+    def label(self, *, across_corners: bool) -> Indices:
+        """The connected component of one species that each run lies in, numbered in reading order."""
         return _join(self.row, self.start, self.stop, self.code, int(across_corners))
 
-    def totals(self, piece: Indices, values: NDArray[np.float32]) -> NDArray[np.float64]:
-        """(4, pieces) the pixels, the sums of their centres' columns and rows, and that of a value a run."""
-        return _totals(self.row, self.start, self.stop, piece, values, piece.max(initial=-1) + 1)
+    def totals(self, component: Indices, values: NDArray[np.float32]) -> NDArray[np.float64]:
+        """(4, components) sums: of pixels, of their centres' columns and rows, and of the runs' `values`."""
+        return _totals(self.row, self.start, self.stop, component, values)
 
-    def gaps_to_nearest(self, piece: Indices, pixel_size: tuple[float, float]) -> NDArray[np.float64]:
-        """From the edge of each piece to the nearest other of its species; NaN where there is none."""
+    def gaps_to_nearest(self, component: Indices, pixel_size: tuple[float, float]) -> NDArray[np.float64]:
+        """From the edge of each component to the nearest other of its species; NaN where there is none."""
         if not len(self):
             return np.empty(0)
         first_in_row = np.searchsorted(self.row, np.arange(self.row[-1] + 2, dtype=np.int32))
         runs = self.row, self.start, self.stop, self.code
-        gaps = _nearest(*runs, piece, *members_of(piece), first_in_row, *pixel_size)
+        gaps = _nearest(*runs, component, *members_of(component), first_in_row, *pixel_size)
         return np.where(np.isfinite(gaps), gaps, np.nan)
 
 
 @kernel
-def members_of(piece: Indices) -> tuple[Indices, NDArray[np.int64]]:
-    """The runs' positions, piece by piece, and where each piece begins among them, with the end as the last.
+def members_of(component: Indices) -> tuple[Indices, NDArray[np.int64]]:
+    """The runs' positions, grouped by component, and the offsets at which the groups begin and end.
 
     This counting sort takes a third of the memory of ``np.argsort``.
     """
-    first = np.concatenate((np.zeros(1, np.int64), np.cumsum(np.bincount(piece))))
-    members, free = np.empty_like(piece), first.copy()
-    for run, its_piece in enumerate(piece):
-        members[free[its_piece]] = run
-        free[its_piece] += 1
+    first = np.concatenate((np.zeros(1, np.int64), np.cumsum(np.bincount(component))))
+    members = np.empty_like(component)
+    free = first.copy()
+    for run, its_component in enumerate(component):
+        members[free[its_component]] = run
+        free[its_component] += 1
     return members, first
 
 
 @kernel
 def _totals(
-    row: Indices, start: Indices, stop: Indices, piece: Indices, values: NDArray[np.float32], pieces: int
+    row: Indices, start: Indices, stop: Indices, component: Indices, values: NDArray[np.float32]
 ) -> NDArray[np.float64]:
-    totals = np.zeros((4, pieces))
-    for run, its_piece in enumerate(piece):
+    totals = np.zeros((4, component.max() + 1 if len(component) else 0))
+    for run, its_component in enumerate(component):
         length = stop[run] - start[run]
-        totals[0, its_piece] += length
-        totals[1, its_piece] += length * (start[run] + length / 2)
-        totals[2, its_piece] += length * (row[run] + 0.5)
-        totals[3, its_piece] += values[run]
+        totals[0, its_component] += length
+        totals[1, its_component] += length * (start[run] + length / 2)
+        totals[2, its_component] += length * (row[run] + 0.5)
+        totals[3, its_component] += values[run]
     return totals
 
 
@@ -111,6 +123,7 @@ def _root(parent: Indices, run: int) -> int:
 
 @kernel
 def _join(row: Indices, start: Indices, stop: Indices, code: NDArray[np.uint8], reach: int) -> Indices:
+    """Union-find over runs that touch. With a `reach` of 1, a corner is enough."""
     parent = np.arange(len(row), dtype=np.int32)
     first_above = 0
     for run in range(len(row)):
@@ -123,7 +136,7 @@ def _join(row: Indices, start: Indices, stop: Indices, code: NDArray[np.uint8], 
                 parent[max(one, other)] = min(one, other)
             above += 1
 
-    # A parent always comes before its child, so it already holds its piece's number.
+    # A parent always comes before its child, so it already holds its component's number.
     count = 0
     for run in range(len(row)):
         if parent[run] == run:
@@ -145,20 +158,22 @@ def _nearest(
     start: Indices,
     stop: Indices,
     code: NDArray[np.uint8],
-    piece: Indices,
+    component: Indices,
     members: Indices,
     first_member: NDArray[np.int64],
     first_in_row: NDArray[np.int64],
     pixel_width: float,
     pixel_height: float,
 ) -> NDArray[np.float64]:
-    """Search rows outwards from each piece's middle, within a box that shrinks to the best gap so far."""
+    """Search rows outwards from each component's middle, within a box that shrinks to the best gap so far."""
     gaps = np.empty(len(first_member) - 1)
-    height, width = len(first_in_row) - 1, stop.max()
+    height = len(first_in_row) - 1
+    width = stop.max()
     for this in range(len(gaps)):
         own = members[first_member[this] : first_member[this + 1]]
         own_rows = row[own]
-        top, bottom, left, right = own_rows[0], own_rows[-1] + 1, start[own].min(), stop[own].max()
+        top, bottom = own_rows[0], own_rows[-1] + 1
+        left, right = start[own].min(), stop[own].max()
         best = np.inf
         for step in range(2 * height):
             at = (top + bottom) // 2 + (step // 2 if step % 2 == 0 else -(step + 1) // 2)
@@ -173,7 +188,8 @@ def _nearest(
                 across = _gap(left, right, start[other], stop[other]) * pixel_width
                 if across > best and start[other] > right:
                     break
-                if piece[other] == this or code[other] != code[own[0]] or across**2 + down**2 >= best**2:
+                is_neighbour = component[other] != this and code[other] == code[own[0]]
+                if not is_neighbour or across**2 + down**2 >= best**2:
                     continue
                 for run in own[np.searchsorted(own_rows, at - 1 - min(best / pixel_height, height)) :]:
                     rise = _gap(row[run], row[run] + 1, at, at + 1) * pixel_height
@@ -185,22 +201,19 @@ def _nearest(
     return gaps
 
 
-# From runs to valid polygons that follow the pixels' edges exactly.
-#
-# Each run has two upright edges: its left one is walked upwards and its right one downwards. Along any line
-# between two rows, the ends of one piece's edges pair off from left to right, so sorting links them into
-# rings.
-
-
 def trace(runs: Runs, group: Indices) -> NDArray[np.object_]:
     """One MultiPolygon in pixel coordinates for each distinct `group`, in ascending order.
 
     Runs of one species that share a side must be in one group.
+
+    Each run has two upright edges: its left one is walked upwards and its right one downwards. Along any line
+    between two rows, the ends of one component's edges pair off from left to right, so sorting links them
+    into rings, which follow the pixels' edges exactly.
     """
     if not len(runs):
         return np.empty(0, object)
     # Parts that meet only at a corner have to be separate polygons to be valid.
-    part = runs.pieces(across_corners=False)
+    part = runs.label(across_corners=False)
     edge_part = np.repeat(part, 2)
     is_right = np.tile([0, 1], len(runs))
     column = np.column_stack([runs.start, runs.stop]).ravel()
@@ -210,9 +223,8 @@ def trace(runs: Runs, group: Indices) -> NDArray[np.object_]:
     # Left before right, where a part touches itself at a corner, keeps a hole apart from its shell.
     place_in_row = 2 * column + is_right
     following = np.empty(len(column), np.int64)
-    following[np.lexsort((place_in_row, head_row, edge_part))] = np.lexsort(
-        (place_in_row, tail_row, edge_part)
-    )
+    by_head = np.lexsort((place_in_row, head_row, edge_part))
+    following[by_head] = np.lexsort((place_in_row, tail_row, edge_part))
 
     # A part's first edge is on its shell, so starting in this order puts each shell before its holes.
     corners, ring, ring_edge = _walk(np.argsort(edge_part, kind="stable"), following, column, head_row)
@@ -227,7 +239,8 @@ def _walk(
     order: NDArray[np.int64], following: NDArray[np.int64], column: Indices, head_row: NDArray[np.int64]
 ) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
     """The corners of all rings, the ring of each corner, and an edge of each ring."""
-    corners, ring = np.empty((2 * len(order), 2)), np.empty(2 * len(order), np.int64)
+    corners = np.empty((2 * len(order), 2))
+    ring = np.empty(2 * len(order), np.int64)
     ring_edge = np.empty(len(order), np.int64)
     walked = np.zeros(len(order), np.bool_)
     corner_count = ring_count = 0

@@ -40,7 +40,7 @@ def runs_in_bands(codes, rows=5):
 @given(speckled_maps())
 def test_outlines_are_valid_and_equal_the_union_of_pixels(codes):
     runs = runs_in_bands(codes)
-    outlines = trace(runs, runs.pieces(across_corners=True))
+    outlines = trace(runs, runs.label(across_corners=True))
     expected = [outline for _, outline in reference_patches(codes)]
     assert len(outlines) == len(expected)
     assert shapely.is_valid(outlines).all()
@@ -57,10 +57,10 @@ def test_gaps_equal_shapely_distances_between_edges(codes, pixel_size):
         for code, this in patches
     ]
     runs = runs_in_bands(codes)
-    gaps = runs.gaps_to_nearest(runs.pieces(across_corners=True), pixel_size)
+    gaps = runs.gaps_to_nearest(runs.label(across_corners=True), pixel_size)
     assert list(gaps) == pytest.approx(expected, nan_ok=True)
 
 
 def test_a_plain_rectangle_has_four_corners():
     runs = Runs.find(np.pad(np.ones((30, 7), np.uint8), 2))
-    assert shapely.get_num_coordinates(trace(runs, runs.pieces(across_corners=True))) == [5]
+    assert shapely.get_num_coordinates(trace(runs, runs.label(across_corners=True))) == [5]
