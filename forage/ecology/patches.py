@@ -2,7 +2,7 @@
 
 import math
 import os
-import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -15,20 +15,19 @@ import pandas as pd
 import pyogrio
 import shapely
 from numpy.typing import NDArray
-from pyogrio.errors import DataLayerError, DataSourceError
 
 from forage.errors import UsageError
 from forage.figures.charts import patch_figure
 from forage.geo.components import Indices, Runs, members_of, trace
 from forage.geo.crs import area_unit, transformed
+from forage.geo.vectors import write_layer
 from forage.mapping.species_map import Cells, MapLike, SpeciesMap, open_map, require_ground_size
-from forage.outputs import refuse_existing, replacing_all, write_failure
+from forage.outputs import refuse_existing, replacing_all
 from forage.progress import progress
 from forage.results import Part, Result
 from forage.tables.frames import as_records, brief
 
 _LAYER = "patches"
-_FORMAT = {"driver": "GPKG", "geometry_type": "MultiPolygon", "promote_to_multi": True}
 _BAND_ROWS = 512
 _RUNS_PER_BATCH = 100_000
 _ROUNDING = 1e-9
@@ -143,10 +142,8 @@ def patches(
     result = Patches(species_map, path, table, int((~large).sum()))
     with replacing_all(files) as (figure, geopackage):
         figure.write_bytes(result.illustration())
-        try:
-            _write(geopackage, result, runs, patch, simplify_m)
-        except (DataLayerError, DataSourceError) as error:
-            raise write_failure(path, str(error)) from error
+        batches = _outlined(result, runs, patch, simplify_m)
+        write_layer(geopackage, _LAYER, batches, "MultiPolygon", final_path=path)
     return result
 
 
@@ -195,24 +192,18 @@ def _measure(
     return pd.DataFrame(columns)
 
 
-def _write(path: Path, result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> None:
-    """Trace and write a batch of patches at a time: outlines take far more memory than runs."""
+def _outlined(result: Patches, runs: Runs, patch: Indices, simplify_m: float) -> Iterator[gpd.GeoDataFrame]:
+    """The patches with their outlines, a batch at a time: outlines take far more memory than runs."""
     grid = result.map.grid
     table = result.table
     members, first = members_of(patch)
     starts = np.unique(first[:-1] // _RUNS_PER_BATCH, return_index=True)[1]
-    with progress("Outlining patches", len(table)) as advance, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "'crs' was not provided")
+    with progress("Outlining patches", len(table)) as advance:
         for start, stop in pairwise([0, *starts[1:], len(table)]):
             chosen = np.sort(members[first[start] : first[stop]])
             outlines = trace(runs[chosen], patch[chosen])
             if simplify_m and grid.pixel_size_m:
                 outlines = shapely.simplify(outlines, simplify_m / max(grid.pixel_size_m))
             rows = table[start:stop].astype({"species": str})
-            features = gpd.GeoDataFrame(rows, geometry=transformed(outlines, grid.transform), crs=grid.crs)
-            pyogrio.write_dataframe(features, path, _LAYER, append=start > 0, **_FORMAT)
+            yield gpd.GeoDataFrame(rows, geometry=transformed(outlines, grid.transform), crs=grid.crs)
             advance(len(rows))
-    # What fails as the file is closed raises nothing.
-    written = pyogrio.read_info(path, _LAYER, force_feature_count=True)
-    if written["features"] != len(table) or not written["capabilities"]["fast_spatial_filter"]:
-        raise DataLayerError("the GeoPackage came out incomplete")
