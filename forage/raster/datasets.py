@@ -11,7 +11,7 @@ from pathlib import Path
 
 import rasterio
 from rasterio._err import CPLE_BaseError
-from rasterio.env import set_gdal_config
+from rasterio.env import get_gdal_config, set_gdal_config
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader, MemoryFile
 from rasterio.windows import Window
@@ -33,15 +33,39 @@ _STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": 
 # GDAL's default is 5% of the machine's memory, however little of it the job was given.
 _CACHE_BYTES = 16 * 2**20
 _MAX_VRT_DEPTH = 8
-_PIECE_PX = 2**21
+_PART_PX = 2**21
 _warning_filters = threading.Lock()
+
+
+class _SmallCache:
+    """Bounds GDAL's cache, which is the whole process's, only while forage has a raster open."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open_count = 0
+        self._usual_bytes = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._open_count:
+                self._usual_bytes = get_gdal_config("GDAL_CACHEMAX")
+                if "GDAL_CACHEMAX" not in os.environ:
+                    set_gdal_config("GDAL_CACHEMAX", _CACHE_BYTES)
+            self._open_count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._open_count -= 1
+            if not self._open_count:
+                set_gdal_config("GDAL_CACHEMAX", self._usual_bytes)
+
+
+small_cache = _SmallCache()
 
 
 @contextmanager
 def gdal_opening() -> Iterator[None]:
     """The setting in which every raster is opened, to read or to write."""
-    if "GDAL_CACHEMAX" not in os.environ:
-        set_gdal_config("GDAL_CACHEMAX", _CACHE_BYTES)
     with _warning_filters, warnings.catch_warnings(), rasterio.Env(**_STRICT):
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         yield
@@ -105,17 +129,17 @@ class RasterFile:
             yield partial(self._read, dataset)
 
     def _read(self, dataset: DatasetReader, window: Window) -> Pixels:
-        if window.width * window.height <= _PIECE_PX:
-            return self._read_piece(dataset, window)
-        # In pieces, so that wide values and the temporaries of decoding stay small.
+        if window.width * window.height <= _PART_PX:
+            return self._read_part(dataset, window)
+        # In parts, so that wide values and the temporaries of decoding stay small.
         pixels = Pixels.unset(window)
-        rows = 16 * max(1, _PIECE_PX // (16 * window.width)) if self.by_rows else TILE_MULTIPLE_PX
+        rows = 16 * max(1, _PART_PX // (16 * window.width)) if self.by_rows else TILE_MULTIPLE_PX
         for band in self.grid.tiles_under(window, (rows, self.grid.width)):
-            piece = band.intersection(window)
-            self._read_piece(dataset, piece).paste_into(piece, pixels, window)
+            part = band.intersection(window)
+            self._read_part(dataset, part).paste_into(part, pixels, window)
         return pixels
 
-    def _read_piece(self, dataset: DatasetReader, window: Window) -> Pixels:
+    def _read_part(self, dataset: DatasetReader, window: Window) -> Pixels:
         with _reading(self.file), rasterio.Env(**_STRICT):
             rgb, valid = self.encoding.decode(dataset.read(self.encoding.bands, window=window))
             if self.masked:
@@ -125,12 +149,13 @@ class RasterFile:
 
 @contextmanager
 def _open(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
-    with ExitStack() as stack:
+    with small_cache, ExitStack() as stack:
         if isinstance(file, bytes):
-            name, drivers = stack.enter_context(closing(MemoryFile(file))).name, _DRIVERS
+            name = stack.enter_context(closing(MemoryFile(file))).name
         else:
             _require_file(file)
-            name, drivers = str(file.absolute()), ["VRT"] if _is_vrt(file) else _DRIVERS
+            name = str(file.absolute())
+        drivers = ["VRT"] if isinstance(file, Path) and _is_vrt(file) else _DRIVERS
         try:
             with gdal_opening():
                 dataset = DatasetReader(name, driver=drivers, **options)

@@ -27,6 +27,18 @@ Seeds = tuple[Window, Mask]
 
 CHUNK_PX = 512
 
+_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
+_FLAT_LEVELS = 2
+# JPEG ripples the collar beside the imagery, and smears it a little way in.
+_LOSSY_FLAT_LEVELS = 8
+_LOSSY_FRINGE_PX = 4
+_PROBES_A_SIDE = 9
+_PROBE_PX = 8
+# The stretch of rim that proves a collar, along a side or around a corner, and the least that then joins it.
+_SIDE_PX, _CORNER_PX, _JOINING_PX = 256, 64, 32
+# The side of the square that proves a hole, within limits. It is looked for in cells.
+_HOLE_M, _LEAST_HOLE_PX, _MOST_HOLE_PX, _CELL_PX = 1, 64, 256, 16
+
 
 class SparseMask:
     """A mask kept as compressed chunks. Threads may set different chunks at once."""
@@ -93,19 +105,6 @@ def _flood_chunk(land: SparseMask, flooded: SparseMask, chunk: Window, reached: 
         (Window(left + width, top, 1, height), new[:, -1:]),
     ]
     return [(line, seeds.copy()) for line, seeds in beside if overlap(line, land.grid.whole)]
-
-
-_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
-_FLAT_LEVELS = 2
-# JPEG ripples the collar beside the imagery, and smears it a little way in.
-_LOSSY_FLAT_LEVELS = 8
-_LOSSY_FRINGE_PX = 4
-_PROBES_A_SIDE = 9
-_PROBE_PX = 8
-# The stretch of rim that proves a collar, along a side or around a corner, and the least that then joins it.
-_SIDE_PX, _CORNER_PX, _JOINING_PX = 256, 64, 32
-# The side of the square that proves a hole, within limits. It is looked for in cells.
-_HOLE_M, _LEAST_HOLE_PX, _MOST_HOLE_PX, _CELL_PX = 1, 64, 256, 16
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,9 +11,11 @@ from forage.geo.grid import Grid, overlap
 from forage.raster.pixels import HeldPixels, Pixels, PixelSource, SharedSeams, stream_rows
 
 SAME_SIZE = 0.05
-"""Ground sizes that differ by less than this share count as equal."""
-MAX_COARSENESS, MAX_FINENESS = 3, 30
-"""How many times coarser or finer than a model a picture may be. A block of a finer one is too large."""
+"""Pixel sizes that differ by less than this share count as equal."""
+MAX_COARSENESS = 3
+"""How many times coarser than a model a picture may be."""
+MAX_FINENESS = 30
+"""And how many times finer. A block of a still finer one is too large."""
 
 _PHOTO_PX = 25_000_000
 
@@ -96,10 +98,11 @@ class Picture:
         if round(gsd_m / min(sizes), 2) > MAX_FINENESS:
             raise ImageError(
                 f"{self} has {100 * min(sizes):.3g} cm pixels, over {MAX_FINENESS} times finer than the "
-                f"model's {100 * gsd_m:.3g} cm. Check both ground sizes, or export a coarser mosaic."
+                f"model's {100 * gsd_m:.3g} cm. Check both pixel sizes, or export a coarser mosaic."
             )
-        width, height = self.grid.width * sizes[0] / gsd_m, self.grid.height * sizes[1] / gsd_m
-        return self._on(self.grid.resized(max(1, round(width)), max(1, round(height))))
+        width = max(1, round(self.grid.width * sizes[0] / gsd_m))
+        height = max(1, round(self.grid.height * sizes[1] / gsd_m))
+        return self._on(self.grid.resized(width, height))
 
     def thumbnail(self, max_side: int) -> Pixels:
         """The whole picture on ``grid.fitted(max_side)``. Every pixel is decoded, a band at a time."""

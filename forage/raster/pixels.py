@@ -20,6 +20,8 @@ from forage.geo.grid import Grid, overlap, paste, within
 TILE_MULTIPLE_PX = 512
 """A multiple of any usual tile's side: reads that are cut here decode no tile twice."""
 
+_BAND_PX = 2**21
+
 
 class Pixels(NamedTuple):
     """A C-contiguous (3, height, width) picture, and where it holds imagery. Other colours mean nothing."""
@@ -89,9 +91,6 @@ class HeldPixels:
         return Pixels(self.pixels.rgb[:, rows, cols].copy(), self.pixels.valid[rows, cols].copy())
 
 
-_BAND_PX = 2**21
-
-
 class SharedSeams:
     """For tiled files: threads read their own windows, and leave what others also need for them.
 
@@ -101,16 +100,17 @@ class SharedSeams:
     by_rows = False
 
     def __init__(self, source: PixelSource, windows: Sequence[Window]) -> None:
-        self.source, self.grid = source, source.grid
-        # Cutting on both sides of each window's edge keeps the shared pieces narrow.
+        self.source = source
+        self.grid = source.grid
+        # Cutting on both sides of each window's edge keeps the shared sections narrow.
         edges = {edge for window in windows for edge in (window.col_off, window.col_off + window.width)}
         cuts = {(edge // TILE_MULTIPLE_PX + side) * TILE_MULTIPLE_PX for edge in edges for side in (0, 1)}
         self._cuts = sorted({min(cut, self.grid.width) for cut in cuts})
         self._wanted_px: Counter[Window] = Counter()
         for window in windows:
-            for piece, part in self._pieces(window):
-                self._wanted_px[piece] += part.width * part.height
-        self._locks = {piece: threading.Lock() for piece in self._wanted_px}
+            for section, part in self._sections(window):
+                self._wanted_px[section] += part.width * part.height
+        self._locks = {section: threading.Lock() for section in self._wanted_px}
         self._held: dict[Window, Pixels] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -123,22 +123,22 @@ class SharedSeams:
 
     def _read(self, read: Read, window: Window) -> Pixels:
         result = Pixels.unset(window)
-        for piece, part in self._pieces(window):
-            with self._locks[piece]:
-                pixels = self._held.pop(piece, None) or read(piece)
-                self._wanted_px[piece] -= part.width * part.height
-                if self._wanted_px[piece] > 0:
-                    self._held[piece] = pixels
-            pixels.paste_into(piece, result, window)
+        for section, part in self._sections(window):
+            with self._locks[section]:
+                pixels = self._held.pop(section, None) or read(section)
+                self._wanted_px[section] -= part.width * part.height
+                if self._wanted_px[section] > 0:
+                    self._held[section] = pixels
+            pixels.paste_into(section, result, window)
         return result
 
-    def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
-        """The pieces that a window needs, each with the part that it needs."""
+    def _sections(self, window: Window) -> Iterator[tuple[Window, Window]]:
+        """The sections that a window needs, each with the part that it needs."""
         for band in self.grid.tiles_under(window, (TILE_MULTIPLE_PX, self.grid.width)):
             for left, right in pairwise(self._cuts):
-                piece = Window(left, band.row_off, right - left, band.height)
-                if part := overlap(piece, window):
-                    yield piece, part
+                section = Window(left, band.row_off, right - left, band.height)
+                if part := overlap(section, window):
+                    yield section, part
 
 
 def _itself(source: PixelSource) -> PixelSource:
@@ -155,9 +155,15 @@ def stream_rows(source: PixelSource, windows: Sequence[Window]) -> Iterator[Pixe
     with source.opened() as read:
         for row, next_top in zip(rows, next_tops, strict=True):
             filling = [Pixels.unset(window) for window in row]
-            earlier, kept, bottom = kept, [], 0
+            earlier = kept
+            kept = []
+            bottom = 0
             while earlier or bottom < row[0].row_off + row[0].height:
-                band, pixels = earlier.pop(0) if earlier else (new := next(bands), read(new))
+                if earlier:
+                    band, pixels = earlier.pop(0)
+                else:
+                    band = next(bands)
+                    pixels = read(band)
                 for window, target in zip(row, filling, strict=True):
                     pixels.paste_into(band, target, window)
                 bottom = band.row_off + band.height

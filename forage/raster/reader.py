@@ -24,66 +24,23 @@ from rasterio.windows import Window
 from forage.errors import ImageError, UsageError
 from forage.geo.grid import Grid
 from forage.raster.bands import Encoding, choose_encoding
-from forage.raster.datasets import RasterFile, describe, gdal_opening, open_raster, vrt_sources
+from forage.raster.datasets import RasterFile, describe, gdal_opening, open_raster, small_cache, vrt_sources
 from forage.raster.nodata import WithoutCollar
 from forage.raster.picture import SAME_SIZE, Picture
 from forage.raster.pixels import HeldPixels, Pixels, PixelSource, Read
 
 log = logging.getLogger(__name__)
 
-
-# Photos that are stored on their side or mirrored, seen as viewers and LabelMe show them.
-#
-# Codes are EXIF's: 1 is upright, and from 5 up the stored rows are columns.
-
-
-_ORIENTATION_TAG = 0x0112
-_LARGEST_PHOTO_PX = 89_000_000  # Pillow warns past this
-_FLIPPED_AXES = {2: (-1,), 3: (-1, -2), 4: (-2,), 5: (), 6: (-2,), 7: (-1, -2), 8: (-1,)}
-
-
-@dataclass(frozen=True)
-class Turned:
-    source: PixelSource
-    code: int
-    by_rows = True
-
-    @property
-    def grid(self) -> Grid:
-        stored = self.source.grid
-        return (
-            Grid(stored.height, stored.width, stated_gsd_m=stored.stated_gsd_m) if self.code >= 5 else stored
-        )
-
-    @contextmanager
-    def opened(self) -> Iterator[Read]:
-        with self.source.opened() as read:
-            stored: tuple[np.ndarray, ...] = read(self.source.grid.whole)
-        flipped = [np.flip(values, _FLIPPED_AXES[self.code]) for values in stored]
-        pixels = Pixels(*(values.swapaxes(-1, -2) if self.code >= 5 else values for values in flipped))
-        with HeldPixels(self.grid, self.grid.whole, pixels).opened() as read:
-            yield read
-
-
-def orientation_of(dataset: DatasetReader) -> int | None:
-    """The code by which a file asks to be turned or mirrored, if it does."""
-    code: object = None
-    if dataset.driver == "JPEG":
-        code = dataset.tags().get("EXIF_Orientation")
-    elif dataset.width * dataset.height <= _LARGEST_PHOTO_PX:
-        from PIL import Image
-
-        # GDAL shows the tag only for JPEG. What Pillow can't open, LabelMe can't have turned.
-        with suppress(OSError, ValueError), Image.open(dataset.name) as photo:
-            code = Image.Image.getexif(photo).get(_ORIENTATION_TAG)  # PNG's own method decodes the pixels
-    return int(str(code)) if str(code) in map(str, _FLIPPED_AXES) else None
-
-
 PictureLike: TypeAlias = str | os.PathLike[str] | bytes | np.ndarray | DatasetReaderBase | Picture
 Bands = str | Sequence[int] | None
 
-_SAMPLES_A_SIDE, _SAMPLE_PX = (7, 35), 256
-_HASHED_PIECES, _HASHED_PIECE_BYTES = 64, 2**16
+_SAMPLES_A_SIDE = (7, 35)
+_SAMPLE_PX = 256
+_HASHED_RUNS = 64
+_HASHED_RUN_BYTES = 2**16
+_ORIENTATION_TAG = 0x0112
+_LARGEST_PHOTO_PX = 89_000_000  # Pillow warns past this
+_FLIPPED_AXES = {2: (-1,), 3: (-1, -2), 4: (-2,), 5: (), 6: (-2,), 7: (-1, -2), 8: (-1,)}
 
 
 @dataclass(frozen=True)
@@ -112,7 +69,7 @@ def open_picture(
     full_scale: float | None = None,
     threads: int = 1,
 ) -> Picture:
-    """Open any raster as 8-bit RGB with validity and ground size.
+    """Open any raster as 8-bit RGB with validity and pixel size.
 
     Parameters
     ----------
@@ -122,7 +79,7 @@ def open_picture(
     bands
         Numbers, from 1, of the red, green and blue bands. Default: as the file names them.
     gsd_cm
-        Ground size of a pixel, for a picture without a CRS.
+        The size of a pixel, for a picture without a CRS.
     full_scale
         The value that is white in data of more than 8 bits, as the user or a model gives it.
         Default: 65535 for integers and 1 for floats, or what the file's declared bits hold.
@@ -250,7 +207,7 @@ def _file_behind(dataset: DatasetReaderBase) -> Path | bytes:
     """The dataset's own file if that holds the same pixels, or else a copy in memory."""
     if dataset.mode == "r" and not dataset.options and Path(dataset.name).is_file():
         return Path(dataset.name)
-    with gdal_opening(), MemoryFile() as memory:
+    with small_cache, gdal_opening(), MemoryFile() as memory:
         rasterio.shutil.copy(dataset, memory.name, driver="GTiff", tiled=True)
         return bytes(memory.getbuffer())
 
@@ -283,13 +240,55 @@ def _sample(dataset: DatasetReader) -> np.ndarray:
 
 
 def _fingerprint(*files: Path | bytes) -> str:
-    """Hash each file's size, and all of a small file or evenly spaced pieces of a large one."""
+    """Hash each file's size, and all of a small file or evenly spaced runs of a large one."""
     digest = hashlib.sha256()
     for file in files:
         with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
             size = stream.seek(0, os.SEEK_END)
             digest.update(str(size).encode())
-            for start in range(0, size, max(_HASHED_PIECE_BYTES, size // _HASHED_PIECES)):
+            for start in range(0, size, max(_HASHED_RUN_BYTES, size // _HASHED_RUNS)):
                 stream.seek(start)
-                digest.update(stream.read(_HASHED_PIECE_BYTES))
+                digest.update(stream.read(_HASHED_RUN_BYTES))
     return digest.hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Turned:
+    """A photo that is stored on its side or mirrored, as viewers and LabelMe show it.
+
+    `code` is EXIF's: 1 is upright, and from 5 up the stored rows are columns.
+    """
+
+    source: PixelSource
+    code: int
+    by_rows = True
+
+    @property
+    def grid(self) -> Grid:
+        stored = self.source.grid
+        return (
+            Grid(stored.height, stored.width, stated_gsd_m=stored.stated_gsd_m) if self.code >= 5 else stored
+        )
+
+    @contextmanager
+    def opened(self) -> Iterator[Read]:
+        with self.source.opened() as read:
+            stored: tuple[np.ndarray, ...] = read(self.source.grid.whole)
+        flipped = [np.flip(values, _FLIPPED_AXES[self.code]) for values in stored]
+        pixels = Pixels(*(values.swapaxes(-1, -2) if self.code >= 5 else values for values in flipped))
+        with HeldPixels(self.grid, self.grid.whole, pixels).opened() as read:
+            yield read
+
+
+def orientation_of(dataset: DatasetReader) -> int | None:
+    """The code by which a file asks to be turned or mirrored, if it does."""
+    code: object = None
+    if dataset.driver == "JPEG":
+        code = dataset.tags().get("EXIF_Orientation")
+    elif dataset.width * dataset.height <= _LARGEST_PHOTO_PX:
+        from PIL import Image
+
+        # GDAL shows the tag only for JPEG. What Pillow can't open, LabelMe can't have turned.
+        with suppress(OSError, ValueError), Image.open(dataset.name) as photo:
+            code = Image.Image.getexif(photo).get(_ORIENTATION_TAG)  # PNG's own method decodes the pixels
+    return int(str(code)) if str(code) in map(str, _FLIPPED_AXES) else None

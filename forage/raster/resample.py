@@ -39,7 +39,8 @@ class Resampled:
         old = self.source.grid
         if self.by_rows:
             return resample(read, old, self.grid, window, max(16, _LANE_PX * TILE_MULTIPLE_PX // old.width))
-        pixels, lane_px = Pixels.unset(window), max(1, _LANE_PX * self.grid.width // old.width)
+        pixels = Pixels.unset(window)
+        lane_px = max(1, _LANE_PX * self.grid.width // old.width)
         for lane in self.grid.tiles_under(window, (self.grid.height, lane_px)):
             part = lane.intersection(window)
             resample(read, old, self.grid, part).paste_into(part, pixels, window)
@@ -58,17 +59,20 @@ def resample(read: Read, old: Grid, new: Grid, window: Window, band_px: int = TI
     """Make a window of the new grid, reading each old row once, from the top down, a few at a time."""
     rows, row_weights = _taps(old.height, new.height, window.row_off, window.height)
     cols, col_weights = _taps(old.width, new.width, window.col_off, window.width)
-    needed, taps = source_window(old, new, window), row_weights.shape[1]
-    result, done = Pixels.blank(window), 0
+    needed = source_window(old, new, window)
+    taps = row_weights.shape[1]
+    result = Pixels.blank(window)
+    done = 0
     held = Pixels.blank(Window(0, 0, needed.width, 0))
     for band in old.tiles_under(needed, (band_px, old.width)):
-        piece = band.intersection(needed)
-        held = Pixels(*(np.concatenate(pair, axis=-2) for pair in zip(held, read(piece), strict=True)))
-        bottom = piece.row_off + piece.height
+        part = band.intersection(needed)
+        held = Pixels(*(np.concatenate(pair, axis=-2) for pair in zip(held, read(part), strict=True)))
+        bottom = part.row_off + part.height
         ready = int(np.searchsorted(rows + taps, bottom, side="right"))
         first_rows = rows - (bottom - len(held.valid))
         _average(*held, first_rows, row_weights, cols - cols[0], col_weights, done, ready, *result)
-        held, done = Pixels(held.rgb[:, -taps:], held.valid[-taps:]), ready
+        held = Pixels(held.rgb[:, -taps:], held.valid[-taps:])
+        done = ready
     return result
 
 

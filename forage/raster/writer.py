@@ -17,12 +17,14 @@ from forage.classes import Colour
 from forage.errors import ImageError
 from forage.geo.grid import GSD_TAG, Grid, paste, within
 from forage.outputs import replacing, write_failure
-from forage.raster.datasets import GDAL_ERRORS, gdal_opening, open_raster
+from forage.raster.datasets import GDAL_ERRORS, gdal_opening, open_raster, small_cache
 
 Write = Callable[[np.ndarray, Window], None]
 
 # Small tiles waste less on a small raster's rim, and on a layer of cells, which is read a few rows at a time.
-_TILE_PX, _SMALL_TILE_PX, _SMALL_RASTER_PX = 512, 128, 2_000_000
+_TILE_PX = 512
+_SMALL_TILE_PX = 128
+_SMALL_RASTER_PX = 2_000_000
 _OVERVIEW_STEP = 4
 _LARGEST_WITHOUT_OVERVIEW_PX = 512
 
@@ -61,25 +63,11 @@ def writing_raster(
     OutputError
         If the disk is full or the folder can't be written.
     """
-    options: dict[str, Any] = {"photometric": "RGB" if photo else "MINISBLACK", "interleave": "band"}
-    # Runs of one class pack about as small as DEFLATE's fastest level makes them, in a quarter of the time.
-    options["compress"] = "packbits" if np.dtype(dtype) == np.uint8 and not photo else "deflate"
-    if photo:
-        options |= {"interleave": "pixel", "predictor": 2, "alpha": "YES" if count == 4 else "UNSPECIFIED"}
-    if colours:
-        options["photometric"] = "PALETTE"
-    if not grid.transform.is_identity:
-        options["transform"] = grid.transform
-    is_small = grid.width * grid.height <= _SMALL_RASTER_PX or np.dtype(dtype).kind == "f"
-    tile_px = _SMALL_TILE_PX if is_small else _TILE_PX
-    with replacing(path) as temporary:
+    profile = _profile(grid, np.dtype(dtype), count, photo, bool(colours))
+    with small_cache, replacing(path) as temporary:
         temporary.touch()
         with _failing_as(path), gdal_opening():
-            dataset = rasterio.open(
-                temporary, "w", "GTiff", grid.width, grid.height, count, grid.crs, dtype=dtype, nodata=nodata,
-                tiled=True, blockxsize=tile_px, blockysize=tile_px, zlevel=1,
-                bigtiff="if_safer", num_threads=threads, **options,
-            )  # fmt: skip
+            dataset = rasterio.open(temporary, "w", nodata=nodata, num_threads=threads, **profile)
         with rasterio.Env(), closing(dataset):
             dataset.update_tags(**(tags or {}), **({GSD_TAG: grid.stated_gsd_m} if grid.stated_gsd_m else {}))
             if colours:
@@ -104,11 +92,39 @@ def write_raster(path: Path, values: np.ndarray, grid: Grid, **options: Any) -> 
         write(values, grid.whole)
 
 
+def _profile(grid: Grid, dtype: np.dtype, count: int, photo: bool, has_colours: bool) -> dict[str, Any]:
+    is_small = grid.width * grid.height <= _SMALL_RASTER_PX or dtype.kind == "f"
+    profile: dict[str, Any] = {
+        "driver": "GTiff",
+        "width": grid.width,
+        "height": grid.height,
+        "count": count,
+        "dtype": dtype,
+        "crs": grid.crs,
+        "transform": grid.transform if grid.is_placed else None,
+        "tiled": True,
+        "blockxsize": _SMALL_TILE_PX if is_small else _TILE_PX,
+        "blockysize": _SMALL_TILE_PX if is_small else _TILE_PX,
+        "bigtiff": "if_safer",
+        "photometric": "PALETTE" if has_colours else "MINISBLACK",
+        "interleave": "band",
+        # Runs of one class pack about as small as DEFLATE's fastest level makes them, four times as fast.
+        "compress": "packbits" if dtype == np.uint8 and not photo else "deflate",
+        "zlevel": 1,
+    }
+    if photo:
+        alpha = "YES" if count == 4 else "UNSPECIFIED"
+        profile |= {"photometric": "RGB", "interleave": "pixel", "predictor": 2, "alpha": alpha}
+    return profile
+
+
 class _WholeTiles:
     """Hands GDAL only complete tiles, so that each is compressed once and none waits in its cache."""
 
     def __init__(self, path: Path, dataset: DatasetWriter, grid: Grid) -> None:
-        self.path, self.dataset, self.grid = path, dataset, grid
+        self.path = path
+        self.dataset = dataset
+        self.grid = grid
         self.partial: dict[Window, tuple[np.ndarray, int]] = {}
 
     def write(self, values: np.ndarray, window: Window) -> None:

@@ -19,59 +19,6 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
-SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
-_DELIMITERS = ",;\t|"
-_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One way to see a file as rows: a worksheet, or text split at one delimiter.
-
-    A cell is text, or the number or date that a workbook holds. An empty one is ``""``.
-    """
-
-    rows: Iterator[tuple[int, list[Any]]]
-    """Each row with its number, as the user's editor shows it."""
-    delimiter: str | None = None
-    worksheet: str | None = None
-
-
-def readings(source: "Path | DataFrame") -> list[Cells]:
-    """Every way to see `source` as rows. The right one is the one in which a known header appears."""
-    if not isinstance(source, Path):
-        body = source.astype(object).where(source.notna(), "NA").to_numpy().tolist()
-        return [Cells(enumerate([list(source.columns), *body]))]
-    if source.suffix.lower() in (".xls", ".ods"):
-        raise SheetError(f"{source}: forage doesn't read {source.suffix} files. Save it as .xlsx or .csv.")
-    if source.suffix.lower() in (".xlsx", ".xlsm"):
-        from forage.tables.workbooks import worksheets
-
-        return [Cells(rows, worksheet=title) for title, rows in worksheets(source).items()]
-    text = read_text(source)
-    return [Cells(_split(source, text, delimiter), delimiter) for delimiter in _DELIMITERS]
-
-
-def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
-    lines = (match[0] for match in _LINE.finditer(text))  # A StringIO would hold four bytes a character.
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            if reader.line_num > line and _swallows_rows(row, delimiter):
-                raise SheetError(f"{path}, row {line}: a quotation mark is never closed. Close or remove it.")
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as cause:
-        raise SheetError(f"{path}, row {line} can't be read as CSV ({cause}). Check its quotes.") from None
-
-
-def _swallows_rows(row: list[str], delimiter: str) -> bool:
-    """Whether a cell of several lines holds whole rows, rather than a note with a line break in it."""
-    later_lines = (line for cell in row for line in re.split(r"[\r\n]", cell)[1:])
-    return any(line.count(delimiter) >= max(len(row) - 1, 1) for line in later_lines)
-
-
 Columns = Mapping[str, Sequence[str]]
 """The name that forage gives each column, and the other headings that it may have."""
 
@@ -80,6 +27,9 @@ Value = TypeVar("Value")
 MAX_ROWS = 1_000_000
 _ROWS_ABOVE_HEADER = 50
 _NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
+_DELIMITERS = ",;\t|"
+_LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
 
 
 @dataclass(frozen=True)
@@ -175,7 +125,7 @@ def read_sheet(
     """
     table = Path(source) if isinstance(source, str | os.PathLike) else source
     name, folder = (str(table), table.parent) if isinstance(table, Path) else ("The DataFrame", Path())
-    found = [_Candidate.find(cells, columns, required) for cells in readings(table)]
+    found = [_Candidate.find(cells, columns, required) for cells in _readings(table)]
     if not found:
         raise SheetError(f"{name} has no visible worksheet.")
     best = max(found, key=lambda candidate: candidate.score)
@@ -202,17 +152,65 @@ def heading_key(heading: str) -> str:
 
 
 @dataclass(frozen=True)
+class _Cells:
+    """One way to see a file as rows: a worksheet, or text split at one delimiter.
+
+    A cell is text, or the number or date that a workbook holds. An empty one is ``""``.
+    """
+
+    rows: Iterator[tuple[int, list[Any]]]
+    """Each row with its number, as the user's editor shows it."""
+    delimiter: str | None = None
+    worksheet: str | None = None
+
+
+def _readings(source: "Path | DataFrame") -> list[_Cells]:
+    """Every way to see `source` as rows. The right one is the one in which a known header appears."""
+    if not isinstance(source, Path):
+        body = source.astype(object).where(source.notna(), "NA").to_numpy().tolist()
+        return [_Cells(enumerate([list(source.columns), *body]))]
+    if source.suffix.lower() in (".xls", ".ods"):
+        raise SheetError(f"{source}: forage doesn't read {source.suffix} files. Save it as .xlsx or .csv.")
+    if source.suffix.lower() in (".xlsx", ".xlsm"):
+        from forage.tables.workbooks import worksheets
+
+        return [_Cells(rows, worksheet=title) for title, rows in worksheets(source).items()]
+    text = read_text(source)
+    return [_Cells(_split(source, text, delimiter), delimiter) for delimiter in _DELIMITERS]
+
+
+def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
+    lines = (match[0] for match in _LINE.finditer(text))  # A StringIO would hold four bytes a character.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for row in reader:
+            if reader.line_num > line and _swallows_rows(row, delimiter):
+                raise SheetError(f"{path}, row {line}: a quotation mark is never closed. Close or remove it.")
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as cause:
+        raise SheetError(f"{path}, row {line} can't be read as CSV ({cause}). Check its quotes.") from None
+
+
+def _swallows_rows(row: list[str], delimiter: str) -> bool:
+    """Whether a cell of several lines holds whole rows, rather than a note with a line break in it."""
+    later_lines = (line for cell in row for line in re.split(r"[\r\n]", cell)[1:])
+    return any(line.count(delimiter) >= max(len(row) - 1, 1) for line in later_lines)
+
+
+@dataclass(frozen=True)
 class _Candidate:
     """The likeliest header in one reading of a file."""
 
-    cells: Cells
+    cells: _Cells
     header: list[str]
     positions: dict[str, int]
     first_rows: list[tuple[int, list[Any]]]
     score: tuple[int, int, int]
 
     @classmethod
-    def find(cls, cells: Cells, columns: Columns, required: Sequence[str]) -> "_Candidate":
+    def find(cls, cells: _Cells, columns: Columns, required: Sequence[str]) -> "_Candidate":
         top: list[tuple[int, list[Any]]] = []
         best = cls(cells, [], {}, [], (-1, 0, 0))
         for number, row in islice(cells.rows, _ROWS_ABOVE_HEADER):
@@ -238,14 +236,15 @@ def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
 
 
 def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
-    width, headings, filled_header = len(table.header), set(table.header), list(filter(None, table.header))
+    width = len(table.header)
+    filled_header = list(filter(None, table.header))
     numbers: list[int] = []
     rows: list[list[Any]] = []
     for number, row in chain(table.first_rows, table.cells.rows):
         first = next((text for text in map(values.as_text, row) if not values.is_missing(text)), None)
         if first is None or _NOT_DATA.fullmatch(first):
             continue
-        if first in headings and list(filter(None, map(values.as_text, row))) == filled_header:
+        if first in filled_header and list(filter(None, map(values.as_text, row))) == filled_header:
             continue
         if table.cells.delimiter and any(map(values.as_text, row[width:])):
             raise SheetError(

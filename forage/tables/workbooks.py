@@ -1,4 +1,8 @@
-"""An Excel workbook as rows of cells. It costs what it holds, whatever size it declares."""
+"""An Excel workbook as rows of cells. It costs what it holds, whatever size it declares.
+
+python-calamine would be shorter, but it can't tell a formula without a stored value from an empty cell, and
+it holds every cell of the rectangle out to the farthest one.
+"""
 
 import re
 import warnings

@@ -20,13 +20,13 @@ def test_overlapping_windows_decode_each_pixel_once(tmp_path, monkeypatch, layou
     monkeypatch.setattr("forage.raster.picture._PHOTO_PX", 0)
     monkeypatch.setattr("forage.raster.pixels._BAND_PX", 200_000)
     picture = open_picture(save(tmp_path / "ortho", with_alpha(RGB, VALID), **layout))
-    decoded, read_piece = [], RasterFile._read_piece
+    decoded, read_part = [], RasterFile._read_part
 
     def counting(self, dataset, window):
         decoded.append(window.width * window.height)
-        return read_piece(self, dataset, window)
+        return read_part(self, dataset, window)
 
-    monkeypatch.setattr(RasterFile, "_read_piece", counting)
+    monkeypatch.setattr(RasterFile, "_read_part", counting)
     windows = [grown(window, halo_px, picture.grid) for window in picture.grid.windows((330, 610))]
     excerpts = list(picture.excerpts(windows))
     with ThreadPoolExecutor(3) as pool:

@@ -59,8 +59,9 @@ def test_a_raster_that_could_pass_4_gb_is_bigtiff(tmp_path):
     assert header == b"II+\0"
 
 
-def test_gdals_cache_is_bounded(tmp_path):
+def test_gdals_cache_is_bounded_only_while_a_raster_is_open(tmp_path):
     rasterio.env.set_gdal_config("GDAL_CACHEMAX", 2**33)
     write_raster(tmp_path / "a.tif", CODES, GRID)
     with open_raster(tmp_path / "a.tif"):
         assert 2**20 < rasterio.env.get_gdal_config("GDAL_CACHEMAX") <= 2**26
+    assert rasterio.env.get_gdal_config("GDAL_CACHEMAX") == 2**33

@@ -191,5 +191,5 @@ def test_species_table(saved):
 
 
 def test_importing_sheets_loads_no_heavy_library():
-    check = "import sys, forage.sheets; assert not {'numpy', 'openpyxl'} & set(sys.modules)"
+    check = "import sys, forage.tables.sheet; assert not {'numpy', 'openpyxl'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
