@@ -22,6 +22,9 @@ WIDE_WINDOWS = 3
 MIN_STRIDE_PX, MAX_WINDOW_PX = 8, 250  # The kernels sum a cell's column of bytes in 16 bits.
 MAX_ALIGNMENT_PX = 1000  # A block is at least three alignments across, and must fit in memory.
 
+Cells = slice | NDArray[np.intp]
+"""Some cells, numbered row by row."""
+
 
 @dataclass(frozen=True)
 class WindowGrid:
@@ -77,59 +80,6 @@ class WindowGrid:
             slice(part.start // self.stride_px, -(-part.stop // self.stride_px)) for part in pixels
         )
         return rows, columns
-
-
-def box_sum(
-    cells: NDArray[np.float32], across: int, rows: slice = slice(None), short: tuple[int, int] = (0, 0)
-) -> NDArray[np.float32]:
-    """Sum (channels, rows, columns) over a box around each cell of `rows`, `short` of its last row or column.
-
-    >>> box_sum(np.ones((1, 1, 4), np.float32), 3)
-    array([[[2., 3., 3., 2.]]], dtype=float32)
-    """
-    top, bottom, _ = rows.indices(cells.shape[1])
-    out = np.empty((len(cells), bottom - top, cells.shape[2]), np.float32)
-    _box_sum(np.ascontiguousarray(cells), top, across // 2, across - short[0], across - short[1], out)
-    return out
-
-
-@kernel
-def _box_sum(cells: NDArray, top: int, before: int, tall: int, wide: int, out: NDArray) -> None:
-    # Plain sums, not running ones: no rounding carries from one cell to the next, so an empty window
-    # is exactly zero, and a cell's value doesn't depend on where its block starts. Rows are summed as
-    # one long run, which vectorises well, with zeros between them for the sums across.
-    channels, rows, columns = out.shape
-    padded = columns + max(before, wide)
-    strip = np.zeros(rows * padded + before + wide, np.float32)
-    down, total = np.empty(rows * columns, np.float32), np.empty(rows * padded, np.float32)
-    for channel in range(channels):
-        plane = cells[channel].ravel()
-        down[:], total[:] = 0, 0
-        for first in range(top - before, top - before + tall):
-            start, stop = max(first, 0), min(first + rows, cells.shape[1])
-            _add(plane[start * columns :], down[(start - first) * columns :], (stop - start) * columns)
-        for row in range(rows):
-            _copy(down[row * columns :], strip[row * padded + before :], columns)
-        for shift in range(wide):
-            _add(strip[shift:], total, len(total))
-        for row in range(rows):
-            _copy(total[row * padded :], out[channel, row], columns)
-
-
-@kernel
-def _add(source: NDArray, target: NDArray, count: int) -> None:
-    for index in range(count):
-        target[index] += source[index]
-
-
-@kernel
-def _copy(source: NDArray, target: NDArray, count: int) -> None:
-    for index in range(count):
-        target[index] = source[index]
-
-
-Cells = slice | NDArray[np.intp]
-"""Some cells, numbered row by row."""
 
 
 @dataclass(frozen=True)
@@ -208,7 +158,7 @@ def extract_features(
     textons: Textons,
     row_step: int = 2,
 ) -> BlockFeatures:
-    """Survey a (3, height, width) block. Cells start at its corner, and only valid pixels count.
+    """Sum a (3, height, width) block. Cells start at its corner, and only valid pixels count.
 
     Textons see every pixel. The plain statistics read each `row_step`-th row: at 2 they cost half as much,
     and still have 200 pixels a cell.
@@ -242,3 +192,52 @@ def _box(name: str, sums: Values, across: int, rows: slice) -> Values:
     boxed[:PAIR_KINDS] += box_sum(rightward, across, rows, short=(0, 1))
     boxed[PAIR_KINDS:] += box_sum(downward, across, rows, short=(1, 0))
     return boxed
+
+
+def box_sum(
+    cells: NDArray[np.float32], across: int, rows: slice = slice(None), short: tuple[int, int] = (0, 0)
+) -> NDArray[np.float32]:
+    """Sum (channels, rows, columns) over a box around each cell of `rows`, `short` of its last row or column.
+
+    >>> box_sum(np.ones((1, 1, 4), np.float32), 3)
+    array([[[2., 3., 3., 2.]]], dtype=float32)
+    """
+    top, bottom, _ = rows.indices(cells.shape[1])
+    out = np.empty((len(cells), bottom - top, cells.shape[2]), np.float32)
+    _box_sum(np.ascontiguousarray(cells), top, across // 2, across - short[0], across - short[1], out)
+    return out
+
+
+@kernel
+def _box_sum(cells: NDArray, top: int, before: int, tall: int, wide: int, out: NDArray) -> None:
+    # Plain sums, not running ones: no rounding carries from one cell to the next, so an empty window
+    # is exactly zero, and a cell's value doesn't depend on where its block starts. Rows are summed as
+    # one long run, which vectorises well, with zeros between them for the sums across.
+    channels, rows, columns = out.shape
+    padded = columns + max(before, wide)
+    strip = np.zeros(rows * padded + before + wide, np.float32)
+    down, total = np.empty(rows * columns, np.float32), np.empty(rows * padded, np.float32)
+    for channel in range(channels):
+        plane = cells[channel].ravel()
+        down[:], total[:] = 0, 0
+        for first in range(top - before, top - before + tall):
+            start, stop = max(first, 0), min(first + rows, cells.shape[1])
+            _add(plane[start * columns :], down[(start - first) * columns :], (stop - start) * columns)
+        for row in range(rows):
+            _copy(down[row * columns :], strip[row * padded + before :], columns)
+        for shift in range(wide):
+            _add(strip[shift:], total, len(total))
+        for row in range(rows):
+            _copy(total[row * padded :], out[channel, row], columns)
+
+
+@kernel
+def _add(source: NDArray, target: NDArray, count: int) -> None:
+    for index in range(count):
+        target[index] += source[index]
+
+
+@kernel
+def _copy(source: NDArray, target: NDArray, count: int) -> None:
+    for index in range(count):
+        target[index] = source[index]

@@ -67,7 +67,7 @@ def _texture(counts: Values) -> Values:
 
 
 class Family(NamedTuple):
-    """Which of a survey's sums a family reads, how, and what it means to an ecologist."""
+    """Which of a block's sums a family reads, how, and what it means to an ecologist."""
 
     sums: str
     compute: Callable[[Values], Values]

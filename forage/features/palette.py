@@ -16,6 +16,8 @@ STEPS_PER_LOGIT = 20
 BLOOM_ABOVE = EVEN_ODDS + STEPS_PER_LOGIT
 """A colour counts as bloom-coloured where its log odds are above 1."""
 MAX_BINS = 128
+COARSEST_PX = 16
+"""Planes are padded to a multiple of this, so that they can be halved down to it."""
 
 
 @dataclass(frozen=True)
@@ -72,10 +74,6 @@ def table_colours() -> NDArray[np.uint8]:
     """(3, LEVELS**3) the colour in the middle of each entry."""
     step = 256 // LEVELS
     return (np.indices((LEVELS,) * 3).reshape(3, -1) * step + step // 2).astype(np.uint8)
-
-
-COARSEST_PX = 16
-"""Planes are padded to a multiple of this, so that they can be halved down to it."""
 
 
 class Planes(NamedTuple):

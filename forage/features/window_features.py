@@ -1,10 +1,10 @@
 """Window features of a whole picture, by name, for use in a notebook."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
@@ -15,7 +15,7 @@ from forage.features.palette import Palette
 from forage.features.pyramid import MEASURES
 from forage.features.textons import Textons
 from forage.geo.grid import Grid, grown, within
-from forage.parallel import single_threaded_libraries, thread_count
+from forage.parallel import run_on, thread_count, thread_pool
 from forage.raster.picture import Picture
 from forage.raster.reader import Bands, PictureLike, open_picture
 from forage.results import Part, Result, Table
@@ -92,11 +92,10 @@ def window_features(
     threads
         Default: the CPUs given to this job.
     """
-    picture, windows = (
-        open_picture(image, bands=bands, full_scale=full_scale),
-        WindowGrid(window_px, stride_px),
-    )
-    cells, palette = picture.grid.coarsened(stride_px), Palette.fixed()
+    picture = open_picture(image, bands=bands, full_scale=full_scale)
+    windows = WindowGrid(window_px, stride_px)
+    cells = picture.grid.coarsened(stride_px)
+    palette = Palette.fixed()
     if cells.width * cells.height > MAX_WINDOWS:
         raise ImageError(
             f"{picture} has {cells.width * cells.height:,} windows, and at most {MAX_WINDOWS:,} are held in "
@@ -110,15 +109,15 @@ def window_features(
     values = np.empty((*cells.shape, len(names)), np.float32)
 
     def measure(excerpt: Picture, core: Window, outer: Window) -> None:
-        survey = extract_features(*excerpt.read(outer), windows, palette, _NO_TEXTONS, row_step=1)
-        found = np.vstack(survey.features(_GROUPS)).T.reshape(*survey.pixel_counts.shape, -1)
-        found[survey.sums["colour"][0] == 0] = np.nan
+        block = extract_features(*excerpt.read(outer), windows, palette, _NO_TEXTONS, row_step=1)
+        found = np.vstack(block.features(_GROUPS)).T.reshape(*block.pixel_counts.shape, -1)
+        found[block.sums["colour"][0] == 0] = np.nan
         values[windows.cells_of(core.toslices())] = found[windows.cells_of(within(core, outer))]
 
     cores = list(picture.grid.windows(windows.aligned(_BLOCK_PX)))
     outers = [grown(core, windows.aligned(windows.wide_px // 2 + 1), picture.grid) for core in cores]
-    with single_threaded_libraries():
-        Parallel(thread_count(threads), require="sharedmem")(
-            map(delayed(measure), picture.excerpts(outers), cores, outers)
-        )
+    tasks = (partial(measure, *block) for block in zip(picture.excerpts(outers), cores, outers, strict=True))
+    workers = thread_count(threads)
+    with thread_pool(workers) as pool:
+        list(run_on(pool, lambda: workers, tasks))
     return WindowFeatures(values, names, cells, windows)
