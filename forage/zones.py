@@ -15,10 +15,9 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from forage.errors import SheetError, UsageError
-from forage.geo.crs import Shapes, extent_of, in_pixels, metres_per_pixel, transformed
+from forage.geo.crs import Shapes, extent_of, hang_below, in_pixels, metres_per_pixel, transformed
 from forage.geo.grid import Grid
 from forage.geo.vectors import read_vectors
-from forage.labels.coordinates import hang_below
 from forage.mapping.species_map import SpeciesMap
 from forage.tables.frames import Source, name_of
 from forage.tables.parse import as_text

@@ -16,9 +16,11 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, GROUND_NAME, UNKNOWN
 from forage.errors import LabelError
-from forage.geo.grid import Grid, overlap
+from forage.geo.crs import Shapes, drawn_in_pixels
+from forage.geo.grid import Grid, overlap, shape_of, within
 from forage.labels.plants import Plant, find_plants
-from forage.labels.shapes import IGNORE_NAME, Box, Canvas, Mask, PresenceBox, Shape
+from forage.labels.shapes import IGNORE_NAME, Canvas, Mask, PresenceBox, Shape
+from forage.raster.identity import PictureIdentity
 from forage.raster.picture import Picture
 from forage.raster.pixels import PixelSource, Read
 from forage.safe_read import local_path
@@ -28,6 +30,9 @@ PNG_KEY = "forage-chip"
 CHECKED_FLAG = "checked"
 """A LabelMe file that has this flag, unticked, is a draft."""
 COMPLETE_FLAG = "complete"
+"""Ticked, it says that whatever is left blank is ground."""
+
+_COUNTED_SQUARE_PX = 1024
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,12 @@ class Chip:
     full_scale: float | None = None
     site: str | None = None
     date: str | None = None
+
+    @property
+    def parent(self) -> PictureIdentity:
+        return PictureIdentity(
+            self.mosaic.stem, self.grid, self.fingerprint, self.mosaic, self.site, self.date
+        )
 
     def to_text(self, folder: Path) -> str:
         """What a chip in `folder` stores under `PNG_KEY`."""
@@ -78,7 +89,8 @@ class Chip:
             if not path.is_file():  # Opening a pipe would wait for ever.
                 return None
             with PngImageFile(path) as png:
-                text, size = png.info[PNG_KEY], png.size
+                text = png.info[PNG_KEY]
+                size = png.size
         except (KeyError, OSError, SyntaxError, ValueError):
             return None
         try:
@@ -99,7 +111,9 @@ class Chip:
         return chip
 
     def _check(self) -> None:
-        grid, window = self.grid, self.window
+        """Raise ValueError if a record that was read from a file is impossible."""
+        grid = self.grid
+        window = self.window
         least_step = 1e-11 if grid.crs and grid.crs.is_geographic else 1e-6  # A micrometre.
         if not (
             all(type(count) is int and 0 <= count < 2**31 for count in (*grid.shape, *window.flatten()))
@@ -175,27 +189,33 @@ class Labels:
     date: str | None = None
     group: str | None = None
 
+    @property
+    def identity(self) -> PictureIdentity:
+        """Which picture and flight these labels are on. For a chip's mosaic, see `Chip.parent`."""
+        if self.picture is None:
+            return PictureIdentity(self.name, self.grid, site=self.site, date=self.date)
+        return PictureIdentity.of(self.picture, self.site, self.date)
+
     def rasterise(self, window: Window | None = None) -> NDArray[np.uint8]:
         """Codes into `classes` for a window (by default the whole picture), or else `UNKNOWN`."""
-        box = self._canvas.box if window is None else Box.of(window)
-        codes = np.full(box.shape, UNKNOWN, np.uint8)
-        if self.complete and not (inside := box & self._canvas.box).is_empty:
-            codes[inside.within(box)] = GROUND
-        self._canvas.paint(codes, box, self._canvas.codes)
+        window = self.grid.whole if window is None else window
+        codes = np.full(shape_of(window), UNKNOWN, np.uint8)
+        if self.complete and (inside := overlap(window, self.grid.whole)):
+            codes[within(inside, window)] = GROUND
+        self._canvas.paint(codes, window, self._canvas.codes)
         return codes
 
     def blanks(self, window: Window) -> Mask:
         """Where nothing was drawn, not even a shape to ignore."""
-        box = Box.of(window)
-        blanks = np.ones(box.shape, np.bool_)
-        self._canvas.paint(blanks, box, self._canvas.is_blank)
+        blanks = np.ones(shape_of(window), np.bool_)
+        self._canvas.paint(blanks, window, self._canvas.is_blank)
         return blanks
 
     def labelled_windows(self, size: int) -> list[Window]:
         """Those of ``grid.windows(size)`` that may hold a known pixel."""
         if self.complete:
             return list(self.grid.windows(size))
-        return [tile.window for tile in self._canvas.tiles(size, self._canvas.codes != UNKNOWN)]
+        return self._canvas.squares(size, self._canvas.codes != UNKNOWN)
 
     @cached_property
     def plants(self) -> list[Plant]:
@@ -205,12 +225,17 @@ class Labels:
     def pixel_counts(self) -> NDArray[np.int64]:
         """How many pixels each class has, whether or not the picture has data there."""
         counts = np.zeros(UNKNOWN + 1, np.int64)
-        for tile in self._canvas.tiles(1024, np.ones(len(self.shapes), np.bool_)):
-            codes = self.rasterise(tile.window)
-            for code in {GROUND, UNKNOWN, *self._canvas.codes[self._canvas.touching(tile)].tolist()}:
+        for window in self._canvas.squares(_COUNTED_SQUARE_PX, np.ones(len(self.shapes), np.bool_)):
+            codes = self.rasterise(window)
+            for code in {GROUND, UNKNOWN, *self._canvas.codes[self._canvas.touching(window)].tolist()}:
                 counts[code] += np.count_nonzero(codes == code)
         counts[GROUND if self.complete else UNKNOWN] += self.grid.width * self.grid.height - counts.sum()
         return counts[: len(self.classes)]
+
+    def in_pixels(self, geometries: Shapes, crs: object, file: str) -> Shapes:
+        """Geometries from the GIS layer `file` as columns and rows of this picture."""
+        picture = self.picture or self.name
+        return drawn_in_pixels(geometries, crs, self.grid, file=file, picture=picture, error=LabelError)
 
     def require_picture(self) -> Picture:
         """The picture, for work that can't be done without it."""
@@ -225,4 +250,4 @@ class Labels:
     def _canvas(self) -> Canvas:
         code_of = {name: code for code, name in enumerate(self.classes)} | {IGNORE_NAME: UNKNOWN}
         shapes = sorted(self.shapes, key=lambda shape: shape.depth)
-        return Canvas(shapes, [code_of[shape.name] for shape in shapes], self.grid.width, self.grid.height)
+        return Canvas(shapes, [code_of[shape.name] for shape in shapes], self.grid)

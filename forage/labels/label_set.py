@@ -14,10 +14,10 @@ import shapely
 
 from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
 from forage.errors import LabelError
+from forage.geo.grid import overlap
 from forage.geo.vectors import read_vectors
 from forage.labels.annotations import Labels
-from forage.labels.coordinates import to_pixels
-from forage.labels.shapes import HOLE_NAME, IGNORE_NAME, Area, Box, Depth, Shape
+from forage.labels.shapes import HOLE_NAME, IGNORE_NAME, Area, Depth, Shape
 from forage.labels.sources import Kind, LabelSource
 from forage.results import Part, Result, Table
 from forage.tables.schemas import SpeciesTable
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-
+_NEARLY_THE_SAME = 0.88
 _ALWAYS_UNKNOWN = {
     Kind.CROPS: "a crop shows only its own class",
     Kind.TRANSECTS: "only the boxes were surveyed",
@@ -45,10 +45,10 @@ class BlankRule:
     """Flagged ``complete``, in a source whose blanks are otherwise unknown."""
 
     def __str__(self) -> str:
-        flagged = f" On pictures flagged complete ({self.complete_pictures}) they are ground."
-        return f"{self.source}: unlabelled pixels are {self.blanks} ({self.reason})." + flagged * bool(
-            self.complete_pictures
-        )
+        text = f"{self.source}: unlabelled pixels are {self.blanks} ({self.reason})."
+        if self.complete_pictures:
+            text += f" On pictures flagged complete ({self.complete_pictures}) they are ground."
+        return text
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ class Extent:
 
     def shapes_on(self, labels: Labels) -> tuple[Shape, ...]:
         """Ground for what the extent covers of a picture. A chip is always labelled by itself."""
-        if labels.chip or (self.features.crs and labels.grid.transform.is_identity):
+        if labels.chip or (self.features.crs and not labels.grid.is_placed):
             return ()
-        polygons = to_pixels(np.asarray(self.features.geometry.array), self.features.crs, labels, self.name)
+        polygons = labels.in_pixels(np.asarray(self.features.geometry.array), self.features.crs, self.name)
         return tuple(
             Shape(GROUND_NAME, area, self.name, number, depth=Depth.SURVEYED)
             for number, area in enumerate(Area.each(polygons), 1)
-            if not (area.box & Box.of(labels.grid.whole)).is_empty
+            if overlap(area.window, labels.grid.whole)
         )
 
 
@@ -122,14 +122,12 @@ def _settle(
             replace(labels, shapes=(*ground, *labels.shapes))
             for ground, labels in zip(inside, source.pictures, strict=True)
         ]
-        return BlankRule(
-            source.name, "unknown", f"but ground inside the extent {extent.name}", flagged
-        ), pictures
+        reason = f"but ground inside the extent {extent.name}"
+        return BlankRule(source.name, "unknown", reason, flagged), pictures
     are_ground, reason = _decide(source, draws_ground, lacks, unlabelled)
     if are_ground:
-        return BlankRule(source.name, "ground", reason), [
-            replace(labels, complete=True) for labels in source.pictures
-        ]
+        pictures = [replace(labels, complete=True) for labels in source.pictures]
+        return BlankRule(source.name, "ground", reason), pictures
     return BlankRule(source.name, "unknown", reason, flagged), source.pictures
 
 
@@ -157,9 +155,6 @@ def _decide(
             "'complete'; if not, draw some 'ground'. Or pass --unlabelled ground or ignore, for all sources."
         )
     return True, "it never draws ground, so it is taken as complete"
-
-
-_NEARLY_THE_SAME = 0.88
 
 
 class Names:
@@ -224,13 +219,19 @@ class Names:
                 log.warning(
                     "%r (in %s) and %r are nearly the same name, but are kept apart. If they are one class, "
                     "correct the labels or list one as an alias in a --species table.",
-                    name, files[name], other,
-                )  # fmt: skip
+                    name,
+                    files[name],
+                    other,
+                )
 
 
 def are_alike(first: str, second: str) -> bool:
-    """Whether one name looks like the other, mistyped. Aster 1 and Aster 2 differ on purpose."""
-    first, second = name_key(first)[:100], name_key(second)[:100]
+    """Whether one name looks like the other, mistyped. Aster 1 and Aster 2 differ on purpose.
+
+    >>> are_alike("Penstemon", "Pestemon"), are_alike("Aster 1", "Aster 2")
+    (True, False)
+    """
+    first, second = (name_key(name)[:100] for name in (first, second))
     if re.findall(r"\d+", first) != re.findall(r"\d+", second):
         return False
     matcher = SequenceMatcher(None, first, second)

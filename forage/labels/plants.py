@@ -1,22 +1,20 @@
-"""Plants: a group of shapes, or else a connected piece of one class."""
+"""Plants: a group of shapes, or else a connected component of one class."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import product
-from operator import or_
 
 import cv2
 import numpy as np
 from rasterio.windows import Window
 
 from forage.classes import is_species
-from forage.labels.shapes import Bitmap, Box, Canvas, Mask
+from forage.geo.grid import bounds_of, overlap, shape_of, spanning, window_between, within
+from forage.labels.shapes import Bitmap, Canvas, Mask
 
 MIN_PLANT_PX = 25
-_TILE_PX = 1024
-_CELL_PX = 64
+_BLOCK_PX = 1024
+_BUCKET_PX = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,121 +38,142 @@ class Plant:
     pixels: int
     file: str
     shapes: tuple[int, ...]
-    _pieces: tuple[Bitmap, ...] = field(repr=False)
+    _bitmaps: tuple[Bitmap, ...] = field(repr=False)
 
     def mask(self, window: Window | None = None) -> Mask:
         """Which pixels of `window` (by default the plant's own) belong to the plant."""
-        box = Box.of(self.window if window is None else window)
-        mask = np.zeros(box.shape, np.bool_)
-        for piece in self._pieces:
-            if not (part := piece.box & box).is_empty:
-                mask[part.within(box)] |= piece.mask(part)
+        window = self.window if window is None else window
+        mask = np.zeros(shape_of(window), np.bool_)
+        for bitmap in self._bitmaps:
+            if part := overlap(bitmap.window, window):
+                mask[within(part, window)] |= bitmap.mask(part)
         return mask
 
 
 @dataclass
-class _Piece:
-    """What one tile holds of a plant."""
+class _Component:
+    """What one block holds of a plant.
+
+    Attributes
+    ----------
+    positions
+        Of its shapes, in the canvas.
+    links
+        Components that have one of these in common are the same plant: a group, or a pixel on a seam.
+    """
 
     bitmap: Bitmap
     pixels: int
-    shapes: list[int]
-    links: list[object]
-    """Pieces that have one of these in common are the same plant: a group, or a pixel on a seam."""
+    positions: list[int]
+    links: Sequence[Hashable]
 
 
-def find_plants(canvas: Canvas, tile_px: int = _TILE_PX) -> list[Plant]:
+def find_plants(canvas: Canvas, block_px: int = _BLOCK_PX) -> list[Plant]:
     """Every plant of at least `MIN_PLANT_PX`, in the order drawn. Memory doesn't grow with the picture."""
     flowering = is_species(canvas.codes)
-    tiles = canvas.tiles(tile_px, flowering)
-    pieces = [piece for tile in tiles for piece in _pieces_in(canvas, tile, flowering)]
-    plants = []
-    wholes = [[pieces[index] for index in indexes] for indexes in _joined([piece.links for piece in pieces])]
-    for joined in sorted(wholes, key=lambda joined: min(min(piece.shapes) for piece in joined)):
-        if (pixels := sum(piece.pixels for piece in joined)) >= MIN_PLANT_PX:
-            positions = sorted({position for piece in joined for position in piece.shapes})
-            shapes = [canvas.shapes[position] for position in positions]
-            numbers = tuple(dict.fromkeys(shape.number for shape in shapes if shape.file == shapes[0].file))
-            bitmaps = tuple(piece.bitmap for piece in joined)
-            window = reduce(or_, (bitmap.box for bitmap in bitmaps)).window
-            plants.append(
-                Plant(int(canvas.codes[positions[0]]), window, pixels, shapes[0].file, numbers, bitmaps)
-            )
-    return plants
+    components = [
+        component
+        for block in canvas.squares(block_px, flowering)
+        for component in _components_in(canvas, block, flowering)
+    ]
+    wholes = [
+        [components[index] for index in linked] for linked in _linked([each.links for each in components])
+    ]
+    wholes.sort(key=lambda whole: min(min(each.positions) for each in whole))
+    return [_plant(canvas, whole) for whole in wholes if sum(each.pixels for each in whole) >= MIN_PLANT_PX]
 
 
-def _pieces_in(canvas: Canvas, tile: Box, flowering: Mask) -> Iterator[_Piece]:
-    # With one more row and column, any two neighbouring pixels are seen together in some tile.
-    reach = Box(tile.left, tile.top, tile.right + 1, tile.bottom + 1) & canvas.box
-    owners = np.full(reach.shape, -1, np.int32)
+def _plant(canvas: Canvas, components: list[_Component]) -> Plant:
+    positions = sorted({position for each in components for position in each.positions})
+    shapes = [canvas.shapes[position] for position in positions]
+    file = shapes[0].file
+    return Plant(
+        code=int(canvas.codes[positions[0]]),
+        window=spanning(each.bitmap.window for each in components),
+        pixels=sum(each.pixels for each in components),
+        file=file,
+        shapes=tuple(dict.fromkeys(shape.number for shape in shapes if shape.file == file)),
+        _bitmaps=tuple(each.bitmap for each in components),
+    )
+
+
+def _components_in(canvas: Canvas, block: Window, flowering: Mask) -> Iterator[_Component]:
+    left, top, right, bottom = bounds_of(block)
+    # With one more row and column, any two neighbouring pixels are seen together in some block.
+    reach = window_between(left, top, min(right + 1, canvas.grid.width), min(bottom + 1, canvas.grid.height))
+    owners = np.full(shape_of(reach), -1, np.int32)
     canvas.paint(owners, reach, range(len(canvas.shapes)))
 
-    flowers = [position for position in canvas.touching(reach) if flowering[position]]
-    for group, positions in _clusters(canvas, reach, flowers):
-        area = reduce(or_, (canvas.boxes[position] for position in positions)) & reach
-        visible = np.zeros(area.shape, np.bool_)
+    parts = {
+        position: part
+        for position in canvas.touching(reach)
+        if flowering[position] and (part := overlap(canvas.windows[position], reach))
+    }
+    for group, positions in _clusters(canvas, parts):
+        area = spanning(parts[position] for position in positions)
+        visible = np.zeros(shape_of(area), np.bool_)
         for position in positions:
-            part = canvas.boxes[position] & reach
-            visible[part.within(area)] |= owners[part.within(reach)] == position
-        for box, mask in _components(visible, area):
-            shown = owners[box.within(reach)][mask]
-            shapes = [int(shown[0])] if (shown == shown[0]).all() else np.unique(shown).tolist()
-            pixels = np.count_nonzero(mask[: tile.bottom - box.top, : tile.right - box.left])
-            links: list[object] = [group] if group else _seam_pixels(mask, box, tile)
-            yield _Piece(Bitmap.of(mask, box.left, box.top), int(pixels), shapes, links)
+            visible[within(parts[position], area)] |= owners[within(parts[position], reach)] == position
+        for window, mask in _connected(visible, area):
+            shown = owners[within(window, reach)][mask]
+            yield _Component(
+                bitmap=Bitmap.of(mask, window.col_off, window.row_off),
+                pixels=int(np.count_nonzero(mask[: bottom - window.row_off, : right - window.col_off])),
+                positions=[int(shown[0])] if (shown == shown[0]).all() else np.unique(shown).tolist(),
+                links=[group] if group else _seam_pixels(mask, window, block),
+            )
 
 
-def _clusters(canvas: Canvas, reach: Box, positions: list[int]) -> Iterator[tuple[object, list[int]]]:
-    """Shapes that might join, with their group. Only their boxes need searching, not the whole tile."""
+def _clusters(canvas: Canvas, parts: dict[int, Window]) -> Iterator[tuple[Hashable, list[int]]]:
+    """Shapes that might join, with their group. Only their windows need searching, not the whole block."""
+    positions = list(parts)
     shapes = [canvas.shapes[position] for position in positions]
     groups = [None if shape.group is None else (shape.file, shape.name, shape.group) for shape in shapes]
-    links: list[list[object]] = [
-        [(cell, shape.name, group) for cell in _cells_under(canvas.boxes[position] & reach)]
-        for position, shape, group in zip(positions, shapes, groups, strict=True)
+    links = [
+        [(bucket, shape.name, group) for bucket in _buckets_under(part)]
+        for part, shape, group in zip(parts.values(), shapes, groups, strict=True)
     ]
-    for cluster in _joined(links):
+    for cluster in _linked(links):
         yield groups[cluster[0]], [positions[index] for index in cluster]
 
 
-def _cells_under(box: Box) -> Iterator[tuple[int, int]]:
-    """Boxes that meet share a cell. Unlike the pairs that meet, cells stay few where shapes pile up."""
-    left, top, right, bottom = (edge // _CELL_PX for edge in box)
+def _buckets_under(window: Window) -> Iterator[tuple[int, int]]:
+    """Windows that meet share a bucket. Unlike the pairs that meet, buckets stay few where shapes pile up."""
+    left, top, right, bottom = (edge // _BUCKET_PX for edge in bounds_of(window))
     return product(range(top, bottom + 1), range(left, right + 1))
 
 
-def _components(mask: Mask, area: Box) -> Iterator[tuple[Box, Mask]]:
+def _connected(mask: Mask, area: Window) -> Iterator[tuple[Window, Mask]]:
     _, numbers, statistics, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8), connectivity=8)
     for number, (left, top, width, height, _) in enumerate(statistics[1:].tolist(), 1):
-        box = Box(area.left + left, area.top + top, area.left + left + width, area.top + top + height)
-        yield box, numbers[box.within(area)] == number
+        window = Window(area.col_off + left, area.row_off + top, width, height)
+        yield window, numbers[within(window, area)] == number
 
 
-def _seam_pixels(mask: Mask, box: Box, tile: Box) -> list[object]:
-    seam: list[object] = []
-    for row in (tile.top, tile.bottom):
-        if box.top <= row < box.bottom:
-            seam += [(row, column) for column in (np.flatnonzero(mask[row - box.top]) + box.left).tolist()]
-    for column in (tile.left, tile.right):
-        if box.left <= column < box.right:
-            seam += [(row, column) for row in (np.flatnonzero(mask[:, column - box.left]) + box.top).tolist()]
+def _seam_pixels(mask: Mask, window: Window, block: Window) -> list[tuple[int, int]]:
+    """The (row, column) of a component's pixels that a neighbouring block sees too."""
+    left, top, right, bottom = bounds_of(window)
+    seam = []
+    for row in (block.row_off, block.row_off + block.height):
+        if top <= row < bottom:
+            seam += [(row, column) for column in (np.flatnonzero(mask[row - top]) + left).tolist()]
+    for column in (block.col_off, block.col_off + block.width):
+        if left <= column < right:
+            seam += [(row, column) for row in (np.flatnonzero(mask[:, column - left]) + top).tolist()]
     return seam
 
 
-def _joined(links: list[list[object]]) -> list[list[int]]:
-    """Gather the indexes of lists that have an item in common, directly or through others."""
-    leaders = list(range(len(links)))
+def _linked(links: Sequence[Sequence[Hashable]]) -> list[list[int]]:
+    """Gather the indexes of lists that have an item in common, directly or through others.
 
-    def leader(index: int) -> int:
-        while leaders[index] != index:
-            leaders[index] = leaders[leaders[index]]
-            index = leaders[index]
-        return index
+    >>> _linked(["ab", "x", "bc", "c"])
+    [[0, 2, 3], [1]]
+    """
+    from scipy.cluster.hierarchy import DisjointSet
 
-    first_with: dict[object, int] = {}
+    sets = DisjointSet(range(len(links)))
+    first_with: dict[Hashable, int] = {}
     for index, own in enumerate(links):
         for other in {first_with.setdefault(link, index) for link in own}:
-            leaders[leader(other)] = leader(index)
-    gathered = defaultdict(list)
-    for index in range(len(links)):
-        gathered[leader(index)].append(index)
-    return list(gathered.values())
+            sets.merge(other, index)
+    return [sorted(subset) for subset in sets.subsets()]

@@ -14,13 +14,12 @@ from rasterio.io import DatasetReaderBase
 
 from forage.classes import GROUND_NAME, class_colours
 from forage.errors import LabelError, UsageError
-from forage.geo.grid import Grid
+from forage.geo.grid import Grid, overlap
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
 from forage.labels.annotations import CHECKED_FLAG, Labels
 from forage.labels.find_picture import PictureFinder, files_in
 from forage.labels.formats import DRAWN_FORMATS, field_sheets, format_of, gis, images
 from forage.labels.label_set import LabelSet, Names, settle_blanks
-from forage.labels.shapes import Box
 from forage.labels.sources import Context, Kind, LabelFile, LabelOptions, LabelSource
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
@@ -298,7 +297,7 @@ def _without_drafts(sources: list[LabelSource]) -> list[LabelSource]:
 def _without_strays(labels: Labels) -> Labels:
     """Without the shapes that miss the picture, which would otherwise make classes that have no pixels."""
     grid = labels.grid
-    shapes = tuple(shape for shape in labels.shapes if not (shape.region.box & Box.of(grid.whole)).is_empty)
+    shapes = tuple(shape for shape in labels.shapes if overlap(shape.region.window, grid.whole))
     numbers = {shape.number for shape in labels.shapes}
     missed = numbers - {shape.number for shape in shapes}
     where = f"{labels.picture or labels.name} ({grid.width} x {grid.height} pixels)"

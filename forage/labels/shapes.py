@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 import shapely
@@ -13,12 +13,21 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from rasterio.windows import Window
 
+from forage.geo.grid import Grid, bounds_of, overlap, shifted, window_between, window_of_centres, within
 from forage.geo.zonal import edges_of
 
 Mask = NDArray[np.bool_]
 
+IGNORE_NAME = "__ignore__"
+HOLE_NAME = "_background_"
+"""Ground that only cuts a hole in a shape, as LabelMe's users do it."""
 LINE_WIDTH_PX = 10
 POINT_RADIUS_PX = 5
+POINT_RADIUS_M = 0.1
+DOUBT_RADII = 5
+"""How many times further than its disc a plant may reach from a point."""
+
+_NOTHING = Window(0, 0, 0, 0)
 # Pillow rounds edges in float32, so its pixels depend on where the canvas starts. Drawing from a fixed
 # origin makes them the same in every window, and LabelMe's own in pictures up to this width.
 _ORIGIN_STEP_PX = 8192
@@ -28,59 +37,21 @@ _EDGES_AT_ONCE = 2048
 Figure = Literal["polygon", "rectangle", "ellipse", "line"]
 
 
-class Box(NamedTuple):
-    """A rectangle of whole pixels. `right` and `bottom` are just outside it."""
+class Box:
+    """Only until evaluation has moved to windows."""
 
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @classmethod
-    def of(cls, window: Window) -> "Box":
-        left, top, width, height = map(int, window.flatten())
-        return cls(left, top, left + width, top + height)
-
-    @classmethod
-    def of_centres(cls, left: float, top: float, right: float, bottom: float) -> "Box":
-        """The pixels whose centres lie within some bounds."""
-        return cls(*(math.ceil(edge - 0.5) for edge in (left, top, right, bottom)))
-
-    @property
-    def window(self) -> Window:
-        return Window(self.left, self.top, self.right - self.left, self.bottom - self.top)
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.bottom - self.top, self.right - self.left
-
-    @property
-    def is_empty(self) -> bool:
-        return self.right <= self.left or self.bottom <= self.top
-
-    def __and__(self, other: "Box") -> "Box":
-        return Box(
-            max(self[0], other[0]), max(self[1], other[1]), min(self[2], other[2]), min(self[3], other[3])
-        )
-
-    def __or__(self, other: "Box") -> "Box":
-        return Box(
-            min(self[0], other[0]), min(self[1], other[1]), max(self[2], other[2]), max(self[3], other[3])
-        )
-
-    def within(self, outer: "Box") -> tuple[slice, slice]:
-        """The rows and columns of this box in an array that covers `outer`."""
-        rows = slice(self.top - outer.top, self.bottom - outer.top)
-        return rows, slice(self.left - outer.left, self.right - outer.left)
+    @staticmethod
+    def of(window: Window) -> Window:
+        return window
 
 
 class Region(Protocol):
     @property
-    def box(self) -> Box:
+    def window(self) -> Window:
         """No pixel of the region lies outside this."""
 
-    def mask(self, part: Box) -> Mask:
-        """Which pixels of `part`, a piece of `box`, belong to the region."""
+    def mask(self, part: Window) -> Mask:
+        """Which pixels of `part`, which lies within `window`, belong to the region."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,19 +60,22 @@ class Drawing:
 
     figure: Figure
     points: NDArray[np.float64]
-    box: Box
+    window: Window
 
-    def mask(self, part: Box) -> Mask:
-        left = max(self.box.left, 0) // _ORIGIN_STEP_PX * _ORIGIN_STEP_PX
+    def mask(self, part: Window) -> Mask:
+        left, top, right, bottom = bounds_of(part)
+        origin_x = max(self.window.col_off, 0) // _ORIGIN_STEP_PX * _ORIGIN_STEP_PX
         # A line's joints are placed from unrounded corners, which mustn't change sign when shifted.
-        top = max(self.box.top, 0) if self.figure == "line" else part.top
-        canvas = Image.new("L", (part.right - left, part.bottom - top))
+        origin_y = max(self.window.row_off, 0) if self.figure == "line" else top
+        canvas = Image.new("L", (right - origin_x, bottom - origin_y))
         pen = ImageDraw.Draw(canvas)
         if self.figure == "line":
-            pen.line((self.points - (left, top)).ravel().tolist(), 1, LINE_WIDTH_PX, joint="curve")
+            corners = self.points - (origin_x, origin_y)
+            pen.line(corners.ravel().tolist(), fill=1, width=LINE_WIDTH_PX, joint="curve")
         else:
-            getattr(pen, self.figure)((np.trunc(self.points) - (left, top)).ravel().tolist(), 1, 1)
-        return np.asarray(canvas.crop((part.left - left, part.top - top, *canvas.size))).view(np.bool_)
+            corners = np.trunc(self.points) - (origin_x, origin_y)
+            getattr(pen, self.figure)(corners.ravel().tolist(), fill=1, outline=1)
+        return np.asarray(canvas.crop((left - origin_x, top - origin_y, *canvas.size))).view(np.bool_)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +83,21 @@ class Area:
     """The pixels whose centres lie in a polygon, as a GIS has it.
 
     One call of GDAL's rasteriser costs many times what a plant-sized polygon does here.
+
+    Examples
+    --------
+    >>> area = Area.rectangle(0.4, 0.6, 3, 3)
+    >>> area.window.flatten(), int(area.mask(area.window).sum())
+    ((0, 1, 3, 2), 6)
     """
 
     edges: NDArray[np.float64]
     """Rows of x0, y0, x1, y1, in pixels."""
-    box: Box
+    window: Window
+
+    @property
+    def box(self) -> "Area":
+        return self
 
     @classmethod
     def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
@@ -121,7 +105,7 @@ class Area:
         edges, starts = edges_of(polygons)
         bounds = np.nan_to_num(shapely.bounds(polygons)).tolist()
         return [
-            cls(edges[starts[index] : starts[index + 1]], Box.of_centres(*each))
+            cls(edges[starts[index] : starts[index + 1]], window_of_centres(*each))
             for index, each in enumerate(bounds)
         ]
 
@@ -129,26 +113,27 @@ class Area:
     def inside(cls, corners: NDArray[np.float64]) -> "Area":
         """The area inside one ring."""
         following = np.concatenate([corners[1:], corners[:1]])
-        box = Box.of_centres(*corners.min(0).tolist(), *corners.max(0).tolist())
-        return cls(np.concatenate([corners, following], axis=1), box)
+        window = window_of_centres(*corners.min(0).tolist(), *corners.max(0).tolist())
+        return cls(np.concatenate([corners, following], axis=1), window)
 
     @classmethod
     def rectangle(cls, left: float, top: float, right: float, bottom: float) -> "Area":
         return cls.inside(np.array([(left, top), (right, top), (right, bottom), (left, bottom)], np.float64))
 
-    def mask(self, part: Box) -> Mask:
-        height, width = part.shape
-        flips = np.zeros((height, width + 1), np.bool_)
+    def mask(self, part: Window) -> Mask:
+        """By the even-odd rule: along each row, every edge that is crossed flips inside and outside."""
+        left, top, right, bottom = bounds_of(part)
+        flips = np.zeros((part.height, part.width + 1), np.bool_)
         for start in range(0, len(self.edges), _EDGES_AT_ONCE):
             edges = self.edges[start : start + _EDGES_AT_ONCE]
-            ends = np.ceil(edges[:, 1::2] - 0.5).clip(part.top, part.bottom).astype(np.int64)
-            first_row, crossed = ends.min(1), np.abs(ends[:, 1] - ends[:, 0])
+            end_rows = np.ceil(edges[:, 1::2] - 0.5).clip(top, bottom).astype(np.int64)
+            crossed = np.abs(end_rows[:, 1] - end_rows[:, 0])
             x0, y0, x1, y1 = np.repeat(edges, crossed, axis=0).T
-            rows = np.arange(len(x0)) + np.repeat(first_row - crossed.cumsum() + crossed, crossed)
+            rows = np.arange(len(x0)) + np.repeat(end_rows.min(1) - crossed.cumsum() + crossed, crossed)
             crossings = x0 + (rows + 0.5 - y0) * (x1 - x0) / (y1 - y0)
-            columns = np.ceil(crossings - 0.5).clip(part.left, part.right).astype(np.int64)
-            np.logical_xor.at(flips, (rows - part.top, columns - part.left), True)
-        return np.logical_xor.accumulate(flips, axis=1)[:, :width]
+            columns = np.ceil(crossings - 0.5).clip(left, right).astype(np.int64)
+            np.logical_xor.at(flips, (rows - top, columns - left), True)
+        return np.logical_xor.accumulate(flips, axis=1)[:, : part.width]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -167,13 +152,15 @@ class Ellipse:
         return cls((x1 + x2) / 2, (y1 + y2) / 2, share * abs(x2 - x1), share * abs(y2 - y1))
 
     @property
-    def box(self) -> Box:
-        x, y = self.x, self.y
-        return Box.of_centres(x - self.radius_x, y - self.radius_y, x + self.radius_x, y + self.radius_y)
+    def window(self) -> Window:
+        return window_of_centres(
+            self.x - self.radius_x, self.y - self.radius_y, self.x + self.radius_x, self.y + self.radius_y
+        )
 
-    def mask(self, part: Box) -> Mask:
-        across = (np.arange(part.left + 0.5, part.right) - self.x) / self.radius_x
-        down = (np.arange(part.top + 0.5, part.bottom) - self.y) / self.radius_y
+    def mask(self, part: Window) -> Mask:
+        left, top, right, bottom = bounds_of(part)
+        across = (np.arange(left + 0.5, right) - self.x) / self.radius_x
+        down = (np.arange(top + 0.5, bottom) - self.y) / self.radius_y
         return across * across < (1 - down * down)[:, None]
 
 
@@ -182,46 +169,42 @@ class Bitmap:
     """Pixels given one by one. Kept trimmed and compressed, so that a gigapixel of them fits in memory."""
 
     packed: bytes
-    box: Box
+    window: Window
 
     @classmethod
     def of(cls, mask: Mask, left: int = 0, top: int = 0) -> "Bitmap":
-        rows, columns = np.flatnonzero(mask.any(1)).tolist(), np.flatnonzero(mask.any(0)).tolist()
+        rows = np.flatnonzero(mask.any(1)).tolist()
+        columns = np.flatnonzero(mask.any(0)).tolist()
         if not rows:
-            return cls(b"", Box(left, top, left, top))
-        trimmed = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        box = Box(left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1)
-        return cls(zlib.compress(np.packbits(trimmed, axis=1).tobytes(), 1), box)
+            return cls(b"", Window(left, top, 0, 0))
+        filled = window_between(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
+        packed = np.packbits(mask[filled.toslices()], axis=1)
+        return cls(zlib.compress(packed.tobytes(), level=1), shifted(filled, left, top))
 
-    def mask(self, part: Box) -> Mask:
-        rows, columns = part.within(self.box)
-        packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.box.shape[0], -1)
+    def mask(self, part: Window) -> Mask:
+        rows, columns = within(part, self.window)
+        packed = np.frombuffer(zlib.decompress(self.packed), np.uint8).reshape(self.window.height, -1)
         return np.unpackbits(packed[rows], axis=1, count=columns.stop)[:, columns].view(np.bool_)
 
 
 def drawing(figure: Figure, points: NDArray[np.float64]) -> Region:
     """A shape from LabelMe. Raises ValueError, saying what is wrong."""
     margin = LINE_WIDTH_PX if figure == "line" else 0
-    (left, top), (right, bottom) = points.min(0).tolist(), points.max(0).tolist()
-    box = Box(int(left) - margin, int(top) - margin, int(right) + 1 + margin, int(bottom) + 1 + margin)
+    left, top = (int(edge) - margin for edge in points.min(0).tolist())
+    right, bottom = (int(edge) + 1 + margin for edge in points.max(0).tolist())
     # Past these sizes Pillow's time and memory grow with their square.
-    if max(box.shape) <= _ORIGIN_STEP_PX and len(points) <= _MOST_DRAWN_VERTICES:
-        return Drawing(figure, points, box)
+    if max(right - left, bottom - top) <= _ORIGIN_STEP_PX and len(points) <= _MOST_DRAWN_VERTICES:
+        return Drawing(figure, points, window_between(left, top, right, bottom))
     if figure in ("ellipse", "line"):
         raise ValueError(
             f"it is over {_ORIGIN_STEP_PX:,} pixels across or has over {_MOST_DRAWN_VERTICES:,} points, "
             "which only a polygon may"
         )
-    return Area.rectangle(*box) if figure == "rectangle" else Area.inside(points)
+    return Area.rectangle(left, top, right, bottom) if figure == "rectangle" else Area.inside(points)
 
 
 def disc(centre: NDArray[np.float64], radius_px: float = POINT_RADIUS_PX) -> Region:
     return drawing("ellipse", np.array([centre - radius_px, centre + radius_px]))
-
-
-IGNORE_NAME = "__ignore__"
-HOLE_NAME = "_background_"
-"""Ground that only cuts a hole in a shape, as LabelMe's users do it."""
 
 
 class Depth(IntEnum):
@@ -252,6 +235,19 @@ class Shape:
     """A class raster must give every pixel a value, so its unknown ones may only be unlabelled."""
 
 
+def point_shapes(
+    name: str, x: float, y: float, grid: Grid, file: str, number: int, group: str | None = None
+) -> list[Shape]:
+    """A disc of the class, in a wider one that is unknown, because no edge was drawn."""
+    sizes = grid.pixel_size_m
+    across, down = (max(POINT_RADIUS_M / size, 1) for size in sizes) if sizes else (POINT_RADIUS_PX,) * 2
+    doubt = Ellipse(x, y, DOUBT_RADII * across, DOUBT_RADII * down)
+    return [
+        Shape(IGNORE_NAME, doubt, file, number, depth=Depth.DOUBTFUL),
+        Shape(name, Ellipse(x, y, across, down), file, number, group or f"#{number}", Depth.MARKED),
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class PresenceBox:
     """A transect box in which flowers were seen. It says that they are somewhere inside, and no more."""
@@ -264,42 +260,49 @@ class PresenceBox:
 
     def mask(self) -> Mask:
         """Which pixels of `window` are in the box."""
-        return self.region.mask(Box.of(self.window))
+        return self.region.mask(self.window)
 
 
 class Canvas:
-    """The shapes on one picture, bottom first, behind a spatial index."""
+    """The shapes on one picture, bottom first, behind a spatial index.
 
-    def __init__(self, shapes: Sequence[Shape], codes: Sequence[int], width: int, height: int) -> None:
-        self.box = Box(0, 0, width, height)
+    Attributes
+    ----------
+    windows
+        Each shape's, cut to the picture. One that misses the picture has an empty window.
+    """
+
+    def __init__(self, shapes: Sequence[Shape], codes: Sequence[int], grid: Grid) -> None:
+        self.grid = grid
         self.shapes = shapes
         self.codes = np.array(codes, np.uint8)
         self.is_blank = np.array([shape.is_blank for shape in shapes], np.bool_)
-        self.boxes = [shape.region.box & self.box for shape in shapes]
-        outlines = shapely.box(*np.array(self.boxes, float).reshape(-1, 4).T)
-        outlines[[box.is_empty for box in self.boxes]] = None
+        whole = grid.whole
+        self.windows = [overlap(shape.region.window, whole) or _NOTHING for shape in shapes]
+        outlines = shapely.box(*np.array(list(map(bounds_of, self.windows)), float).reshape(-1, 4).T)
+        outlines[[window is _NOTHING for window in self.windows]] = None
         self._index = shapely.STRtree(outlines)
 
-    def touching(self, box: Box) -> list[int]:
-        """The positions, in order, of the shapes that may have pixels in `box`."""
-        inside = shapely.box(box.left + 0.5, box.top + 0.5, box.right - 0.5, box.bottom - 0.5)
-        return sorted(self._index.query(inside).tolist())
+    def touching(self, window: Window) -> list[int]:
+        """The positions, in order, of the shapes that may have pixels in `window`."""
+        left, top, right, bottom = bounds_of(window)
+        pixel_centres = shapely.box(left + 0.5, top + 0.5, right - 0.5, bottom - 0.5)
+        return sorted(self._index.query(pixel_centres).tolist())
 
-    def paint(self, pixels: NDArray, box: Box, values: NDArray | range) -> None:
-        """Write each shape's value over its part of `pixels`, which covers `box`."""
-        for position in self.touching(box):
-            part = self.boxes[position] & box
-            if not part.is_empty:
+    def paint(self, pixels: NDArray, window: Window, values: NDArray | range) -> None:
+        """Write each shape's value over its part of `pixels`, which covers `window`."""
+        for position in self.touching(window):
+            if part := overlap(self.windows[position], window):
                 mask = self.shapes[position].region.mask(part)
-                np.copyto(pixels[part.within(box)], values[position], where=mask)
+                np.copyto(pixels[within(part, window)], values[position], where=mask)
 
-    def tiles(self, size: int, wanted: Mask) -> list[Box]:
-        """The squares of side `size`, row by row, that the `wanted` shapes may reach into."""
-        reached = np.zeros((-(-self.box.bottom // size), -(-self.box.right // size)), np.bool_)
+    def squares(self, size: int, wanted: Mask) -> list[Window]:
+        """Those of ``grid.windows(size)`` that the `wanted` shapes may reach into."""
+        reached = np.zeros(self.grid.coarsened(size).shape, np.bool_)
         for position in np.flatnonzero(wanted).tolist():
-            box = self.boxes[position]
-            if not box.is_empty:
-                rows = slice(box.top // size, -(-box.bottom // size))
-                reached[rows, box.left // size : -(-box.right // size)] = True
-        corners = (np.argwhere(reached) * size).tolist()
-        return [Box(left, top, left + size, top + size) & self.box for top, left in corners]
+            left, top, right, bottom = bounds_of(self.windows[position])
+            reached[top // size : math.ceil(bottom / size), left // size : math.ceil(right / size)] = True
+        return [
+            Window(left, top, min(size, self.grid.width - left), min(size, self.grid.height - top))
+            for top, left in (np.argwhere(reached) * size).tolist()
+        ]

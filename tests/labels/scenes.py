@@ -11,6 +11,9 @@ from PIL import Image
 from rasterio import Affine
 from shapely.affinity import affine_transform
 
+from forage.labels.read_labels import read_label_set
+from forage.labels.sources import LabelOptions
+
 WIDTH, HEIGHT = 300, 200
 UTM = "EPSG:32611"
 TRANSFORM = Affine(0.02, 0, 434_000, 0, -0.02, 3_774_000)
@@ -86,6 +89,11 @@ def text_file(path, *lines):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
+
+
+def read_on_grids(source, grids, **options):
+    """As `compare` reads labels whose pictures may be gone."""
+    return read_label_set(source, LabelOptions(**options), grids=grids)
 
 
 def names(labels):

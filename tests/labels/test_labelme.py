@@ -19,6 +19,7 @@ from tests.labels.scenes import (
     names,
     photo,
     polygon,
+    read_on_grids,
     shape,
     square,
     text_file,
@@ -248,7 +249,7 @@ def test_cvats_parts_are_one_plant_and_its_boxes_turn(tmp_path):
 
 def test_xml_without_size_or_picture_takes_the_grid_given(tmp_path):
     file = xml(tmp_path / "plot.xml", polygon("a", TRIANGLE))
-    assert read_labels(file, grids={"plot": Grid(500, 400), "other": Grid(9, 9)})[0].grid.shape == (400, 500)
+    assert read_on_grids(file, {"plot": Grid(500, 400), "other": Grid(9, 9)})[0].grid.shape == (400, 500)
 
 
 def test_the_set_describes_itself_with_names_as_text(tmp_path):

@@ -15,7 +15,18 @@ from scipy import ndimage
 from forage import read_labels
 from forage.geo.grid import Grid
 from forage.labels.plants import MIN_PLANT_PX, find_plants
-from tests.labels.scenes import HEIGHT, TRANSFORM, UTM, WIDTH, encoded, labelme, layer, shape, square
+from tests.labels.scenes import (
+    HEIGHT,
+    TRANSFORM,
+    UTM,
+    WIDTH,
+    encoded,
+    labelme,
+    layer,
+    read_on_grids,
+    shape,
+    square,
+)
 
 CORNERS = {"polygon": 7, "rectangle": 2, "circle": 2, "line": 2, "linestrip": 4, "point": 1}
 GRID = Grid(WIDTH, HEIGHT, TRANSFORM, CRS.from_string(UTM))
@@ -76,21 +87,21 @@ def test_gis_polygons_cover_gdals_pixels_in_any_windows(seed, size):
     rng = np.random.default_rng(seed)
     tangles = shapely.polygons(rng.uniform(-30, (WIDTH + 30, HEIGHT + 30), (3, 8, 2)))
     polygons = shapely.make_valid(tangles, method="structure") - shapely.Point(150, 100).buffer(30)
-    (labels,) = read_labels(layer(polygons, species=list("abc")), grids={"m": GRID}, unlabelled="ignore")
+    (labels,) = read_on_grids(layer(polygons, species=list("abc")), {"m": GRID}, unlabelled="ignore")
     expected = rasterize(zip(polygons, (1, 2, 3), strict=True), (HEIGHT, WIDTH), fill=255, dtype=np.uint8)
     np.testing.assert_array_equal(labels.rasterise(), expected)
     np.testing.assert_array_equal(assembled(labels, size), expected)
 
 
 @given(st.integers(0, 10**6), st.integers(16, 400))
-def test_plants_are_the_connected_pieces_whatever_the_tiles(file, seed, tile_px):
+def test_plants_are_the_connected_pieces_whatever_the_blocks(file, seed, block_px):
     (labels,) = read_labels(labelme(file, random_shapes(seed, count=25), picture=False))
     codes, expected = labels.rasterise(), set()
     for code in (1, 2):
         pieces, count = ndimage.label(codes == code, np.ones((3, 3)))
         masks = (pieces == number for number in range(1, count + 1))
         expected |= {(code, int(mask.sum()), mask.tobytes()) for mask in masks if mask.sum() >= MIN_PLANT_PX}
-    plants = find_plants(labels._canvas, tile_px)
+    plants = find_plants(labels._canvas, block_px)
     assert len(plants) == len(expected)
     assert {
         (plant.code, plant.pixels, plant.mask(labels.grid.whole).tobytes()) for plant in plants
@@ -129,7 +140,7 @@ def test_a_window_past_the_edge_is_unknown_there(tmp_path):
 def test_a_huge_mosaic_is_touched_only_where_it_is_labelled():
     polygons = [shapely.box(10, 10, 40, 40), shapely.box(399_990, 500, 400_020, 520)]
     grid = Grid(900_000, 900_000, TRANSFORM, CRS.from_string(UTM))
-    (labels,) = read_labels(layer(polygons, species=["a", "ground"]), grids={"m": grid})
+    (labels,) = read_on_grids(layer(polygons, species=["a", "ground"]), {"m": grid})
     assert [window.col_off for window in labels.labelled_windows(1000)] == [0, 399_000, 400_000]
     assert labels.pixel_counts.tolist() == [600, 900]
     assert [plant.pixels for plant in labels.plants] == [900]

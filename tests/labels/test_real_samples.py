@@ -12,7 +12,7 @@ from forage import read_labels
 from forage.errors import LabelError
 from forage.geo.grid import Grid
 from forage.geo.vectors import read_vectors
-from tests.labels.scenes import names, texture
+from tests.labels.scenes import names, read_on_grids, texture
 
 GENERATED = "labelme/generated_7.9.1"
 
@@ -50,9 +50,13 @@ def test_every_json_keeps_every_shape_where_it_was_drawn(shared):
         assert len(labels.shapes) == len(document["shapes"])
         assert (labels.picture is not None) == ("embedded" in file.name or "primitives" in file.name)
         for drawn, shape in zip(document["shapes"], labels.shapes, strict=True):
-            box, (x, y) = shape.region.box, np.mean(drawn["points"], axis=0)
-            assert shape.name == drawn["label"] and shape.region.mask(box & labels._canvas.box).any()
-            assert box.left <= x <= box.right and box.top <= y <= box.bottom
+            window = shape.region.window
+            x, y = np.mean(drawn["points"], axis=0)
+            assert (
+                shape.name == drawn["label"]
+                and shape.region.mask(window.intersection(labels.grid.whole)).any()
+            )
+            assert 0 <= x - window.col_off <= window.width and 0 <= y - window.row_off <= window.height
 
 
 @pytest.mark.parametrize(
@@ -100,8 +104,8 @@ def test_gis_polygons_keep_their_area(shared, file, field, crs):
         Affine(step, 0, west - step, 0, -step, north + step),
         CRS.from_user_input(crs or features.crs),
     )
-    (labels,) = read_labels(
-        shared / "formats/qgis" / file, grids={"m": grid}, class_field=field, unlabelled="ignore"
+    (labels,) = read_on_grids(
+        shared / "formats/qgis" / file, {"m": grid}, class_field=field, unlabelled="ignore"
     )
     assert labels.pixel_counts.sum() * step**2 == pytest.approx(features.union_all().area, rel=0.01)
 
@@ -114,7 +118,7 @@ def test_gis_files_that_do_not_say_their_class_are_asked_about(shared):
     points = read_vectors(shared / "formats/qgis/epsg4326points.geojson").assign(species="a")
     east, north = points.to_crs(32615).total_bounds[[0, 3]]
     grid = Grid(2000, 2000, Affine(0.02, 0, east - 1, 0, -0.02, north + 1), CRS.from_epsg(32615))
-    assert len(read_labels(points, grids={"m": grid}, unlabelled="ignore")[0].plants) == 5
+    assert len(read_on_grids(points, {"m": grid}, unlabelled="ignore")[0].plants) == 5
 
 
 def test_the_labs_sheets_load_as_they_are(shared, caplog):

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND_NAME, name_key
 from forage.errors import LabelError
-from forage.geo.grid import Grid
+from forage.geo.crs import typed_in_pixels
+from forage.geo.grid import Grid, overlap
 from forage.labels.annotations import Labels
-from forage.labels.coordinates import places_to_pixels, point_radii, point_shapes
 from forage.labels.formats.labelme import MAX_COORDINATE_PX, without_picture
-from forage.labels.shapes import IGNORE_NAME, Area, Box, Depth, Ellipse, PresenceBox, Shape
+from forage.labels.shapes import IGNORE_NAME, Area, Depth, Ellipse, PresenceBox, Shape, point_shapes
 from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
 from forage.tables.schemas import (
@@ -44,19 +44,60 @@ DAYS_FROM_FLIGHT = 7
 """How long before or after a flight a survey still says what was in bloom on it."""
 
 
+_EDGES = {
+    "x1": ("xmin", "min x", "left"),
+    "y1": ("ymin", "min y", "top"),
+    "x2": ("xmax", "max x", "right"),
+    "y2": ("ymax", "max y", "bottom"),
+}
+MARKED_PLANT_COLUMNS = {
+    **COLUMNS,
+    "corner 1": ("crop box coordinate 1", "top left"),
+    "corner 2": ("crop box coordinate 2", "bottom right"),
+    **_EDGES,
+    **PLACE_COLUMNS,
+}
+
+
+STEP_M = 1.0
+REACH_M = 1.0
+
+_ENDS = {"start": "1", "end": "2"}
+_TRANSECT_COLUMNS = {
+    **COLUMNS,
+    "transect": ("transect id", "transect name", "transect number", "line"),
+    "step": ("box", "box number", "step number", "quadrat"),
+    "metre": ("meter", "metres", "meters", "distance", "distance m", "m"),
+    "side": ("left right", "l r"),
+    "start": ("start point", "start pixel"),
+    "end": ("end point", "end pixel"),
+    "crs": PLACE_COLUMNS["crs"],
+    **{
+        f"{end} {column}": [
+            heading
+            for name in (column, *aliases)
+            for heading in (f"{end} {name}", f"{name} {end}", name + digit)
+        ]
+        for end, digit in _ENDS.items()
+        for column, aliases in PLACE_COLUMNS.items()
+        if column != "crs"
+    },
+}
+
+
 def read_table(table: Any, context: Context) -> LabelSource:
     """Read a path or a DataFrame, whose headings tell transects from marked plants."""
-    if is_transect_sheet(read_sheet(table, TRANSECT_COLUMNS, header_only=True)):
-        sheet = read_sheet(table, TRANSECT_COLUMNS, required=["species"])
-        return LabelSource(sheet.name, Kind.TRANSECTS, read_transects(sheet, context))
+    if _is_transect_sheet(read_sheet(table, _TRANSECT_COLUMNS, header_only=True)):
+        sheet = read_sheet(table, _TRANSECT_COLUMNS, required=["species"])
+        return LabelSource(sheet.name, Kind.TRANSECTS, _read_transects(sheet, context))
     sheet = read_sheet(table, MARKED_PLANT_COLUMNS, required=["species"])
-    return LabelSource(sheet.name, Kind.MARKED, read_marked_plants(sheet, context))
+    return LabelSource(sheet.name, Kind.MARKED, _read_marked_plants(sheet, context))
 
 
 SHEET = Format(SHEET_SUFFIXES, lambda file, context: read_table(file.path, context))
 
 
-def by_mosaic(sheet: Sheet, rows: list[int], context: Context) -> list[tuple[Labels | None, str, list[int]]]:
+def _by_mosaic(sheet: Sheet, rows: list[int], context: Context) -> list[tuple[Labels | None, str, list[int]]]:
     """For each mosaic wanted: its empty labels (None if it isn't at hand), its name, and which of `rows`."""
     mosaics = sheet.texts("mosaic")
     if not any(mosaics):
@@ -91,22 +132,7 @@ def _near_flight(sheet: Sheet, rows: list[int], flown: str | None) -> list[int]:
     return near
 
 
-_EDGES = {
-    "x1": ("xmin", "min x", "left"),
-    "y1": ("ymin", "min y", "top"),
-    "x2": ("xmax", "max x", "right"),
-    "y2": ("ymax", "max y", "bottom"),
-}
-MARKED_PLANT_COLUMNS = {
-    **COLUMNS,
-    "corner 1": ("crop box coordinate 1", "top left"),
-    "corner 2": ("crop box coordinate 2", "bottom right"),
-    **_EDGES,
-    **PLACE_COLUMNS,
-}
-
-
-def read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
+def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
     boxes = read_boxes(sheet)
     places = (
         read_places(sheet)
@@ -128,20 +154,24 @@ def read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
         )
 
     pictures = []
-    for labels, name, rows in by_mosaic(sheet, placed, context):
+    for labels, name, rows in _by_mosaic(sheet, placed, context):
         shapes = []
         for index in rows:
             if box := boxes[index]:
                 shapes += _box_shapes(species[index], box, sheet.name, sheet.row_numbers[index])
         if pointed := [index for index in rows if not boxes[index]]:
-            on = labels or Labels(name, Grid(1, 1))
-            centres, radii = places_to_pixels(places, pointed, on, sheet.name), point_radii(on.grid)
+            grid = labels.grid if labels else Grid(1, 1)
+            centres = _in_pixels(places, pointed, grid, sheet.name)
             for index, (x, y) in zip(pointed, centres.tolist(), strict=True):
-                disc = Ellipse(x, y, *radii)
-                shapes += point_shapes(species[index], disc, sheet.name, sheet.row_numbers[index])
+                shapes += point_shapes(species[index], x, y, grid, sheet.name, sheet.row_numbers[index])
         labels = labels or without_picture(sheet.name, name, None, shapes)
         pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
     return pictures
+
+
+def _in_pixels(places: Places, rows: list[int], grid: Grid, file: str) -> NDArray[np.float64]:
+    typed = np.array([places.points[row] for row in rows], np.float64)
+    return typed_in_pixels(typed, places.frame, places.crs, grid, file=file, error=LabelError)
 
 
 def read_boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
@@ -177,33 +207,7 @@ def _box_shapes(name: str, box: tuple[float, ...], file: str, number: int) -> li
     ]
 
 
-STEP_M = 1.0
-REACH_M = 1.0
-
-_ENDS = {"start": "1", "end": "2"}
-TRANSECT_COLUMNS = {
-    **COLUMNS,
-    "transect": ("transect id", "transect name", "transect number", "line"),
-    "step": ("box", "box number", "step number", "quadrat"),
-    "metre": ("meter", "metres", "meters", "distance", "distance m", "m"),
-    "side": ("left right", "l r"),
-    "start": ("start point", "start pixel"),
-    "end": ("end point", "end pixel"),
-    "crs": PLACE_COLUMNS["crs"],
-    **{
-        f"{end} {column}": [
-            heading
-            for name in (column, *aliases)
-            for heading in (f"{end} {name}", f"{name} {end}", name + digit)
-        ]
-        for end, digit in _ENDS.items()
-        for column, aliases in PLACE_COLUMNS.items()
-        if column != "crs"
-    },
-}
-
-
-def is_transect_sheet(sheet: Sheet) -> bool:
+def _is_transect_sheet(sheet: Sheet) -> bool:
     """x2 and y2 may be a line's end or a box's corner, so they need the word "transect" beside them."""
     ends = [sheet.heading(column).lower() for column in sheet.positions if column.startswith("end")]
     has_line = any("end" in heading or sheet.has("transect") for heading in ends)
@@ -225,7 +229,7 @@ class _Line:
     ) -> "_Line":
         if labels.grid.pixel_size_m is None:
             raise LabelError(
-                f"{file}: transects are measured in metres, but {labels.name} has no ground size. "
+                f"{file}: transects are measured in metres, but {labels.name} has no pixel size. "
                 "Give --gsd-cm."
             )
         sizes = np.array(labels.grid.pixel_size_m)
@@ -251,23 +255,25 @@ class _Line:
         return Area.inside(self.start + corners @ np.array([STEP_M * self.along, REACH_M * self.right]))
 
 
-def read_transects(sheet: Sheet, context: Context) -> list[Labels]:
+def _read_transects(sheet: Sheet, context: Context) -> list[Labels]:
     if any(names := sheet.texts("transect")) and not all(names):
         raise sheet.error(
             names.index(""), f"{sheet.heading('transect')!r} is empty. Fill it in on every row."
         )
     if not any(sheet.texts("species")):
         raise LabelError(f"{sheet.name} hasn't been filled in. Write what flowered in each box, or 'none'.")
-    survey = _Survey(sheet, context)
+    transects = _Transects(sheet, context)
     pictures = []
-    for labels, name, rows in by_mosaic(sheet, list(range(len(sheet))), context):
+    for labels, name, rows in _by_mosaic(sheet, list(range(len(sheet))), context):
         if labels is None:
             raise LabelError(f"{sheet.name}: its mosaic {name!r} was not found. Name it with --image.")
-        pictures.append(survey.on(labels, rows))
+        pictures.append(transects.on(labels, rows))
     return pictures
 
 
-class _Survey:
+class _Transects:
+    """A sheet of transects, parsed once and then laid on each of its mosaics."""
+
     def __init__(self, sheet: Sheet, context: Context) -> None:
         self.sheet = sheet
         self.transects = sheet.texts("transect")
@@ -298,10 +304,12 @@ class _Survey:
             log.warning(
                 "%s: boxes whose species is missing, such as NA or '-', are unknown (%d). "
                 "Write 'none' where there were no flowers.",
-                sheet.name, len(blank) - len(empty),
-            )  # fmt: skip
-        for index in () if says_none else empty:
-            self.seen[index] = [GROUND_NAME]
+                sheet.name,
+                len(blank) - len(empty),
+            )
+        if not says_none:
+            for index in empty:
+                self.seen[index] = [GROUND_NAME]
 
     def on(self, labels: Labels, rows: list[int]) -> Labels:
         by_transect = defaultdict(list)
@@ -311,7 +319,8 @@ class _Survey:
         first = self._first_step({index: lines[name_key(self.transects[index])] for index in rows})
         boxes = defaultdict(list)
         for index in rows:
-            key, step = name_key(self.transects[index]), self.steps[index]
+            key = name_key(self.transects[index])
+            step = self.steps[index]
             if step is None and self.seen[index]:
                 raise self.sheet.error(
                     index, f"{self.sheet.heading(self.step_column)!r} is empty. Fill it in."
@@ -328,16 +337,18 @@ class _Survey:
                 raise self.sheet.error(index, "the side is empty. Write left, right or both.")
             boxes[key, step, self.sides[index] or "both"].append(index)
 
-        file, whole = self.sheet.name, Box.of(labels.grid.whole)
-        shapes, presence = [], []
+        file = self.sheet.name
+        shapes = []
+        presence = []
         for (key, step, side), indexes in boxes.items():
-            area, number = lines[key].box(step - first, side), self.sheet.row_numbers[indexes[0]]
+            area = lines[key].box(step - first, side)
+            number = self.sheet.row_numbers[indexes[0]]
             species = [name for index in indexes for name in self.seen[index] if not means_no_flowers(name)]
             name, depth = (IGNORE_NAME, Depth.DOUBTFUL) if species else (GROUND_NAME, Depth.SURVEYED)
             shapes.append(Shape(name, area, file, number, depth=depth))
-            if species and not (inside := area.box & whole).is_empty:
+            if species and (inside := overlap(area.window, labels.grid.whole)):
                 title = f"{self.transects[indexes[0]]} {step} {'' if side == 'both' else side}".strip()
-                presence.append(PresenceBox(title, tuple(species), area, inside.window))
+                presence.append(PresenceBox(title, tuple(species), area, inside))
         return replace(labels, file=file, shapes=tuple(shapes), presence=tuple(presence))
 
     def _line(self, labels: Labels, rows: list[int]) -> _Line:
@@ -350,7 +361,7 @@ class _Survey:
                     max(given.values(), default=rows[0]),
                     f"this transect {problem}. Give each transect its own name, and one line.",
                 )
-            ends.append(places_to_pixels(places, list(given.values()), labels, self.sheet.name)[0])
+            ends.append(_in_pixels(places, list(given.values()), labels.grid, self.sheet.name)[0])
         return _Line.between(ends[0], ends[1], labels, self.sheet.name)
 
     def _first_step(self, lines: dict[int, _Line]) -> int:

@@ -11,9 +11,8 @@ import shapely
 
 from forage.errors import LabelError
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
-from forage.labels.coordinates import point_radii, point_shapes, to_pixels
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
-from forage.labels.shapes import Area, Ellipse, Shape
+from forage.labels.shapes import Area, Shape, point_shapes
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.tables.parse import as_text, day_comes_first, is_missing, parse_day
 from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
@@ -56,7 +55,8 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
         for column, values in features.drop(columns="geometry").items()
     }
     class_field = _class_field(file, columns, context.class_field)
-    names, numbers = columns[class_field], features.index.tolist()
+    names = columns[class_field]
+    numbers = features.index.tolist()
     if not all(names):
         raise LabelError(
             f"{file}: {class_field!r} is empty in {names.count('')} of {len(names)} features, "
@@ -72,22 +72,23 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
             (texts for name, texts in columns.items() if heading_key(name) in keys), [""] * len(names)
         )
 
-    groups, mosaics = column({"groupid"}), column(_MOSAIC_KEYS)
+    groups = column({"groupid"})
+    mosaics = column(_MOSAIC_KEYS)
     if not any(mosaics):
         _refuse_several_flights(file, set(column(_DATE_KEYS)))
     pictures = []
     for labels, name, rows in context.finder.for_rows(file, mosaics):
         if labels is None:
             raise LabelError(f"{file}: its mosaic {name!r} was not found. Name it with --image.")
-        geometries = to_pixels(np.asarray(features.geometry.array)[rows], features.crs, labels, file)
+        geometries = labels.in_pixels(np.asarray(features.geometry.array)[rows], features.crs, file)
         is_point = shapely.get_dimensions(geometries) == 0
-        areas, radii = Area.each(geometries), point_radii(labels.grid)
+        areas = Area.each(geometries)
         shapes = []
         for row, geometry, area, point in zip(rows, geometries, areas, is_point, strict=True):
             group = groups[row] or None
             if point:
                 for x, y in shapely.get_coordinates(geometry).tolist():
-                    shapes += point_shapes(names[row], Ellipse(x, y, *radii), file, numbers[row], group)
+                    shapes += point_shapes(names[row], x, y, labels.grid, file, numbers[row], group)
             else:
                 shapes.append(Shape(names[row], area, file, numbers[row], group))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
@@ -96,7 +97,8 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
 
 def _refuse_several_flights(file: str, written: set[str]) -> None:
     """Features aren't picked by date, as a sheet's rows are, since it may be the day that they were drawn."""
-    dates, day_first = [], day_comes_first(written)
+    day_first = day_comes_first(written)
+    dates = []
     for text in written:
         with suppress(ValueError):
             dates.append(parse_day(text, day_first))

@@ -16,20 +16,26 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND_NAME, UNKNOWN, means_ground, means_ignore
 from forage.errors import LabelError
-from forage.geo.grid import Grid
+from forage.geo.grid import Grid, bounds_of, overlap, window_between, within
 from forage.labels.annotations import Chip, Labels
 from forage.labels.find_picture import pictures_in
-from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Box, Ellipse, Shape
+from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Ellipse, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.raster.datasets import PICTURE_SUFFIXES, open_raster
 from forage.raster.pixels import Pixels, PixelSource, Read
 from forage.safe_read import read_text, read_xml
 
-_TILE_PX = 1024
+_BLOCK_PX = 1024
 _BAND_PX = 2**25
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "images"}
 _NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt")
 _NAME_ENDING = re.compile(r"[._ -](species|classes|class|labels?|masks?|truth|gt)$", re.IGNORECASE)
+
+MAX_CROP_PX = 16_000_000
+# Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
+_FLAT_LEVELS = 6
+# JPEG smears colour twice as far as it does brightness.
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def _read_file(file: LabelFile, context: Context) -> LabelSource:
@@ -75,10 +81,10 @@ def read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
         if own.crs and grid.crs and own != grid:
             layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
             with WarpedVRT(dataset, dtype="float32", nodata=np.nan, tolerance=1e-3, **layout) as warped:
-                shapes = _shapes(str(path), _tiles(warped, grid), names, context)
+                shapes = _shapes(str(path), _blocks(warped, grid), names, context)
         else:
             _check_size(str(path), own.shape, labels)
-            shapes = _shapes(str(path), _tiles(dataset, own), names, context)
+            shapes = _shapes(str(path), _blocks(dataset, own), names, context)
     return replace(labels, file=str(path), shapes=shapes)
 
 
@@ -90,8 +96,8 @@ def read_class_array(values: np.ndarray, context: Context) -> LabelSource:
         )
     labels = context.finder.given() or Labels("array", Grid(values.shape[1], values.shape[0]))
     _check_size(file, values.shape, labels)
-    tiles = ((tile, np.ma.asarray(values[tile.toslices()])) for tile in labels.grid.windows(_TILE_PX))
-    shapes = _shapes(file, tiles, _names(context), context)
+    blocks = ((block, np.ma.asarray(values[block.toslices()])) for block in labels.grid.windows(_BLOCK_PX))
+    shapes = _shapes(file, blocks, _names(context), context)
     return LabelSource(file, Kind.GIS, [replace(labels, file=file, shapes=shapes)])
 
 
@@ -103,27 +109,27 @@ def _check_size(file: str, shape: tuple[int, ...], labels: Labels) -> None:
         )
 
 
-def _tiles(dataset: DatasetReader, grid: Grid) -> Iterator[tuple[Window, np.ma.MaskedArray]]:
+def _blocks(dataset: DatasetReader, grid: Grid) -> Iterator[tuple[Window, np.ma.MaskedArray]]:
     """Read in bands of whole rows, which is the only cheap way through strips and PNGs."""
-    rows = min(_TILE_PX, max(1, _BAND_PX // grid.width))
+    rows = min(_BLOCK_PX, max(1, _BAND_PX // grid.width))
     for band in grid.windows((rows, grid.width)):
         values = dataset.read(1, window=band, masked=True)
-        for tile in grid.tiles_under(band, (rows, _TILE_PX)):
-            yield tile, values[:, tile.col_off : tile.col_off + tile.width]
+        for block in grid.tiles_under(band, (rows, _BLOCK_PX)):
+            yield block, values[:, block.col_off : block.col_off + block.width]
 
 
 def _shapes(
-    file: str, tiles: Iterable[tuple[Window, np.ma.MaskedArray]], names: Mapping[int, str], context: Context
+    file: str, blocks: Iterable[tuple[Window, np.ma.MaskedArray]], names: Mapping[int, str], context: Context
 ) -> tuple[Shape, ...]:
     shapes = []
-    for tile, values in tiles:
+    for block, values in blocks:
         if values.dtype.kind not in "biuf":
             raise LabelError(
                 f"{file} holds {values.dtype} values, but classes are whole numbers. Convert it."
             )
         for value in np.unique(values.compressed()).tolist():
             if math.isfinite(value) and (name := _name_of(file, value, names, context)):
-                region = Bitmap.of((values == value).filled(False), tile.col_off, tile.row_off)
+                region = Bitmap.of((values == value).filled(False), block.col_off, block.row_off)
                 shapes.append(Shape(name, region, file, int(value), is_blank=name == IGNORE_NAME))
     return tuple(shapes)
 
@@ -182,13 +188,6 @@ def _names_beside(path: Path) -> dict[int, str]:
     return {}
 
 
-MAX_CROP_PX = 16_000_000
-# Ground and foliage are never this even along a whole row, and padding saved as JPEG is no rougher.
-_FLAT_LEVELS = 6
-# JPEG smears colour twice as far as it does brightness.
-_LUMA = np.array([0.299, 0.587, 0.114])
-
-
 def read_crop(path: Path, name: str, context: Context) -> Labels:
     """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
     picture = context.finder.open(path)
@@ -197,10 +196,10 @@ def read_crop(path: Path, name: str, context: Context) -> Labels:
             f"{path} has no label file, and is too large to be a crop of one plant. Label it first."
         )
     content = _content(picture.read(), lossy=path.suffix.lower() in (".jpg", ".jpeg"))
-    if content.is_empty:
+    if not (content.width and content.height):
         raise LabelError(f"{path} is one flat colour. Remove it from the crops.")
     is_ground = means_ground(context.species.resolve(name))
-    region = Area.rectangle(*content) if is_ground else Ellipse.heart_of(*content)
+    region = Area.rectangle(*bounds_of(content)) if is_ground else Ellipse.heart_of(*bounds_of(content))
     picture = replace(picture, source=_Unpadded(picture.source, content))
     return Labels(
         picture.name,
@@ -212,12 +211,12 @@ def read_crop(path: Path, name: str, context: Context) -> Labels:
     )
 
 
-def _content(pixels: Pixels, lossy: bool) -> Box:
+def _content(pixels: Pixels, lossy: bool) -> Window:
     """What is left without the flat rows and columns, of any colour, at the rim."""
     rgb, valid = pixels
     top, bottom = _span(rgb, valid, lossy)
     left, right = _span(rgb[:, top:bottom].swapaxes(1, 2), valid[top:bottom].T, lossy)
-    return Box(left, top, right, bottom)
+    return window_between(left, top, right, bottom)
 
 
 def _span(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> tuple[int, int]:
@@ -239,7 +238,7 @@ def _padding_rows(rgb: np.ndarray, valid: np.ndarray, lossy: bool) -> int:
 @dataclass(frozen=True)
 class _Unpadded:
     source: PixelSource
-    content: Box
+    content: Window
     by_rows = True
 
     @property
@@ -254,6 +253,6 @@ class _Unpadded:
     def _read(self, read: Read, window: Window) -> Pixels:
         rgb, valid = read(window)
         inside = np.zeros_like(valid)
-        if not (part := self.content & Box.of(window)).is_empty:
-            inside[part.within(Box.of(window))] = True
+        if part := overlap(self.content, window):
+            inside[within(part, window)] = True
         return Pixels(rgb, valid & inside)

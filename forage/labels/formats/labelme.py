@@ -15,13 +15,14 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from rasterio.windows import Window
 
 from forage.classes import means_ground
 from forage.errors import ImageError, LabelError
-from forage.geo.grid import Grid
+from forage.geo.grid import Grid, bounds_of, overlap, spanning
 from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, Labels
 from forage.labels.find_picture import PictureFinder, picture_name
-from forage.labels.shapes import Bitmap, Box, Mask, Region, Shape, disc, drawing
+from forage.labels.shapes import Bitmap, Mask, Region, Shape, disc, drawing
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.raster.datasets import open_raster
 from forage.raster.identity import shows_the_same
@@ -37,6 +38,13 @@ MAX_COORDINATE_PX = 1_000_000
 MAX_MASK_PX = 150_000_000
 MAX_SHAPE_VERTICES = 200_000
 MAX_COVERED_WITHOUT_PICTURE_PX = 500_000_000
+
+_POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
+_FEWEST_POINTS = {
+    **dict.fromkeys(_POLYGONS, 3),
+    **dict.fromkeys(("rectangle", "circle", "line", "linestrip"), 2),
+    **dict.fromkeys(("point", "points", "mask"), 1),
+}
 
 Size = tuple[int, int]
 """Width and height."""
@@ -98,10 +106,10 @@ def stated_size(width: object, height: object) -> Size | None:
 
 def without_picture(file: str | Path, name: str, size: Size | None, shapes: Iterable[Shape]) -> Labels:
     """Empty labels for a picture that isn't at hand: of the stated size, or else holding `shapes`."""
-    boxes = [shape.region.box for shape in shapes]
-    size = size or (max([1, *(box.right for box in boxes)]), max([1, *(box.bottom for box in boxes)]))
-    whole = Box(0, 0, *size)
-    covered = sum(math.prod(part.shape) for box in boxes if not (part := box & whole).is_empty)
+    windows = [shape.region.window for shape in shapes]
+    size = size or bounds_of(spanning([Window(0, 0, 1, 1), *windows]))[2:]
+    whole = Window(0, 0, *size)
+    covered = sum(part.width * part.height for window in windows if (part := overlap(window, whole)))
     # No picture vouches for the size here, and one mistyped number can make it hours of work.
     if max(size) > MAX_COORDINATE_PX or min(covered, math.prod(size)) > MAX_COVERED_WITHOUT_PICTURE_PX:
         raise LabelError(
@@ -113,7 +121,7 @@ def without_picture(file: str | Path, name: str, size: Size | None, shapes: Iter
 
 def drawn_on(labels: Labels, path: Path, size: Size | None, shapes: Sequence[Shape]) -> Labels:
     """Put `shapes` on a picture, having checked that it has the size and pose in which they were drawn."""
-    if labels.picture and labels.picture.path and not labels.grid.transform.is_identity:
+    if labels.picture and labels.picture.path and labels.grid.is_placed:
         with open_raster(labels.picture.path) as dataset:
             if orientation_of(dataset):
                 raise LabelError(
@@ -129,12 +137,6 @@ def drawn_on(labels: Labels, path: Path, size: Size | None, shapes: Sequence[Sha
             "Give the picture that was labelled, not resized or turned."
         )
     return replace(labels, file=str(path), shapes=tuple(shapes))
-
-
-_POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
-_FEWEST_POINTS = dict.fromkeys(_POLYGONS, 3) | {
-    "rectangle": 2, "circle": 2, "line": 2, "linestrip": 2, "point": 1, "points": 1, "mask": 1,
-}  # fmt: skip
 
 
 def _is_json(file: LabelFile) -> bool:
@@ -233,7 +235,7 @@ def _embedded(path: Path, text: object, name: str, opener: Callable[[bytes], Pic
 
 
 def _is_copy(embedded: Picture, original: Picture, shapes: list[Shape]) -> bool:
-    plants = [shape.region.box.window for shape in shapes if not means_ground(shape.name)]
+    plants = [shape.region.window for shape in shapes if not means_ground(shape.name)]
     whole = original.grid.whole
     return embedded.grid.whole == whole and shows_the_same(embedded, original, whole, plants)
 
@@ -311,7 +313,8 @@ def _turned(points: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
     """CVAT stores a turned box upright, with its clockwise angle as an attribute."""
     if not angle or len(points) != 4:
         return points
-    centre, cos, sin = points.mean(0), math.cos(angle), math.sin(angle)
+    centre = points.mean(0)
+    cos, sin = math.cos(angle), math.sin(angle)
     return (points - centre) @ np.array([[cos, sin], [-sin, cos]]) + centre
 
 
