@@ -15,8 +15,8 @@ import forage
 from forage.dataset.augment import GENTLE, HARSH, Augmentation, Crop, jitter_colours
 from forage.dataset.prepare import prepare
 from forage.dataset.tiles import class_pixels
+from forage.models.window.calibration import sample_logits
 from forage.models.window.fit import Settings, fit_stages
-from forage.models.window.learner import sample_logits
 from forage.parallel import in_threads
 from forage.training.cross_validation import calibrated, score_tiles
 
@@ -44,12 +44,12 @@ def variants(full):
     yield [("textons on the plants alone", replace(full, species_features=full.flower_features))]
     yield [("all textons in windows", without(full, lambda group: "textons" in group.family))]
     yield [("co-occurrence", without(full, lambda group: group.family == "texture"))]
-    yield [("pasted plants", replace(full, pasted_per_view=0))]
+    yield [("pasted plants", replace(full, pasted_per_crop=0))]
     unvaried = [
         Augmentation(flower_density=each.flower_density, species_density=each.species_density)
         for each in (GENTLE, HARSH)
     ]
-    yield [("zoom, light and blur", replace(full, variations=tuple(unvaried)))]
+    yield [("zoom, light and blur", replace(full, augmentations=tuple(unvaried)))]
 
 
 def shifted(tiles):

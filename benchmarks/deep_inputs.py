@@ -22,7 +22,7 @@ STAND = 2
 def ungated(target, model):
     """The same model, with a network that sees everything."""
     model = forage.load_model(model)
-    replace(model, predictor=replace(model.predictor, plain_below=0.0)).save(target, overwrite=True)
+    replace(model, predictor=replace(model.predictor, gate_threshold=0.0)).save(target, overwrite=True)
 
 
 def plain(target, data):

@@ -73,7 +73,7 @@ def trained(path):
 def model(path, species):
     """The soy model, with a last layer of random weights for any number of species."""
     soy, rng = forage.load_model(trained()), np.random.default_rng(0)
-    stages, look = soy.predictor.stages, soy.predictor.second_look
+    stages, look = soy.predictor.stages, soy.predictor.refinement
     network, zeros = stages.species.network, (0.0,) * species
     weights = rng.normal(size=(species, network.weights[-1].shape[1])) * network.weights[-1].std()
     network = replace(
@@ -84,7 +84,7 @@ def model(path, species):
     predictor = replace(
         soy.predictor,
         stages=replace(stages, species=replace(stages.species, network=network)),
-        second_look=replace(look, species_biases=zeros, species_offsets=zeros, thresholds=zeros),
+        refinement=replace(look, species_biases=zeros, species_offsets=zeros, thresholds=zeros),
     )
     Model(("ground", *names_of(species)), predictor).save(path, overwrite=True)
 

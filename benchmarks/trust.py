@@ -42,7 +42,7 @@ class Bench:
         return forage.read_labels(SHARED / "data" / name / split)
 
     def ground(self, labels):
-        return prepare(labels, self.recipe.grid, seed=self.seed)
+        return prepare(labels, self.recipe.grid.wide_px, seed=self.seed)
 
     def trial(self, labels):
         return by_folds(self.ground(labels), self.recipe, self.seed, self.threads)

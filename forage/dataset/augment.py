@@ -14,10 +14,19 @@ from scipy.spatial import KDTree
 from forage.classes import GROUND, UNKNOWN
 from forage.dataset.tiles import Tile, class_pixels
 
+_LUMA = np.array([0.3, 0.59, 0.11])
+_MID_GREY = 110
+_MIN_PASTED_PX = 60
+_MAX_PASTED_SIDE_PX = 200
+_UNTOUCHED_SHARE = 0.3
+_COLLAGE_PX = 720
+_COLLAGE_CELLS = 30
+_MAX_COLLAGES = 24
+
 
 @dataclass(frozen=True)
 class Augmentation:
-    """How far a training view may stray from the picture. Every view is also turned and flipped.
+    """How far a training crop may stray from the picture. Every crop is also turned and flipped.
 
     The first six are natural logarithms of factors: `zoom` and `exposure` give limits, and the
     others a standard deviation.
@@ -30,23 +39,38 @@ class Augmentation:
     white_balance: float = 0
     saturation: float = 0
     blur_share: float = 0
-    """The share of views that are blurred. As many are sharpened."""
+    """The share of crops that are blurred. As many are sharpened."""
     flower_density: float = 1.3
     species_density: float = 2.5
-    """How densely each stage samples such views."""
+    """How densely each stage samples such crops."""
 
 
 GENTLE = Augmentation(
-    (-0.3, 0.25), 0.03, 0.45, 0.05, 0.015, 0.05, 0.08, flower_density=0.6, species_density=4
+    zoom=(-0.3, 0.25),
+    stretch=0.03,
+    exposure=0.45,
+    gamma=0.05,
+    white_balance=0.015,
+    saturation=0.05,
+    blur_share=0.08,
+    flower_density=0.6,
+    species_density=4,
 )
 """Keeps the fine shades and the leaf sizes in which species differ."""
 
 
-HARSH = Augmentation((-1, 0.1), 0.06, 0.45, 0.12, 0.07, 0.25, 0.15, flower_density=2.2, species_density=1.2)
+HARSH = Augmentation(
+    zoom=(-1, 0.1),
+    stretch=0.06,
+    exposure=0.45,
+    gamma=0.12,
+    white_balance=0.07,
+    saturation=0.25,
+    blur_share=0.15,
+    flower_density=2.2,
+    species_density=1.2,
+)
 """Stands for other flights, in other light, and for plants smaller than the labelled ones."""
-
-_LUMA = np.array([0.3, 0.59, 0.11])
-_MID_GREY = 110
 
 
 class Crop(NamedTuple):
@@ -62,27 +86,33 @@ class Crop(NamedTuple):
 
 
 class CropSampler:
-    """Draws views of tiles. A share, `balance`, gives each class an equal turn; the rest go by area."""
+    """Draws crops of tiles. A share, `balance`, gives each class an equal turn; the rest go by area."""
 
     def __init__(
         self, tiles: Sequence[Tile], class_count: int, rng: np.random.Generator, balance: float = 0.5
     ) -> None:
-        self.tiles, self.rng, counts = tiles, rng, class_pixels(tiles, class_count)
+        self.tiles = tiles
+        self.rng = rng
+        counts = class_pixels(tiles, class_count)
         by_class = counts / np.maximum(counts.sum(axis=0), 1)
         self.chances = (1 - balance) * counts / counts.sum() + balance * by_class / by_class.sum()
         self._in_row = cache(lambda index, code: np.count_nonzero(tiles[index].codes == code, axis=1))
 
-    def views(self, count: int, side_px: int, variation: Augmentation) -> Iterator[Crop]:
-        """Turned and zoomed, but not yet `jitter_colours`."""
+    def crops(self, count: int, side_px: int, augmentation: Augmentation) -> Iterator[Crop]:
+        """Turned and zoomed, in their own colours."""
         # Evenly spaced draws cover the tiles better than independent ones.
         ends = np.cumsum(self.chances)
         drawn = np.searchsorted(ends, (np.arange(count) + self.rng.random()) / count * ends[-1])
         for index, code in zip(*np.unravel_index(drawn, self.chances.shape), strict=True):
-            yield self._around(int(index), int(code), side_px, variation)
+            yield self._around(int(index), int(code), side_px, augmentation)
 
-    def _around(self, index: int, code: int, side_px: int, variation: Augmentation) -> Crop:
-        rng, tile, in_row = self.rng, self.tiles[index], self._in_row(index, code)
-        zooms = np.exp(rng.uniform(*variation.zoom) + rng.normal(0, variation.stretch) * np.array([1, -1]))
+    def _around(self, index: int, code: int, side_px: int, augmentation: Augmentation) -> Crop:
+        rng = self.rng
+        tile = self.tiles[index]
+        in_row = self._in_row(index, code)
+        zooms = np.exp(
+            rng.uniform(*augmentation.zoom) + rng.normal(0, augmentation.stretch) * np.array([1, -1])
+        )
         row = rng.choice(len(in_row), p=in_row / in_row.sum())
         anchor = np.array([row, rng.choice(np.flatnonzero(tile.codes[row] == code))])
         sides = np.minimum(np.ceil(side_px / zooms).astype(int), tile.codes.shape)
@@ -116,26 +146,22 @@ def _turned(planes: list[NDArray], rng: np.random.Generator) -> list[NDArray]:
     return planes
 
 
-def jitter_colours(view: Crop, variation: Augmentation, rng: np.random.Generator) -> Crop:
-    """The view as another camera might have taken it on another day."""
-    rgb, focus = view.rgb, rng.random()
-    if focus < variation.blur_share:
+def jitter_colours(crop: Crop, augmentation: Augmentation, rng: np.random.Generator) -> Crop:
+    """The crop as another camera might have taken it on another day."""
+    rgb = crop.rgb
+    focus = rng.random()
+    if focus < augmentation.blur_share:
         rgb = cv2.GaussianBlur(rgb, (5, 5), rng.uniform(0.4, 1.1))
-    elif focus < 2 * variation.blur_share:
+    elif focus < 2 * augmentation.blur_share:
         amount = rng.uniform(0.3, 1.2)
         rgb = cv2.addWeighted(rgb, 1 + amount, cv2.GaussianBlur(rgb, (5, 5), 1.0), -amount, 0)
-    saturation = np.exp(rng.normal(0, variation.saturation))
+    saturation = np.exp(rng.normal(0, augmentation.saturation))
     rgb = cv2.transform(rgb, saturation * np.eye(3) + (1 - saturation) * _LUMA)
-    gains = np.exp(rng.uniform(-1, 1) * variation.exposure + rng.normal(0, variation.white_balance, 3))
+    gains = np.exp(rng.uniform(-1, 1) * augmentation.exposure + rng.normal(0, augmentation.white_balance, 3))
     curve = (
-        _MID_GREY * (np.arange(256)[:, None] / _MID_GREY) ** np.exp(rng.normal(0, variation.gamma)) * gains
+        _MID_GREY * (np.arange(256)[:, None] / _MID_GREY) ** np.exp(rng.normal(0, augmentation.gamma)) * gains
     )
-    return view._replace(rgb=cv2.LUT(rgb, np.clip(curve + 0.5, 0, 255).astype(np.uint8)[None]))
-
-
-_MIN_PX = 60
-_MAX_SIDE_PX = 200
-_UNTOUCHED_SHARE = 0.3
+    return crop._replace(rgb=cv2.LUT(rgb, np.clip(curve + 0.5, 0, 255).astype(np.uint8)[None]))
 
 
 class _Instance(NamedTuple):
@@ -159,111 +185,111 @@ class CopyPaste:
     """The plants of some tiles. Rare species, and small plants, are copied more than their area would say."""
 
     def __init__(self, tiles: Sequence[Tile], class_count: int) -> None:
-        self.cuttings: dict[int, list[_Instance]] = defaultdict(list)
+        self.instances: dict[int, list[_Instance]] = defaultdict(list)
         for tile, counts in zip(tiles, class_pixels(tiles, class_count), strict=True):
             for code in (1 + np.flatnonzero(counts[1:])).tolist():
-                _, pieces, boxes, _ = cv2.connectedComponentsWithStats((tile.codes == code).view(np.uint8))
-                for piece, (x, y, width, height, pixels) in enumerate(boxes[1:], 1):
-                    if pixels >= _MIN_PX:
+                _, components, boxes, _ = cv2.connectedComponentsWithStats(
+                    (tile.codes == code).view(np.uint8)
+                )
+                for number, (x, y, width, height, pixels) in enumerate(boxes[1:], 1):
+                    if pixels >= _MIN_PASTED_PX:
                         box = np.s_[y : y + height, x : x + width]
-                        mask = pieces[box] == piece
-                        self.cuttings[code].append(_Instance(tile.rgb[box], mask, mask.sum(axis=1).cumsum()))
-        sizes = {code: np.array([each.pixels for each in found]) for code, found in self.cuttings.items()}
+                        mask = components[box] == number
+                        self.instances[code].append(_Instance(tile.rgb[box], mask, mask.sum(axis=1).cumsum()))
+        sizes = {code: np.array([each.pixels for each in found]) for code, found in self.instances.items()}
         self.class_chances = _chances(np.array([pixels.sum() ** -0.5 for pixels in sizes.values()]))
         self.chances = {
-            code: _chances(np.sqrt(pixels.clip(max=_MAX_SIDE_PX**2 / 2))) for code, pixels in sizes.items()
+            code: _chances(np.sqrt(pixels.clip(max=_MAX_PASTED_SIDE_PX**2 / 2)))
+            for code, pixels in sizes.items()
         }
 
-    def plant(self, view: Crop, count: int, rng: np.random.Generator) -> None:
-        """Paste plants into `view`, in place."""
-        if self.cuttings and rng.random() > _UNTOUCHED_SHARE:
-            for code in rng.choice(list(self.cuttings), count, p=self.class_chances):
+    def paste_into(self, crop: Crop, count: int, rng: np.random.Generator) -> None:
+        """Paste plants into `crop`, in place."""
+        if self.instances and rng.random() > _UNTOUCHED_SHARE:
+            for code in rng.choice(list(self.instances), count, p=self.class_chances):
                 index = rng.choice(len(self.chances[code]), p=self.chances[code])
-                _paste(self.cuttings[code][index], code, view, rng)
+                _paste(self.instances[code][index], code, crop, rng)
 
 
 def _chances(weights: NDArray[np.float64]) -> NDArray[np.float64]:
     return weights / weights.sum()
 
 
-def _paste(cutting: _Instance, code: int, view: Crop, rng: np.random.Generator) -> None:
+def _paste(instance: _Instance, code: int, crop: Crop, rng: np.random.Generator) -> None:
     zoom = np.exp(rng.normal(0, 0.15))
-    side = int(np.hypot(*cutting.mask.shape) * zoom) + 4
-    centre = np.array(cutting.mask.shape[::-1]) / 2
-    if side > (limit := min(_MAX_SIDE_PX, *view.codes.shape)):
-        side, centre = limit, cutting.random_pixel(rng)
+    side = int(np.hypot(*instance.mask.shape) * zoom) + 4
+    centre = np.array(instance.mask.shape[::-1]) / 2
+    if side > (limit := min(_MAX_PASTED_SIDE_PX, *crop.codes.shape)):
+        side = limit
+        centre = instance.random_pixel(rng)
     turn = cv2.getRotationMatrix2D(tuple(centre), rng.uniform(0, 360), zoom)
     turn[:, 2] += side / 2 - centre
     rgb = cv2.warpAffine(
-        cutting.rgb, turn, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
+        instance.rgb, turn, (side, side), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
     )
-    cover = cv2.warpAffine(cutting.mask.view(np.uint8) * np.uint8(255), turn, (side, side)) / np.float32(255)
+    cover = cv2.warpAffine(instance.mask.view(np.uint8) * np.uint8(255), turn, (side, side)) / np.float32(255)
 
-    top, left = rng.integers(np.array(view.codes.shape) - side + 1)
+    top, left = rng.integers(np.array(crop.codes.shape) - side + 1)
     spot = np.s_[top : top + side, left : left + side]
     rgb = cv2.convertScaleAbs(rgb, alpha=np.exp(rng.normal(0, 0.12)))
-    view.rgb[spot] = cv2.blendLinear(rgb, view.rgb[spot], cover, 1 - cover)
-    view.codes[spot][(cover > 0.5) & view.valid[spot]] = code
-
-
-# Cropped plants, laid side by side so that windows see them as they would in a mosaic.
-#
-# Taken alone, a crop would tell its class by its size. Here a piece of one size is cut from each, and
-# mirrored to fill a patch whose size and neighbours are drawn without regard to class.
-
-
-_SIDE_PX = 720
-_PATCHES = 30
-_MAX_COLLAGES = 24
+    crop.rgb[spot] = cv2.blendLinear(rgb, crop.rgb[spot], cover, 1 - cover)
+    crop.codes[spot][(cover > 0.5) & crop.valid[spot]] = code
 
 
 def with_collages(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> list[Tile]:
-    """Replace any cropped plants among `tiles` by collages of them."""
-    crops = [tile for tile in tiles if tile.labels.cutout]
+    """Replace any cropped plants among `tiles` by collages, in which windows see them as in a mosaic.
+
+    Taken alone, a cropped plant would tell its class by its size. So a square of one size is cut from each,
+    and mirrored to fill a Voronoi cell whose size and neighbours are drawn without regard to class.
+    """
+    cutouts = [tile for tile in tiles if tile.labels.cutout]
     pictures = [tile for tile in tiles if not tile.labels.cutout]
-    if not crops:
+    if not cutouts:
         return pictures
-    counts = class_pixels(crops, class_count)
+    counts = class_pixels(cutouts, class_count)
     supply = {
-        code: [_Source(crops[index], code) for index in np.flatnonzero(counts[:, code])]
+        code: [_Swatch(cutouts[index], code) for index in np.flatnonzero(counts[:, code])]
         for code in np.flatnonzero(counts.any(axis=0)).tolist()
     }
     reach = int(min(np.median([source.reach for source in sources]) for sources in supply.values()))
-    if GROUND not in supply and len(
-        grounds := np.flatnonzero(class_pixels(pictures, class_count)[:, GROUND])
-    ):
-        supply[GROUND] = [_Source(pictures[index], GROUND) for index in rng.permutation(grounds)[:8]]
-    count = int(np.clip(2 * len(crops) / _PATCHES, 3, _MAX_COLLAGES))
-    return pictures + [_collage(crops[0], supply, reach, rng) for _ in range(count)]
+    grounds = np.flatnonzero(class_pixels(pictures, class_count)[:, GROUND])
+    if GROUND not in supply and len(grounds):
+        supply[GROUND] = [_Swatch(pictures[index], GROUND) for index in rng.permutation(grounds)[:8]]
+    count = int(np.clip(2 * len(cutouts) / _COLLAGE_CELLS, 3, _MAX_COLLAGES))
+    return pictures + [_collage(cutouts[0], supply, reach, rng) for _ in range(count)]
 
 
-class _Source:
+class _Swatch:
     """A tile, and how far a square can reach from each of its pixels without leaving one class."""
 
     def __init__(self, tile: Tile, code: int) -> None:
         inside = np.pad(tile.codes == code, 1).view(np.uint8)
-        self.rgb, self.room = tile.rgb, cv2.distanceTransform(inside, cv2.DIST_C, 3)[1:-1, 1:-1] - 1
+        self.rgb = tile.rgb
+        self.room = cv2.distanceTransform(inside, cv2.DIST_C, 3)[1:-1, 1:-1] - 1
         self.reach = int(self.room.max())
 
-    def piece(self, reach: int, rng: np.random.Generator) -> NDArray[np.uint8]:
+    def square(self, reach: int, rng: np.random.Generator) -> NDArray[np.uint8]:
         reach = min(reach, self.reach)
         y, x = rng.choice(np.argwhere(self.room >= reach))
         return np.rot90(self.rgb[y - reach : y + reach + 1, x - reach : x + reach + 1], int(rng.integers(4)))
 
 
-def _collage(crop: Tile, supply: dict[int, list[_Source]], reach: int, rng: np.random.Generator) -> Tile:
-    rows, columns = np.indices((_SIDE_PX, _SIDE_PX))
+def _collage(cutout: Tile, supply: dict[int, list[_Swatch]], reach: int, rng: np.random.Generator) -> Tile:
+    rows, columns = np.indices((_COLLAGE_PX, _COLLAGE_PX))
     coarse = np.stack([rows, columns], axis=-1)[::4, ::4]
-    patch_of = KDTree(rng.uniform(0, _SIDE_PX, (_PATCHES, 2))).query(coarse)[1].repeat(4, 0).repeat(4, 1)
+    cell_of = (
+        KDTree(rng.uniform(0, _COLLAGE_PX, (_COLLAGE_CELLS, 2))).query(coarse)[1].repeat(4, 0).repeat(4, 1)
+    )
     chances = np.array([max(len(supply) - 1, 1) if code == GROUND else 1 for code in supply], np.float64)
-    codes = rng.choice(list(supply), _PATCHES, p=chances / chances.sum()).astype(np.uint8)
-    rgb = np.empty((_SIDE_PX, _SIDE_PX, 3), np.uint8)
-    for patch, code in enumerate(codes):
-        piece = supply[code][rng.integers(len(supply[code]))].piece(reach, rng)
-        mirror = np.r_[: len(piece), len(piece) - 1 : -1 : -1]
-        inside, shift = patch_of == patch, rng.integers(len(mirror), size=2)
-        rgb[inside] = piece[
+    codes = rng.choice(list(supply), _COLLAGE_CELLS, p=chances / chances.sum()).astype(np.uint8)
+    rgb = np.empty((_COLLAGE_PX, _COLLAGE_PX, 3), np.uint8)
+    for cell, code in enumerate(codes):
+        square = supply[code][rng.integers(len(supply[code]))].square(reach, rng)
+        mirror = np.r_[: len(square), len(square) - 1 : -1 : -1]
+        inside = cell_of == cell
+        shift = rng.integers(len(mirror), size=2)
+        rgb[inside] = square[
             mirror.take(rows[inside] + shift[0], mode="wrap"),
             mirror.take(columns[inside] + shift[1], mode="wrap"),
         ]
-    return replace(crop, rgb=rgb, valid=np.ones(patch_of.shape, np.bool_), codes=codes[patch_of], weight=1.0)
+    return replace(cutout, rgb=rgb, valid=np.ones(cell_of.shape, np.bool_), codes=codes[cell_of], weight=1.0)

@@ -10,7 +10,6 @@ from forage.classes import GROUND
 from forage.dataset.splits import Split, split_folds
 from forage.dataset.tiles import Tile, class_pixels, cut_tiles
 from forage.errors import LabelError
-from forage.features.extract import WindowGrid
 from forage.labels.label_set import LabelSet
 from forage.parallel import single_threaded_libraries
 
@@ -30,10 +29,12 @@ class Dataset:
     split: Split
 
 
-def prepare(labels: LabelSet, grid: WindowGrid, group: str | None = None, seed: int = 0) -> Dataset:
-    """Read the labelled ground, and check that it has something to teach."""
-    gsd_m, full_scale, class_count = _resolution(labels), _full_scale(labels), len(labels.classes)
-    tiles = cut_tiles(labels, gsd_m, grid.wide_px // 2, np.random.default_rng(seed))
+def prepare(labels: LabelSet, context_px: int, group: str | None = None, seed: int = 0) -> Dataset:
+    """Read the labelled imagery with `context_px` around each label, and check that it can teach."""
+    gsd_m = _resolution(labels)
+    full_scale = _full_scale(labels)
+    class_count = len(labels.classes)
+    tiles = cut_tiles(labels, gsd_m, context_px // 2, np.random.default_rng(seed))
     counts = class_pixels(tiles, class_count).sum(axis=0)
     sources = ", ".join(dict.fromkeys(each.source for each in labels))
     if counts[1:].sum() < _MIN_PX:
@@ -52,7 +53,8 @@ def prepare(labels: LabelSet, grid: WindowGrid, group: str | None = None, seed: 
             "mapped. Outline some of its plants, or take it out of the labels."
         )
     with single_threaded_libraries():
-        return Dataset(labels, gsd_m, full_scale, tiles, split_folds(tiles, class_count, grid.wide_px, group))
+        split = split_folds(tiles, class_count, context_px, group)
+    return Dataset(labels, gsd_m, full_scale, tiles, split)
 
 
 def _resolution(labels: LabelSet) -> float | None:

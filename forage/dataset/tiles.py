@@ -1,7 +1,7 @@
 """Labelled imagery held in memory at the model's resolution, and samples of its pixels."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from forage.classes import GROUND, UNKNOWN, count_classes
 from forage.features.pyramid import SPOT_PX
 from forage.geo.grid import Grid, grown, within
 from forage.labels.annotations import Labels
+from forage.metrics import Confusion
 from forage.raster.identity import Footprint
 from forage.raster.pixels import Pixels
 
@@ -148,6 +149,28 @@ class Tile:
 def class_pixels(tiles: Sequence[Tile], class_count: int) -> NDArray[np.int64]:
     """(tiles, classes)"""
     return np.array([count_classes(tile.codes, class_count) for tile in tiles]).reshape(-1, class_count)
+
+
+def class_areas(tiles: Sequence[Tile], class_count: int) -> NDArray[np.floating]:
+    """The labelled pixels of each class that the tiles stand for."""
+    return np.array([tile.weight for tile in tiles]) @ class_pixels(tiles, class_count)
+
+
+def tile_confusion(classes: Sequence[str], maps: Iterable[tuple[Tile, NDArray[np.uint8]]]) -> Confusion:
+    """Maps of tiles against their labels, each counted as often as its tile's weight says."""
+    counts = np.zeros((len(classes), len(classes)))
+    for tile, species in maps:
+        counts += tile.weight * Confusion.from_codes(classes, tile.codes, species).counts
+    return Confusion(tuple(classes), np.rint(counts).astype(np.int64))
+
+
+def sample_tiles(
+    tiles: Sequence[Tile], class_count: int, budget_px: float, rng: np.random.Generator
+) -> list[Tile]:
+    """Tiles of about `budget_px` in all, weighted to stand for the rest."""
+    sizes = np.array([tile.codes.size for tile in tiles])
+    kept = thin_out(class_pixels(tiles, class_count), sizes, budget_px, rng)
+    return [replace(tiles[index], weight=tiles[index].weight * weight) for index, weight in kept]
 
 
 @dataclass(frozen=True, eq=False)

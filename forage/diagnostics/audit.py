@@ -82,7 +82,7 @@ def audit(
     if given and not any(map(TrainingIndex(given.footprints).overlaps, labels)):
         trial = on_new_ground(labels, given, seed, threads)
     else:
-        trial = by_folds(prepare(labels, recipe.grid, group, seed), recipe, seed, threads)
+        trial = by_folds(prepare(labels, recipe.grid.wide_px, group, seed), recipe, seed, threads)
         if given and isinstance(given.predictor, DeepPredictor):
             trial = replace(trial, judged=LABELS)
     evidence = gather_evidence(trial, recipe, seed, threads)

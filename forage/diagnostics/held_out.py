@@ -29,6 +29,7 @@ from forage.models.inspection import windows_of
 from forage.models.model import Model
 from forage.models.validation import ClassCount, Finding, Validation, find_faults, validation_scores
 from forage.models.window.fit import Settings
+from forage.models.window.learner import WindowLearner
 from forage.models.window.predictor import WindowPredictor
 from forage.parallel import in_threads
 from forage.training.cross_validation import HeldOut, fit_model
@@ -191,7 +192,7 @@ def by_folds(ground: Dataset, recipe: Settings, seed: int, threads: int) -> Tria
             f"{ground.labels[0].source}: the labels lie too close together to hold any out, so there is no "
             "honest test to run. Label flowers and ground in at least three places well apart."
         )
-    model, study = fit_model(ground, recipe, seed, threads)
+    model, study = fit_model(ground, WindowLearner(recipe), seed, threads)
     assert model.validation
     parts = [
         (each.predictor, each.tiles, fold.held_out) for each, fold in zip(study.folds, folds, strict=True)

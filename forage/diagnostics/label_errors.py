@@ -114,7 +114,7 @@ def portray(maps: Sequence[TileMap], threads: int) -> list[Portrait]:
     stages = windows_of(maps[0].predictor).stages
 
     def portraits(tile_map: TileMap) -> Iterator[Portrait]:
-        survey = stages.survey(*tile_map.tile.pixels) if stages.species else None
+        survey = stages.extract(*tile_map.tile.pixels) if stages.species else None
         for plant, patch in plants[tile_map.tile]:
             probability = tile_map.probability(patch)
             species = probability[1:].mean(axis=1) + 1e-12
@@ -163,7 +163,7 @@ def _colours(patch: Patch) -> NDArray[np.float64]:
 def _windows(patch: Patch, stages: Stages, survey: BlockFeatures) -> NDArray[np.float64]:
     assert stages.species
     cells, pixels = np.unique(survey.cells_at(*patch.positions()), return_counts=True)
-    return survey.inputs(stages.species.groups, cells) @ (pixels / pixels.sum())
+    return survey.matrix(stages.species.groups, cells) @ (pixels / pixels.sum())
 
 
 WRONG_SPECIES, MISSING, NO_PLANT = "wrong species", "missing label", "no plant there"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, UNKNOWN, is_species
+from forage.dataset.augment import with_collages
 from forage.dataset.tiles import Tile, class_pixels
 from forage.diagnostics.held_out import TileMap, Trial
 from forage.metrics import Confusion, share
@@ -167,8 +168,8 @@ def learning_curve(trial: Trial, recipe: Settings, seed: int, threads: int) -> L
 
     def score(job: tuple[int, int]) -> Confusion:
         (subsets, held_out), rng = usable[job[0]], np.random.default_rng([seed, *job])
-        stages = fit_stages(subsets[job[1]], len(classes), recipe, rng)
-        return score_tiles(WindowPredictor(stages, held_out.predictor.second_look), held_out.tiles, classes)
+        stages = fit_stages(with_collages(subsets[job[1]], len(classes), rng), len(classes), recipe, rng)
+        return score_tiles(WindowPredictor(stages, held_out.predictor.refinement), held_out.tiles, classes)
 
     jobs = list(product(range(len(usable)), range(len(SHARES))))
     scores = in_threads(score, jobs, threads, "Fitting to fewer labels")

@@ -144,8 +144,8 @@ class BlockFeatures:
             for family, group in zip(families, groups, strict=True)
         ]
 
-    def inputs(self, groups: Sequence[FeatureGroup], cells: Cells = slice(None)) -> Values:
-        """The groups' features as classifiers take them: square roots, which let a small share count."""
+    def matrix(self, groups: Sequence[FeatureGroup], cells: Cells = slice(None)) -> Values:
+        """The feature matrix as classifiers take it: square roots, which let a small share count."""
         values = np.vstack(self.features(groups, cells))
         return np.sqrt(np.abs(values, out=values), out=values)
 

@@ -23,14 +23,14 @@ QUESTIONS = {"flower": "flower or ground?", "species": "which species?"}
 
 def windows_of(predictor: Predictor) -> WindowPredictor:
     """The predictor itself, or a deep one's gate, whose features say nothing of the network's reasons."""
-    windows = predictor.windows if isinstance(predictor, DeepPredictor) else predictor
+    windows = predictor.gate if isinstance(predictor, DeepPredictor) else predictor
     assert isinstance(windows, WindowPredictor)
     return windows
 
 
 def input_groups(stage: Stage, survey: BlockFeatures) -> list[FeatureGroup]:
     """The group that each of a stage's inputs belongs to."""
-    return [group for group in stage.groups for _ in survey.inputs([group], np.array([0]))]
+    return [group for group in stage.groups for _ in survey.matrix([group], np.array([0]))]
 
 
 _NEARBY_PX = 600

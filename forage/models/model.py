@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,7 @@ import forage
 from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours, name_key
 from forage.errors import ModelError
 from forage.models.base import Predictor
-from forage.models.deep.predictor import FineTuning
-from forage.models.file import FORMAT, pack, unpack
+from forage.models.file import FORMAT, State, pack, unpacking
 from forage.models.validation import ClassCount, Finding, Validation
 from forage.outputs import refuse_existing, replacing
 from forage.raster.identity import Footprint
@@ -30,7 +29,7 @@ class Model(Result):
     classes
         Ground, then the species. A map's codes index this.
     gsd_m
-        The ground size of the pixels that it works in. None if its pictures had none.
+        The size of the pixels that it works in. None if its pictures had none.
     full_scale
         The value that became 255 in its 16-bit or float pictures.
     validation
@@ -39,10 +38,8 @@ class Model(Result):
         What training found wrong.
     blank_rules
         What each source's unlabelled pixels were taken for.
-    fine_tuning
-        A deep model's backbone and curves.
-    path
-        Where it was saved or loaded.
+    path, format
+        Where it was saved or loaded, and in which format.
     """
 
     classes: tuple[str, ...]
@@ -56,9 +53,9 @@ class Model(Result):
     blank_rules: tuple[str, ...] = ()
     footprints: tuple[Footprint, ...] = ()
     seed: int = 0
-    fine_tuning: FineTuning | None = None
     version: str = forage.__version__
-    path: Path | None = field(default=None, metadata={"stored": False})
+    path: Path | None = None
+    format: int = FORMAT
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "colours", self.colours or class_colours(self.classes))
@@ -79,17 +76,22 @@ class Model(Result):
     def __repr__(self) -> str:
         return f"<Model of {', '.join(self.classes[1:])}>"
 
+    @property
+    def counted(self) -> tuple[str, ...]:
+        """The species whose blooms it counts."""
+        return tuple(self.classes[code] for code in self.predictor.counted)
+
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of its file."""
-        return hashlib.sha256(self._packed()).hexdigest()
+        return hashlib.sha256(pack(self._state())).hexdigest()
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> "Model":
         """Write the model, and return it with its new `path`."""
         refuse_existing(path, overwrite)
         with replacing(path) as temporary:
-            temporary.write_bytes(packed := self._packed())
-        return self._stored_at(Path(path), hashlib.sha256(packed).hexdigest())
+            temporary.write_bytes(packed := pack(self._state()))
+        return self._stored(Path(path), packed, FORMAT)
 
     def describe(self) -> list[Part]:
         size = f"{100 * self.gsd_m:.3g} cm a pixel" if self.gsd_m else "ground size unknown"
@@ -97,19 +99,18 @@ class Model(Result):
         if self.labelled:
             rows = [(count.name, count.pixels, count.plants, count.pictures) for count in self.labelled]
             parts += [Table(["class", "pixels", "plants", "pictures"], rows), "\n".join(self.blank_rules)]
-        parts += self.fine_tuning.describe() if self.fine_tuning else []
+        parts += self.predictor.describe()
         parts += self.validation.describe() if self.validation else []
         return parts + [f"! {finding.message}" for finding in self.findings]
 
     def illustration(self) -> bytes | None:
-        return self.fine_tuning.illustration() if self.fine_tuning else None
+        return self.predictor.illustration()
 
     def to_dict(self) -> dict[str, Any]:
-        scores = self.validation
         return {
             "path": self.path and str(self.path),
             "sha256": self.digest,
-            "format": FORMAT,
+            "format": self.format,
             "version": self.version,
             "kind": self.predictor.kind,
             "classes": list(self.classes),
@@ -119,27 +120,50 @@ class Model(Result):
             "seed": self.seed,
             "labelled": [asdict(count) for count in self.labelled],
             "blank_rules": list(self.blank_rules),
-            "validation": scores
-            and {
-                "mean_iou": scores.mean_iou,
-                "training_mean_iou": scores.training_mean_iou,
-                **asdict(scores),
-            },
-            "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
+            "validation": self.validation and self.validation.to_dict(),
+            "fine_tuning": None,
+            **self.predictor.to_dict(),
             "findings": [asdict(finding) for finding in self.findings],
             "trained_on": list(dict.fromkeys(footprint.name for footprint in self.footprints)),
         }
 
-    def _stored_at(self, path: Path, digest: str) -> "Model":
-        model = replace(self, path=path)
-        vars(model)["digest"] = digest
+    def _stored(self, path: Path, packed: bytes, format: int) -> "Model":
+        model = replace(self, path=path, format=format)
+        vars(model)["digest"] = hashlib.sha256(packed).hexdigest()
         return model
 
-    def _packed(self) -> bytes:
-        stored = {
-            each.name: getattr(self, each.name) for each in fields(self) if each.metadata.get("stored", True)
+    def _state(self) -> dict[str, Any]:
+        return {
+            "version": self.version,
+            "classes": self.classes,
+            "colours": self.colours,
+            "gsd_m": self.gsd_m,
+            "full_scale": self.full_scale,
+            "seed": self.seed,
+            "validation": self.validation and asdict(self.validation),
+            "findings": [asdict(finding) for finding in self.findings],
+            "labelled": [asdict(count) for count in self.labelled],
+            "blank_rules": self.blank_rules,
+            "footprints": [asdict(footprint) for footprint in self.footprints],
+            "predictor": self.predictor.stored(),
         }
-        return pack({"kind": self.predictor.kind, **stored})
+
+    @classmethod
+    def _from_state(cls, state: State) -> "Model":
+        return cls(
+            predictor=Predictor.restored(state.get("predictor", State)),
+            version=state.get("version", str),
+            classes=state.get("classes", tuple[str, ...]),
+            colours=state.get("colours", tuple[Colour, ...]),
+            gsd_m=state.get("gsd_m", float | None),
+            full_scale=state.get("full_scale", float | None),
+            seed=state.get("seed", int),
+            validation=state.get("validation", Validation | None),
+            findings=state.get("findings", tuple[Finding, ...]),
+            labelled=state.get("labelled", tuple[ClassCount, ...]),
+            blank_rules=state.get("blank_rules", tuple[str, ...]),
+            footprints=state.get("footprints", tuple[Footprint, ...]),
+        )
 
 
 def load_model(path: "str | os.PathLike[str] | Model | None" = None) -> Model:
@@ -163,12 +187,5 @@ def load_model(path: "str | os.PathLike[str] | Model | None" = None) -> Model:
             f"{chosen} is not a file" if chosen else f"There is no ./{DEFAULT_PATH} and no $FORAGE_MODEL"
         )
         raise ModelError(f"{missing}. Make a model with `forage train LABELS`, or name one with --model.")
-    model, digest = unpack(Path(chosen), Model, _predictor_type)
-    return model._stored_at(Path(chosen), digest)
-
-
-def _predictor_type(kind: str) -> type | None:
-    from forage.models.deep.predictor import DeepPredictor
-    from forage.models.window.predictor import WindowPredictor
-
-    return {WindowPredictor.kind: WindowPredictor, DeepPredictor.kind: DeepPredictor}.get(kind)
+    with unpacking(Path(chosen)) as (state, packed):
+        return Model._from_state(state)._stored(Path(chosen), packed, state.get("format", int))

@@ -1,13 +1,20 @@
-"""How a model did on ground that it had not seen. These scores travel in the model file."""
+"""How a model did in cross-validation, and what is wrong with it. These records travel in the model file."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from forage.metrics import Confusion, share
 from forage.results import Part, Table
+
+MIN_PLANTS = 10
+"""With fewer, a species' held-out score is mostly luck."""
+_OVERFIT_GAP = 0.2
+_NEVER = 0.02
+_ABOVE_GUESSING = 0.05
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Validation:
-    """Pixel scores of maps of held-out ground, each made by a model fitted without it.
+    """Pixel scores of maps of held-out labels, each made by a model fitted without it.
 
     Attributes
     ----------
@@ -96,6 +103,9 @@ class Validation:
     def false_alarm_rate(self) -> dict[str, float | None]:
         return {score.name: score.false_alarm_rate for score in self.species}
 
+    def to_dict(self) -> dict[str, Any]:
+        return {"mean_iou": self.mean_iou, "training_mean_iou": self.training_mean_iou, **asdict(self)}
+
     def describe(self) -> list[Part]:
         rows = [
             (s.name, s.iou, s.precision, s.recall, _percent(s.false_alarm_rate), s.area_ratio, s.training_iou)
@@ -106,7 +116,7 @@ class Validation:
         count = f"{len(folds)} folds" if len(folds) > 1 else "one fold"
         spread = f" (folds {min(folds):.3f} to {max(folds):.3f})" if len(folds) > 1 else ""
         return [
-            f"Held-out ground ({count} by {self.split}, {self.buffer_px} px apart):",
+            f"Cross-validation ({count} by {self.split}, {self.buffer_px} px apart):",
             Table(columns, rows),
             f"Mean IoU {self.mean_iou:.3f} held out{spread}, "
             f"{self.training_mean_iou:.3f} on the training labels, "
@@ -120,32 +130,29 @@ def _percent(share: float | None) -> float | None:
     return None if share is None else 100 * share
 
 
-MIN_PLANTS = 10
-"""With fewer, a species' held-out score is mostly luck."""
-_OVERFIT_GAP = 0.2
-_NEVER = 0.02
-_ABOVE_GUESSING = 0.05
-
-
 def validation_scores(
     folds: Sequence[Confusion], training: Confusion, split: str, buffer_px: int
 ) -> Validation:
     pooled = sum(folds, Confusion.empty(training.classes))
     species = tuple(
         SpeciesScore(
-            name, score.iou, score.precision, score.recall, score.false_alarm_rate,
+            name,
+            iou=score.iou,
+            precision=score.precision,
+            recall=score.recall,
+            false_alarm_rate=score.false_alarm_rate,
             area_ratio=share(score.tp + score.fp, score.tp + score.fn),
             training_iou=training.species[name].iou,
         )
         for name, score in pooled.species.items()
-    )  # fmt: skip
+    )
     shares = pooled.counts.sum(axis=1) / pooled.pixels
     return Validation(
-        split,
-        buffer_px,
-        species,
-        pooled.flower.iou,
-        tuple(fold.mean_iou for fold in folds if fold.mean_iou is not None) or (0.0,),
+        split=split,
+        buffer_px=buffer_px,
+        species=species,
+        flower_iou=pooled.flower.iou,
+        fold_mean_iou=tuple(fold.mean_iou for fold in folds if fold.mean_iou is not None) or (0.0,),
         accuracy=float(np.trace(pooled.counts) / pooled.pixels),
         always_ground_accuracy=float(shares[0]),
         # A blind map does best by painting everything one species, whose IoU is then its share.
@@ -166,7 +173,7 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
         yield Finding(
             "no_better_than_baseline",
             None,
-            f"On held-out ground the model is no better than the baseline: mean IoU "
+            f"On held-out labels the model is no better than the baseline: mean IoU "
             f"{tested_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
             "maps. Check that the labels belong to these pictures, and that the species can be "
             "told apart by eye.",
@@ -184,14 +191,14 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
             yield Finding(
                 "not_tested",
                 score.name,
-                f"{score.name} has no labels on the held-out ground, so nothing shows that it is found. "
+                f"{score.name} has no held-out labels, so nothing shows that it is found. "
                 "Label it in at least three places well apart.",
             )
         elif score.area_ratio is not None and score.area_ratio < _NEVER:
             yield Finding(
                 "never_predicted",
                 score.name,
-                f"{score.name} is all but never predicted on held-out ground, so a map's zero says nothing "
+                f"{score.name} is all but never predicted on held-out labels, so a map's zero says nothing "
                 "about it. Label it in more places, or merge it with the species that it resembles.",
             )
         elif score.iou is not None and (score.training_iou or 0) - score.iou > _OVERFIT_GAP:
@@ -199,7 +206,7 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 "overfitting",
                 score.name,
                 f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but "
-                f"{score.iou:.2f} on held-out ground. The model has memorised plants. Label more of them, in "
+                f"{score.iou:.2f} on held-out ones. The model has memorised plants. Label more of them, in "
                 "other places and light.",
             )
 

@@ -12,8 +12,10 @@ from forage.dataset.prepare import prepare
 from forage.errors import ForageError, UsageError
 from forage.features.extract import WindowGrid
 from forage.labels.read_labels import read_labels
+from forage.models.base import Learner
 from forage.models.model import Model
 from forage.models.window.fit import Settings
+from forage.models.window.learner import WindowLearner
 from forage.outputs import check_writable, refuse_existing, replacing
 from forage.parallel import thread_count
 from forage.raster.reader import Bands, PictureLike
@@ -48,7 +50,7 @@ def train(
     threads: int | None = None,
     overwrite: bool = False,
 ) -> Model:
-    """Fit a model to labelled pictures, and score it on held-out ground.
+    """Fit a model to labelled pictures, and score it by cross-validation.
 
     Parameters
     ----------
@@ -84,8 +86,9 @@ def train(
         If the labels, pictures or backbone can't be used, or the model can't be saved.
     """
     started = time.monotonic()
-    recipe, threads = Settings(WindowGrid(window_px, stride_px)), thread_count(threads)
-    _check_deep(deep, backbone, minutes, recipe.grid)
+    threads = thread_count(threads)
+    grid = WindowGrid(window_px, stride_px)
+    _check_deep(deep, backbone, minutes, grid)
     if output is not None:
         check_writable(output)
         refuse_existing(output, overwrite)
@@ -94,14 +97,9 @@ def train(
         extent=extent, species=species, site=site, date=date,
         bands=bands, gsd_cm=gsd_cm, full_scale=full_scale,
     )  # fmt: skip
-    ground = prepare(labels, recipe.grid, group, seed)
-    if deep:
-        from forage.models.deep.learner import DeepFitter
-
-        fitter = DeepFitter(os.fspath(backbone or _BACKBONE), minutes or _MINUTES, started, seed, threads)
-        model = fitter.fit(ground, recipe)
-    else:
-        model, _ = fit_model(ground, recipe, seed, threads)
+    learner = _deep_learner(backbone, minutes, started, threads) if deep else WindowLearner(Settings(grid))
+    dataset = prepare(labels, learner.context_px, group, seed)
+    model, _ = fit_model(dataset, learner, seed, threads)
     return model if output is None else _save(model, Path(output), overwrite)
 
 
@@ -118,6 +116,14 @@ def _check_deep(deep: bool, backbone: object, minutes: float | None, grid: Windo
             f"--deep needs forage's deep extra, and there is no {', '.join(missing)}. In forage's folder, "
             f'run: pip install ".[deep]"   Or anywhere: pip install {" ".join(_DEEP_EXTRA)}'
         )
+
+
+def _deep_learner(
+    backbone: str | os.PathLike[str] | None, minutes: float | None, started: float, threads: int
+) -> Learner:
+    from forage.models.deep.learner import DeepLearner
+
+    return DeepLearner(os.fspath(backbone or _BACKBONE), minutes or _MINUTES, started, threads)
 
 
 def _save(model: Model, path: Path, overwrite: bool) -> Model:

@@ -41,7 +41,7 @@ def test_curves_are_shown_stored_and_drawn(deep_model, cli):
 def test_tiles_leave_no_seam(deep_model, other_meadow):
     rgb, valid = other_meadow.scene.rgb, other_meadow.scene.truth != 255
     whole, tiled = (
-        replace(deep_model.predictor, plain_below=0.0, tile_px=side).predict(rgb, valid).species
+        replace(deep_model.predictor, gate_threshold=0.0, tile_px=side).predict(rgb, valid).species
         for side in (960, 160)
     )
     assert np.mean(whole != tiled) < 0.001

@@ -8,6 +8,7 @@ from rasterio.crs import CRS
 import forage
 from forage.dataset.prepare import prepare
 from forage.geo.grid import Grid
+from forage.models.window.learner import WindowLearner
 from forage.raster.writer import write_raster
 from forage.training.cross_validation import fit_model
 from tests.diagnostics.plots import BRIEF, Disc, paint, write_labels, write_plots
@@ -31,7 +32,7 @@ def new_plots(tmp_path_factory):
 @pytest.fixture(scope="package")
 def fitted(plots):
     """A model of `plots`, and the study behind it."""
-    return fit_model(prepare(plots, BRIEF.grid), BRIEF, seed=0, threads=1)
+    return fit_model(prepare(plots, BRIEF.grid.wide_px), WindowLearner(BRIEF), seed=0, threads=1)
 
 
 @pytest.fixture(scope="package")
@@ -43,7 +44,7 @@ def model(fitted, tmp_path_factory):
 @pytest.fixture(scope="package")
 def deep_model(model, tmp_path_factory):
     """`model` as the gate of a network that has the two species the wrong way round."""
-    deep = replace(model, predictor=handmade_deep_predictor(model.predictor, plain_below=0.05))
+    deep = replace(model, predictor=handmade_deep_predictor(model.predictor, gate_threshold=0.05))
     return deep.save(tmp_path_factory.mktemp("deep") / "deep.forage")
 
 

@@ -42,7 +42,7 @@ def test_curves_agree_with_scikit_learn_and_show_timid_probabilities(trial):
 def test_only_the_features_that_a_stage_reads_are_important(trial):
     predictor = trial.held_out[0].predictor
     stages, stage = predictor.stages, predictor.stages.flower
-    groups = input_groups(stage, stages.survey(*trial.tiles[0].pixels))
+    groups = input_groups(stage, stages.extract(*trial.tiles[0].pixels))
     bloom_share = np.arange(len(groups)) == groups.index(FeatureGroup("bloom", "cell"))
     narrow = replace(stage, network=MLP((np.float32([bloom_share]),), (np.float32([0]),)))
     blinkered = replace(predictor, stages=replace(stages, flower=narrow))
@@ -62,7 +62,7 @@ class Threshold:
         self.rule = rule
 
     def predict(self, rgb, valid):
-        return Prediction(np.uint8(2 * self.rule(*rgb.astype(float))), None, None)
+        return Prediction(np.uint8(2 * self.rule(*rgb.astype(float))), {})
 
 
 @pytest.mark.parametrize(

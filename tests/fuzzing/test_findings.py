@@ -206,10 +206,10 @@ def test_a_chip_with_a_wrong_record(tmp_path, change):
         (["footprints", 0, "boxes", 0, 2], -1),
         (["footprints", 0, "crs"], "x"),
         (["footprints", 0, "width"], 10**400),
-        (["predictor", "stages", "grid"], {"window_px": 249, "stride_px": 249}),
-        (["predictor", "stages", "familiarity", "limit"], 1e-300),
-        (["predictor", "stages", "textons", "plant_bias"], 1e29),
-        (["predictor", "stages", "textons", "biases"], "predictor.stages.textons.plant_weights.npy"),
+        (["predictor", "grid"], {"window_px": 249, "stride_px": 249}),
+        (["predictor", "novelty", "limit"], 1e-300),
+        (["predictor", "textons", "plant_bias"], 1e29),
+        (["predictor", "textons", "biases"], "predictor.textons.plant_weights.npy"),
     ],
     ids=lambda value: str(value)[-24:],
 )
@@ -241,7 +241,7 @@ def test_a_model_with_a_wrong_value(tmp_path, place, value):
 )
 def test_a_model_with_a_wrong_array(tmp_path, change, lies):
     file, use = samples.model(tmp_path, "windows")
-    rewrite(file, "predictor.stages.textons.biases.npy", change, **lies)
+    rewrite(file, "predictor.textons.biases.npy", change, **lies)
     with capped(), pytest.raises(ModelError, match="damaged"):
         use()
 
@@ -254,7 +254,7 @@ def test_a_small_model_file_cannot_ask_for_gigabytes_a_block():
     for build in (
         lambda: Textons(zeros(many, MEASURES), zeros(many), zeros(many), 0),
         lambda: MLP((zeros(many, 3), zeros(1, many)), (zeros(many), zeros(1))),
-        lambda: replace(stages.familiarity, prototypes=zeros(many, 3)),
+        lambda: replace(stages.novelty, prototypes=zeros(many, 3)),
     ):
         with pytest.raises(ValueError):
             build()

@@ -2,20 +2,20 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from forage.models.base import Prediction
+from forage.models.base import Prediction, Predictor
 from forage.models.model import Model
 
 CLASSES = ("ground", "pink", "white")
 
 
 @dataclass(frozen=True)
-class ColourRule:
+class ColourRule(Predictor):
     """Pink pixels are one species. White ones are another, but only within a halo's reach of pink."""
 
     kind = "colour rule"
@@ -33,7 +33,18 @@ class ColourRule:
             pixels = self._per_cell(valid[core])
             shares = np.array([self._per_cell(species == code) / pixels for code in range(len(CLASSES))])
             blueness = self._per_cell((rgb[2] * valid)[core]) / pixels / 150
-        return Prediction(species.astype(np.uint8), shares.astype(np.float32), blueness.astype(np.float32))
+        layers = {
+            "probability": shares.astype(np.float32),
+            "unfamiliarity": blueness[None].astype(np.float32),
+        }
+        return Prediction(species.astype(np.uint8), layers)
+
+    def state(self):
+        return asdict(self)
+
+    @classmethod
+    def from_state(cls, state):
+        return cls(*(state.get(key, int) for key in ("stride_px", "alignment_px", "halo_px")))
 
     def _per_cell(self, values):
         for axis in (0, 1):

@@ -23,7 +23,7 @@ def random_predictor(stride_px=20):
 
     textons = Textons(noise(4, MEASURES) / 300, noise(4), noise(4), 0.0)
     blank = extract_features(np.zeros((3, 1, 1), np.uint8), np.ones((1, 1), bool), grid, palette, textons)
-    width = len(blank.inputs(GROUPS))
+    width = len(blank.matrix(GROUPS))
     flower, species = (Stage(GROUPS, MLP((noise(count, width) / 20,), (noise(count),))) for count in (1, 2))
     familiarity = Novelty(np.arange(3), noise(3), noise(3, 3), noise(2, 3), 1.0)
     look = Refinement((0.3,) * 5, 0.5, 0.0, (1.0, 0.5), (0.0, 0.0), (0.0, 0.0), (0.0, 0.2))
@@ -49,7 +49,7 @@ def colour_graph(species_count=2, blur_px=9, flower=(1, -2, 1)):
     return Graph(model.SerializeToString(), species_count)
 
 
-def handmade_deep_predictor(windows=None, plain_below=0.0):
+def handmade_deep_predictor(windows=None, gate_threshold=0.0):
     """`colour_graph` behind a gate: random windows unless given, and wide open unless told."""
     windows = windows or random_predictor()
-    return DeepPredictor(windows, plain_below, colour_graph(windows.class_count - 1), 960)
+    return DeepPredictor(windows, gate_threshold, colour_graph(windows.class_count - 1), 960)

@@ -53,9 +53,9 @@ def test_pieces_join_into_what_the_network_says_of_the_whole(model):
 
 
 @given(st.integers(1, 130), st.integers(1, 130), st.floats(0, 1), st.sampled_from([0, 0.5]))
-def test_every_valid_pixel_gets_a_class_at_any_size(model, height, width, share, plain_below):
+def test_every_valid_pixel_gets_a_class_at_any_size(model, height, width, share, gate_threshold):
     valid = np.random.default_rng(height).random((height, width)) < share
-    layers = replace(model.predictor, plain_below=plain_below).predict(blotches(height, width), valid)
+    layers = replace(model.predictor, gate_threshold=gate_threshold).predict(blotches(height, width), valid)
     np.testing.assert_array_equal(layers.species == 255, ~valid)
     answered = ~np.isnan(layers.unfamiliarity)
     np.testing.assert_array_equal(np.isnan(layers.probability[0]), ~answered)
@@ -89,7 +89,7 @@ def test_ground_that_the_windows_rule_out_stays_ground(meadow_model, other_meado
     all_flowers = colour_graph(len(meadow_model.classes) - 1, flower=(1, 1, 1))
     predictor = replace(handmade_deep_predictor(meadow_model.predictor), network=all_flowers, tile_px=320)
     everywhere, gated = (
-        replace(predictor, plain_below=limit).predict(rgb, truth != 255).species for limit in (0, 0.1)
+        replace(predictor, gate_threshold=limit).predict(rgb, truth != 255).species for limit in (0, 0.1)
     )
     assert everywhere.all()
     assert np.isin(gated[:, 640:], [0, 255]).all()
@@ -105,7 +105,9 @@ def plain_square(truth, side=60):
 
 def test_blocks_threads_and_dask_dont_change_the_map(model, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    model = replace(model, predictor=replace(model.predictor, plain_below=0.5)).save(tmp_path / "deep.forage")
+    model = replace(model, predictor=replace(model.predictor, gate_threshold=0.5)).save(
+        tmp_path / "deep.forage"
+    )
     path = save(tmp_path / "mosaic.tif", blotches(900, 1300), tiled=True)
     whole = forage.map(path, model.path, tmp_path / "whole", threads=1).read()
     assert len(np.unique(whole)) == 3

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import forage
 from forage.errors import ModelError, OutputError
+from forage.models.file import FORMAT
 from forage.models.model import Model
 from tests.models.handmade import random_predictor
 
@@ -76,10 +77,17 @@ def test_other_files_are_no_model(cli, tmp_path, content):
     assert "x.forage is not a forage model" in run.err
 
 
-@pytest.mark.parametrize("newer", [{"format": 2}, {"kind": "not invented yet"}])
-def test_a_newer_model_is_refused(saved, tmp_path, newer):
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda document: document.update(format=FORMAT + 1),
+        lambda document: document["predictor"].update(kind="not invented yet"),
+        lambda document: document["predictor"].update(version=99),
+    ],
+)
+def test_a_newer_model_is_refused(saved, tmp_path, change):
     with pytest.raises(ModelError, match="newer forage"):
-        forage.load_model(altered(saved, tmp_path / "new.forage", lambda document: document.update(newer)))
+        forage.load_model(altered(saved, tmp_path / "new.forage", change))
 
 
 def test_every_array_is_checked(saved, tmp_path):

@@ -63,6 +63,16 @@ def test_a_model_makes_the_map_that_it_made(release, kind):
         np.testing.assert_allclose(now, then, atol=0.02)
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_saved_again_is_the_same_model_in_the_present_format(release, kind):
+    stored = forage.load_model(release / f"{kind}.forage")
+    again = forage.load_model(stored.save(release / "again.forage").path)
+    of_the_file = {"path": None, "sha256": None, "format": None}
+    assert again.format == FORMAT
+    assert again.to_dict() | of_the_file == stored.to_dict() | of_the_file
+    np.testing.assert_equal(again.predictor.state(), stored.predictor.state())
+
+
 def test_a_map_opens_with_its_layers_and_gives_its_areas(release):
     stored = forage.open_map(release / "windows/meadow.species.tif")
     model, summary = (

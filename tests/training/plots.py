@@ -41,4 +41,4 @@ def joined(sets):
 
 
 def ground_of(sets, group=None):
-    return prepare(joined(sets), WindowGrid(), group)
+    return prepare(joined(sets), WindowGrid().wide_px, group)

@@ -4,8 +4,8 @@ import pytest
 from forage.dataset.tiles import thin_out
 from forage.metrics import Confusion
 from forage.models.validation import ClassCount, find_faults, validation_scores
-from forage.models.window.fit import Settings, fit_network
-from forage.models.window.learner import LogitSample, fit_refinement
+from forage.models.window.calibration import LogitSample, fit_refinement
+from forage.models.window.fit import fit_network
 from forage.models.window.mlp import softmax
 
 
@@ -31,7 +31,7 @@ def overconfident():
     answers = LogitSample(
         flower, species, codes, np.ones(count), np.ones(count, bool), np.ones(count, np.float32)
     )
-    look = fit_refinement(answers, np.bincount(codes), Settings())
+    look = fit_refinement(answers, np.bincount(codes))
     return answers, look, look.flower_logit(flower[:-1]), look.species_logits(species)
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 import forage
 from forage.dataset.tiles import cut_tiles
 from forage.features.extract import Spots
-from forage.models.window.learner import codes_with_rims
+from forage.models.window.calibration import codes_with_rims
 from tests.training.plots import plot
 
 

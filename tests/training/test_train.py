@@ -8,15 +8,15 @@ from PIL import Image
 import forage
 from forage.dataset.prepare import prepare
 from forage.errors import LabelError
-from forage.features.extract import WindowGrid
 from forage.metrics import Confusion
 from forage.models.window.fit import Settings
+from forage.models.window.learner import WindowLearner
 from forage.synthetic.shrubs import bloom_scene
 from forage.training.cross_validation import fit_model
 from tests.training.plots import CLASSES, COLOURS, ground_of, labels_of, plot
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
-QUICK = Settings(effort=0.05)
+QUICK = WindowLearner(Settings(effort=0.05))
 
 
 def scores(model, rgb, truth, classes=CLASSES):
@@ -52,7 +52,7 @@ def test_a_seed_fixes_the_model_whatever_the_threads(tmp_path):
     )
     assert first.validation
     assert first.digest == again.digest
-    assert first.predictor.second_look != other.predictor.second_look
+    assert first.predictor.refinement != other.predictor.refinement
 
 
 def test_one_species_in_one_small_picture_at_another_stride(cli, tmp_path):
@@ -126,7 +126,7 @@ def crops(folder, colours, sizes):
         for number in range(9):
             pixels = np.clip(colour + rng.normal(0, 15, (size + number, size, 3)), 1, 254)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{number}.png")
-    return fit_model(prepare(forage.read_labels(folder), WindowGrid()), QUICK, 0, 2)[0]
+    return fit_model(prepare(forage.read_labels(folder), QUICK.context_px), QUICK, 0, 2)[0]
 
 
 def test_crops_teach_a_model_that_maps_whole_pictures(tmp_path):

@@ -44,10 +44,10 @@ def decider_at(place: Place, predictor: Predictor) -> Decider:
         return _by_windows(WINDOWS, place, windows_of(predictor))
     block = place.mapped
     row, column = place.cell_in(block.core)
-    pieces = predictor.pieces(predictor.windows.predict(*block.pixels, block.core_slices))
+    pieces = predictor.open_boxes(predictor.gate.predict(*block.pixels, block.core_slices))
     if any(down.start <= row < down.stop and across.start <= column < across.stop for down, across in pieces):
         return _by_network(place, predictor.network)
-    return _by_windows(GATE, place, predictor.windows)
+    return _by_windows(GATE, place, predictor.gate)
 
 
 def _by_windows(name: str, place: Place, windows: WindowPredictor) -> Decider:

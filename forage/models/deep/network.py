@@ -39,6 +39,10 @@ _TIMM_NAMES = {
 }
 
 
+_WIDTH, _DETAIL = 48, 16
+_IMAGENET_SPREAD = 58
+
+
 class Backbone(nn.Module):
     """From standardised pixels to feature maps, the finest first.
 
@@ -162,10 +166,6 @@ def _quietly() -> Iterator[None]:
         transformers.logging.set_verbosity(before)
 
 
-_WIDTH, _DETAIL = 48, 16
-_IMAGENET_SPREAD = 58
-
-
 class Segmenter(nn.Module):
     """From (n, 3, height, width) bytes to logits at half that size.
 
@@ -208,16 +208,16 @@ class Segmenter(nn.Module):
 
 
 class Finished(nn.Module):
-    """A copy of a segmenter as maps use it: read by `reading`, and at full size."""
+    """A copy of a segmenter as maps use it: with its decision `rule`, and at full size."""
 
-    def __init__(self, segmenter: Segmenter, reading: DecisionRule) -> None:
+    def __init__(self, segmenter: Segmenter, rule: DecisionRule) -> None:
         super().__init__()
         self.segmenter = copy.deepcopy(segmenter).to("cpu", memory_format=torch.contiguous_format)
-        self.reading = reading._replace(offsets=reading.offsets.cpu())
+        self.rule = rule._replace(offsets=rule.offsets.cpu())
         self.eval()
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return _enlarged(self.reading.of(self.segmenter(rgb)), rgb)
+        return _enlarged(self.rule.apply(self.segmenter(rgb)), rgb)
 
     def export(self) -> Graph:
         sides = {axis: STEP_PX * torch.export.Dim(name) for axis, name in ((2, "rows"), (3, "columns"))}
@@ -226,9 +226,14 @@ class Finished(nn.Module):
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
-                self, (example,), input_names=["rgb"], output_names=["logits"], dynamic_shapes=[sides],
-                opset_version=18, verbose=False,
-            )  # fmt: skip
+                self,
+                (example,),
+                input_names=["rgb"],
+                output_names=["logits"],
+                dynamic_shapes=[sides],
+                opset_version=18,
+                verbose=False,
+            )
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # Stack traces would publish this machine's paths.
         return Graph(program.model_proto.SerializeToString(), self.segmenter.species_count)

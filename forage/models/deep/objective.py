@@ -1,6 +1,6 @@
 """What the network is fitted to, and where its two decisions are then placed.
 
-Logits and shares are (classes, pixels). A pixel's shares say how much of it each class was labelled on.
+Logits and shares are (classes, pixels). A pixel's shares weight how much of it each class was labelled on.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,11 @@ _FLOWER_DRIFT, _SPECIES_DRIFT = 0.001, 0.015
 """What it costs to leave the usual offset. On labels known by heart, even a large move mends little."""
 
 
+VOTES_PX = (0, 12, 24)
+"""The reaches to choose from. Any more would see past the margin where a map's pieces join."""
+_CELL_PX = 8
+
+
 def by_class(planes: Tensor) -> Tensor:
     """From (n, classes, height, width)."""
     return planes.transpose(0, 1).flatten(1)
@@ -30,12 +35,15 @@ def by_class(planes: Tensor) -> Tensor:
 def loss(logits: Tensor, shares: Tensor) -> Tensor:
     """Cross-entropy of each decision, and Dice of both together, in which every species counts alike."""
     known, plants = shares.sum(dim=0), shares[1:]
-    finding = (functional.softplus(logits[0]) * known - logits[0] * plants.sum(dim=0)).sum()
-    naming = -(logits[1:].log_softmax(dim=0) * plants).sum()
-    surprise = finding / known.sum().clamp(min=1) + naming / plants.sum().clamp(min=1) / 2
+    binary_cross_entropy = (functional.softplus(logits[0]) * known - logits[0] * plants.sum(dim=0)).sum()
+    species_cross_entropy = -(logits[1:].log_softmax(dim=0) * plants).sum()
+    cross_entropy = (
+        binary_cross_entropy / known.sum().clamp(min=1)
+        + species_cross_entropy / plants.sum().clamp(min=1) / 2
+    )
     found = logits[0].sigmoid() * logits[1:].softmax(dim=0)
     overlap, areas = (found * plants).sum(dim=1), (found * known + plants).sum(dim=1)
-    return surprise + 1 - ((2 * overlap + _FEW_PIXELS) / (areas + _FEW_PIXELS)).mean()
+    return cross_entropy + 1 - ((2 * overlap + _FEW_PIXELS) / (areas + _FEW_PIXELS)).mean()
 
 
 def decide(logits: Tensor) -> Tensor:
@@ -43,7 +51,7 @@ def decide(logits: Tensor) -> Tensor:
 
 
 def unbiased_offsets(logits: Tensor, shares: Tensor) -> Tensor:
-    """What to add to each logit so that every species is mapped over about as much ground as it covers.
+    """What to add to each logit so that every species is mapped over about as many pixels as it covers.
 
     Crops favour flowers and rare species, so a briefly tuned network expects too many of them, as the
     labelled areas show. A longer run learns a rare species' few plants by heart, and misses new ones. The
@@ -72,11 +80,6 @@ def _offset_for(area: Tensor, margins: Tensor, weights: Tensor, usual: float, dr
     return offsets[(bias**2 + drift * (offsets - usual) ** 2).argmin()]
 
 
-VOTES_PX = (0, 12, 24)
-"""The reaches to choose from. Any more would see past the margin where a map's pieces join."""
-_CELL_PX = 8
-
-
 def voted(logits: Tensor, vote_px: int) -> Tensor:
     """Half-size logits, with each species' replaced by its mean over the flowers nearby.
 
@@ -86,8 +89,8 @@ def voted(logits: Tensor, vote_px: int) -> Tensor:
     if not vote_px:
         return logits
     flower, species = logits[:, :1], logits[:, 1:]
-    say = flower.sigmoid() + 1e-6
-    cells = functional.avg_pool2d(torch.cat([say, say * species], dim=1), _CELL_PX // 2)
+    weight = flower.sigmoid() + 1e-6
+    cells = functional.avg_pool2d(torch.cat([weight, weight * species], dim=1), _CELL_PX // 2)
     sums = _blurred(cells, vote_px / _CELL_PX)
     means = functional.interpolate(sums[:, 1:] / sums[:, :1], logits.shape[2:], mode="bilinear")
     return torch.cat([flower, means], dim=1)
@@ -105,7 +108,7 @@ class DecisionRule(NamedTuple):
     vote_px: int
     offsets: Tensor
 
-    def of(self, logits: Tensor) -> Tensor:
+    def apply(self, logits: Tensor) -> Tensor:
         return voted(logits, self.vote_px) + self.offsets.view(-1, 1, 1)
 
 
@@ -118,23 +121,23 @@ class LogitMaps:
     shares: Tensor
 
     def unbiased(self, vote_px: int = 0) -> DecisionRule:
-        """The reading that gives the labelled areas of these squares."""
+        """The rule that gives the labelled areas of these squares."""
         logits = torch.hstack([thinned(voted(each, vote_px)) for each in self.logits])
         return DecisionRule(vote_px, unbiased_offsets(logits, self.shares))
 
-    def loss(self, reading: DecisionRule) -> float:
-        return loss(self._read(reading), self.shares).item()
+    def loss(self, rule: DecisionRule) -> float:
+        return loss(self._decided(rule), self.shares).item()
 
-    def count(self, reading: DecisionRule) -> Confusion:
+    def count(self, rule: DecisionRule) -> Confusion:
         counts = self.shares.new_zeros((len(self.classes),) * 2, dtype=torch.float64)
-        counts.index_add_(1, decide(self._read(reading)), self.shares.double())
+        counts.index_add_(1, decide(self._decided(rule)), self.shares.double())
         return Confusion(self.classes, counts.round().cpu().numpy().astype(np.int64))
 
-    def mean_iou(self, reading: DecisionRule) -> float:
-        return self.count(reading).mean_iou or 0.0
+    def mean_iou(self, rule: DecisionRule) -> float:
+        return self.count(rule).mean_iou or 0.0
 
-    def _read(self, reading: DecisionRule) -> Tensor:
-        return torch.hstack([thinned(reading.of(each)) for each in self.logits])
+    def _decided(self, rule: DecisionRule) -> Tensor:
+        return torch.hstack([thinned(rule.apply(each)) for each in self.logits])
 
 
 def best_rule(seen: LogitMaps, unseen: LogitMaps) -> DecisionRule:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import lru_cache
 from threading import Lock
 from typing import Any, ClassVar
@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND, NO_DATA
 from forage.errors import ModelError
-from forage.models.base import Prediction, bounded
+from forage.models.base import Prediction, Predictor, Slices, bounded
+from forage.models.file import State
 from forage.models.window.mlp import softmax
 from forage.models.window.predictor import WindowPredictor
 from forage.results import Part, Table
@@ -25,6 +26,12 @@ NEUTRAL = (124, 116, 104)
 """The colour that stands for no data, in training and in mapping: ImageNet's mean."""
 
 _opening = Lock()
+
+
+MARGIN_PX, SEAM_MARGIN_PX = 24, 96
+"""The surroundings that the network sees beside a box, and where the next tile's box must join it."""
+_REACH_CELLS = 1
+_MAX_TILE_PX = 2000
 
 
 @dataclass(frozen=True)
@@ -70,23 +77,16 @@ def _session(runtime: Any, onnx: bytes) -> Any:
     """One for each process, since every block that reaches a Dask worker brings its own copy of the graph."""
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1  # Blocks are what runs in parallel.
-    # Pieces differ in size, and these two would keep memory for each size.
+    # Boxes differ in size, and these two would keep memory for each size.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.log_severity_level = 4
     return runtime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
 
 
-MARGIN_PX, SEAM_MARGIN_PX = 24, 96
-"""The surroundings that the network sees beside a piece, and where the next tile's piece must join it."""
-_REACH_CELLS = 1
-
-Box = tuple[slice, slice]
-
-
-def pieces(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Box]:
+def _cover_tiles(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Slices]:
     """Boxes of cells that don't overlap, and hold every open cell and its neighbours within its tile.
 
-    Tiles are fixed on the mosaic, so the pieces don't depend on how it was cut into blocks.
+    Tiles are fixed on the mosaic, so the boxes don't depend on how it was cut into blocks.
     """
     margin = (2 * MARGIN_PX + STEP_PX) / stride_px
     for top in range(0, open_cells.shape[0], tile_cells):
@@ -98,7 +98,7 @@ def pieces(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> It
                     yield np.s_[top + y : top + y + height, left + x : left + x + width]
 
 
-def in_pixels(cells: Box, stride_px: int) -> Box:
+def in_pixels(cells: Slices, stride_px: int) -> Slices:
     rows, columns = (slice(part.start * stride_px, part.stop * stride_px) for part in cells)
     return rows, columns
 
@@ -126,115 +126,9 @@ def _cover(cells: NDArray, margin: float) -> tuple[float, list[tuple[int, int, i
     return cost, boxes
 
 
-_MAX_TILE_PX = 2000
-
-
-@dataclass(frozen=True)
-class DeepPredictor:
-    """A `Predictor`.
-
-    Attributes
-    ----------
-    windows
-        The gate, and the source of the unfamiliarity layer.
-    plain_below
-        A cell is plain ground if the windows expect flowers on less than this share of it. At 0, the
-        network sees everything.
-    tile_px
-        The network's pieces stay within tiles of this side.
-    """
-
-    kind: ClassVar[str] = "deep"
-
-    windows: WindowPredictor
-    plain_below: float
-    network: Graph
-    tile_px: int
-
-    def __post_init__(self) -> None:
-        if 1 + self.network.species_count != self.class_count:
-            raise ValueError("the network and the window model know different species")
-        step = math.lcm(self.windows.alignment_px, STEP_PX)
-        if not 0 <= self.plain_below < 1 or not 0 < self.tile_px <= _MAX_TILE_PX or self.tile_px % step:
-            raise ValueError("the gate's limit or its tiles are out of range")
-
-    @property
-    def class_count(self) -> int:
-        return self.windows.class_count
-
-    @property
-    def stride_px(self) -> int:
-        return self.windows.stride_px
-
-    @property
-    def alignment_px(self) -> int:
-        return self.tile_px
-
-    @property
-    def halo_px(self) -> int:
-        return max(self.windows.halo_px, self.windows.stages.grid.aligned(SEAM_MARGIN_PX + STEP_PX))
-
-    def predict(
-        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Box | None = None
-    ) -> Prediction:
-        core, stride = bounded(core, valid.shape), self.stride_px
-        first = self.windows.predict(rgb, valid, core)
-        species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
-        for cells in self.pieces(first):
-            part = species[box := in_pixels(cells, stride)]
-            seen, wanted = zip(*map(self._view, box, core), strict=True)
-            logits = self.network.logits(rgb[:, *seen], valid[seen])[:, *wanted]
-            has_data = part == GROUND
-            np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
-            first.probability[:, *cells] = _shares(logits, has_data, stride)
-        return Prediction(species, first.probability, first.unfamiliarity)
-
-    def pieces(self, first: Prediction) -> list[Box]:
-        """The cells that the network decides, given the window model's answer. The rest is ground."""
-        open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.plain_below
-        return list(pieces(open_cells, self.tile_px // self.stride_px, self.stride_px))
-
-    def _view(self, piece: slice, core: slice) -> tuple[slice, slice]:
-        """Along one axis, what the network is shown of the block, and where in that the piece lies.
-
-        Every view starts on one lattice, since a network answers differently when a picture is moved.
-        """
-        before, after = (
-            MARGIN_PX if edge % self.tile_px else SEAM_MARGIN_PX for edge in (piece.start, piece.stop)
-        )
-        start, stop = core.start + piece.start, min(core.start + piece.stop, core.stop)
-        first = max(core.start + (piece.start - before) // STEP_PX * STEP_PX, 0)
-        last = stop + after + (first - stop - after) % STEP_PX
-        return slice(first, last), slice(start - first, stop - first)
-
-
-def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """1 + `argmax`, which is slow along the first axis."""
-    codes, best = np.ones(logits.shape[1:], np.uint8), logits[0]
-    for code, rival in enumerate(logits[1:], 2):
-        np.copyto(codes, code, where=rival > best)
-        best = np.maximum(best, rival)
-    return codes
-
-
-def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px: int) -> NDArray[np.float32]:
-    """(classes, rows, columns) the mean probabilities of each cell's valid pixels."""
-    flower = (0.5 + 0.5 * np.tanh(logits[0] / 2)) * has_data
-    sums = np.array([
-        _cell_means(plane, stride_px) for plane in (has_data - flower, *(flower * softmax(logits[1:])))
-    ])  # fmt: skip
-    with np.errstate(invalid="ignore"):
-        return sums / sums.sum(axis=0)
-
-
-def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray:
-    whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
-    return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)
-
-
 @dataclass(frozen=True)
 class Checkpoint:
-    """Scores on small samples of the labelled ground. None is held out in the last cycle."""
+    """Scores on small samples of the labels. None is held out in the last cycle."""
 
     minutes: float
     steps: int
@@ -245,7 +139,7 @@ class Checkpoint:
 
     def __str__(self) -> str:
         held_out = "" if self.held_out_iou is None else f", {self.held_out_iou:.3f} held out"
-        return f"Step {self.steps:,}: mean IoU {self.training_iou:.3f} on training ground{held_out}"
+        return f"Step {self.steps:,}: mean IoU {self.training_iou:.3f} on the training labels{held_out}"
 
 
 @dataclass(frozen=True)
@@ -271,3 +165,142 @@ class FineTuning:
         from forage.figures.model_plots import fine_tuning_figure
 
         return fine_tuning_figure([astuple(checkpoint) for checkpoint in self.curve])
+
+
+@dataclass(frozen=True)
+class DeepPredictor(Predictor):
+    """A fine-tuned network behind a gate.
+
+    Attributes
+    ----------
+    gate
+        The window model, which is also the source of the unfamiliarity layer.
+    gate_threshold
+        A cell is plain ground if the windows expect flowers on less than this share of it. At 0, the
+        network sees everything.
+    tile_px
+        The network's boxes stay within tiles of this side.
+    """
+
+    kind: ClassVar[str] = "deep"
+    relative_cost: ClassVar[float] = 8
+
+    gate: WindowPredictor
+    gate_threshold: float
+    network: Graph
+    tile_px: int
+    fine_tuning: FineTuning | None = None
+
+    def __post_init__(self) -> None:
+        if 1 + self.network.species_count != self.class_count:
+            raise ValueError("the network and the window model know different species")
+        step = math.lcm(self.gate.alignment_px, STEP_PX)
+        if not 0 <= self.gate_threshold < 1 or not 0 < self.tile_px <= _MAX_TILE_PX or self.tile_px % step:
+            raise ValueError("the gate's limit or its tiles are out of range")
+
+    @property
+    def class_count(self) -> int:
+        return self.gate.class_count
+
+    @property
+    def stride_px(self) -> int:
+        return self.gate.stride_px
+
+    @property
+    def alignment_px(self) -> int:
+        return self.tile_px
+
+    @property
+    def halo_px(self) -> int:
+        return max(self.gate.halo_px, self.gate.stages.grid.aligned(SEAM_MARGIN_PX + STEP_PX))
+
+    @property
+    def context_px(self) -> int:
+        return self.gate.context_px
+
+    def describe(self) -> list[Part]:
+        return self.fine_tuning.describe() if self.fine_tuning else []
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"fine_tuning": self.fine_tuning and asdict(self.fine_tuning)}
+
+    def illustration(self) -> bytes | None:
+        return self.fine_tuning.illustration() if self.fine_tuning else None
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "gate": self.gate.stored(),
+            "gate_threshold": self.gate_threshold,
+            "network": {"onnx": self.network.onnx, "species_count": self.network.species_count},
+            "tile_px": self.tile_px,
+            "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "DeepPredictor":
+        network = state.get("network", State)
+        return cls(
+            gate=WindowPredictor.restored(state.get("gate", State)),
+            gate_threshold=state.get("gate_threshold", float),
+            network=Graph(network.get("onnx", bytes), network.get("species_count", int)),
+            tile_px=state.get("tile_px", int),
+            fine_tuning=state.get("fine_tuning", FineTuning | None),
+        )
+
+    def predict(
+        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Slices | None = None
+    ) -> Prediction:
+        core = bounded(core, valid.shape)
+        stride = self.stride_px
+        first = self.gate.predict(rgb, valid, core)
+        species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
+        for cells in self.open_boxes(first):
+            part = species[box := in_pixels(cells, stride)]
+            seen, wanted = zip(*map(self._view, box, core), strict=True)
+            logits = self.network.logits(rgb[:, *seen], valid[seen])[:, *wanted]
+            has_data = part == GROUND
+            np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
+            first.probability[:, *cells] = _shares(logits, has_data, stride)
+        return Prediction(species, first.layers)
+
+    def open_boxes(self, first: Prediction) -> list[Slices]:
+        """The cells that the network decides, given the gate's prediction. The rest is ground."""
+        open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.gate_threshold
+        return list(_cover_tiles(open_cells, self.tile_px // self.stride_px, self.stride_px))
+
+    def _view(self, box: slice, core: slice) -> tuple[slice, slice]:
+        """Along one axis, what the network is shown of the block, and where in that the box lies.
+
+        Every view starts on one lattice, since a network answers differently when a picture is moved.
+        """
+        before, after = (
+            MARGIN_PX if edge % self.tile_px else SEAM_MARGIN_PX for edge in (box.start, box.stop)
+        )
+        start, stop = core.start + box.start, min(core.start + box.stop, core.stop)
+        first = max(core.start + (box.start - before) // STEP_PX * STEP_PX, 0)
+        last = stop + after + (first - stop - after) % STEP_PX
+        return slice(first, last), slice(start - first, stop - first)
+
+
+def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """1 + `argmax`, which is slow along the first axis."""
+    codes, best = np.ones(logits.shape[1:], np.uint8), logits[0]
+    for code, rival in enumerate(logits[1:], 2):
+        np.copyto(codes, code, where=rival > best)
+        best = np.maximum(best, rival)
+    return codes
+
+
+def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px: int) -> NDArray[np.float32]:
+    """(classes, rows, columns) the mean probabilities of each cell's valid pixels."""
+    flower = (0.5 + 0.5 * np.tanh(logits[0] / 2)) * has_data
+    sums = np.array(
+        [_cell_means(plane, stride_px) for plane in (has_data - flower, *(flower * softmax(logits[1:])))]
+    )
+    with np.errstate(invalid="ignore"):
+        return sums / sums.sum(axis=0)
+
+
+def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray:
+    whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
+    return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)

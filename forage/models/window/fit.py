@@ -18,7 +18,6 @@ from forage.dataset.augment import (
     Crop,
     CropSampler,
     jitter_colours,
-    with_collages,
 )
 from forage.dataset.tiles import Tile, TrainingSet, sample_pixels, sample_spots
 from forage.features.extract import SCALES, WINDOW, BlockFeatures, FeatureGroup, WindowGrid, extract_features
@@ -31,6 +30,15 @@ from forage.models.window.predictor import Novelty, Stages
 _ROUND = 8192
 _BATCH = 512
 _LEAST_SPREAD = 1e-3
+
+
+_FAMILIES = ("colour", "texture", "edges", "textons")
+_PROTOTYPES = 48
+_POINTS = 4000
+_LEAST_VARIANCE = 0.1
+"""Added to each direction's, so that whitening doesn't magnify noise."""
+_AMPLE_PX = 16_000_000
+"""With fewer pixels than this there is less to learn, and fitting is shortened."""
 
 
 def fit_network(
@@ -69,36 +77,27 @@ def fit_network(
         classifier.partial_fit(batch, targets[drawn].astype(int), classes=np.arange(class_count))
         snapshots.append([array.copy() for array in (*classifier.coefs_, *classifier.intercepts_)])
     averages = [np.mean(history, axis=0) for history in zip(*snapshots[len(rounds) // 2 :], strict=True)]
-    matrices, biases = (
-        [matrix.T.copy() for matrix in averages[: len(layers) + 1]],
-        averages[len(layers) + 1 :],
-    )
+    matrices = [matrix.T.copy() for matrix in averages[: len(layers) + 1]]
+    biases = averages[len(layers) + 1 :]
     matrices[0] /= spread
     biases[0] -= matrices[0] @ mean
     return MLP(tuple(matrices), tuple(biases))
 
 
-_FAMILIES = ("colour", "texture", "edges", "textons")
-_PROTOTYPES = 48
-_POINTS = 4000
-_LEAST_VARIANCE = 0.1
-"""Added to each direction's, so that whitening doesn't magnify noise."""
-
-
 def fit_novelty(
     tiles: Sequence[Tile],
-    survey_of: Callable[[Tile], BlockFeatures],
+    extract: Callable[[Tile], BlockFeatures],
     groups: Sequence[FeatureGroup],
     classes: range,
     rng: np.random.Generator,
 ) -> Novelty:
-    """Prototypes in some of the flower stage's `groups`. The limit is set later, from held-out ground."""
+    """Prototypes of unaugmented tiles, in some of the flower stage's `groups`. Calibration sets the limit."""
     compared = [group for group in groups if group.scale == WINDOW and group.family in _FAMILIES] or groups
     samples = TrainingSet()
     for tile in tiles:
-        survey, places = survey_of(tile), sample_pixels(tile.codes, classes, 1, rng)
-        samples.add(survey.inputs(compared, survey.cells_at(places.rows, places.columns)).T, places)
-    widths = [len(values) for values in survey.features(groups)]
+        features, sample = extract(tile), sample_pixels(tile.codes, classes, 1, rng)
+        samples.add(features.matrix(compared, features.cells_at(sample.rows, sample.columns)).T, sample)
+    widths = [len(values) for values in features.features(groups)]
     rows = np.flatnonzero(np.repeat([group in compared for group in groups], widths))
     inputs, _, weights = samples.tempered()
     points = inputs[rng.choice(len(inputs), _POINTS, p=weights / weights.sum())]
@@ -121,18 +120,16 @@ def _groups(*families: str) -> tuple[FeatureGroup, ...]:
 
 @dataclass(frozen=True)
 class Settings:
-    """How to fit a window model.
+    """Every choice that goes into fitting a window model. The defaults serve all data.
 
     Attributes
     ----------
-    variations
-        Each makes an equal share of the views.
-    pasted_per_view
-        Plants copied into each view, so that they can't be told by their soil or their neighbours.
-    second_look, pixel_edges, tuned_thresholds
-        Parts of the last step that can be left out, to measure what each is worth.
+    augmentations
+        Each makes an equal share of the crops.
+    pasted_per_crop
+        Plants copied into each crop, so that they can't be told by their soil or their neighbours.
     effort
-        Scales the number of views and of fitting steps.
+        Scales the number of crops and of fitting steps.
     """
 
     grid: WindowGrid = field(default_factory=WindowGrid)
@@ -140,46 +137,43 @@ class Settings:
     species_features: tuple[FeatureGroup, ...] = _groups(
         "colour", "histogram", "bloom", "edges", "plant_textons"
     )
-    variations: tuple[Augmentation, ...] = (GENTLE, HARSH)
-    pasted_per_view: int = 8
+    augmentations: tuple[Augmentation, ...] = (GENTLE, HARSH)
+    pasted_per_crop: int = 8
     colour_bins: int = 32
     textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)
     species_layers: tuple[int, ...] = (64,)
     flower_decay: float = 0.1
     species_decay: float = 0.1
-    second_look: bool = True
-    pixel_edges: bool = True
-    tuned_thresholds: bool = True
     effort: float = 1.0
 
 
-_AMPLE_PX = 16_000_000
-"""With fewer pixels than this there is less to learn, and fitting is shortened."""
-
-
-def fit_stages(tiles: Sequence[Tile], class_count: int, recipe: Settings, rng: np.random.Generator) -> Stages:
+def fit_stages(
+    tiles: Sequence[Tile], class_count: int, settings: Settings, rng: np.random.Generator
+) -> Stages:
     """Fit to tiles that hold both ground and flowers. Time and memory don't grow with their number."""
-    fitter = _Fitter(with_collages(tiles, class_count, rng), class_count, recipe, rng)
+    fitter = _Fitter(tiles, class_count, settings, rng)
     palette = fitter.palette()
     return fitter.stages(palette, fitter.textons(palette))
 
 
 class _Fitter:
     def __init__(
-        self, tiles: Sequence[Tile], class_count: int, recipe: Settings, rng: np.random.Generator
+        self, tiles: Sequence[Tile], class_count: int, settings: Settings, rng: np.random.Generator
     ) -> None:
-        self.classes, self.recipe, self.rng = range(class_count), recipe, rng
-        self.viewer = CropSampler(tiles, class_count, rng)
-        self.nursery = CopyPaste(tiles, class_count)
+        self.classes = range(class_count)
+        self.settings = settings
+        self.rng = rng
+        self.sampler = CropSampler(tiles, class_count, rng)
+        self.copy_paste = CopyPaste(tiles, class_count)
         ampleness = np.sqrt(sum(tile.valid.size for tile in tiles) / _AMPLE_PX)
-        self.effort = recipe.effort * np.clip(ampleness, 0.3, 1)
+        self.effort = settings.effort * np.clip(ampleness, 0.3, 1)
 
     def palette(self) -> Palette:
         samples = TrainingSet()
-        for view, _ in self._views(40):
-            spots = sample_spots(view.codes, self.classes, 6, self.rng)
-            samples.add(_colour_axes(view.rgb[spots.rows, spots.columns]), spots)
+        for crop, _ in self._crops(40):
+            spots = sample_spots(crop.codes, self.classes, 6, self.rng)
+            samples.add(_colour_axes(crop.rgb[spots.rows, spots.columns]), spots)
         inputs, codes, weights = samples.tempered()
         is_flower = (codes != GROUND).astype(int)
         weights /= np.bincount(is_flower, weights)[is_flower]
@@ -189,22 +183,28 @@ class _Fitter:
         )
         # The bins are the leaves of a tree that sorts the classes by colour, so a rare bloom gets its own.
         tree = DecisionTreeClassifier(
-            criterion="entropy", max_leaf_nodes=self.recipe.colour_bins, min_samples_leaf=50, random_state=0
+            criterion="entropy", max_leaf_nodes=self.settings.colour_bins, min_samples_leaf=50, random_state=0
         ).fit(inputs, codes, weights)
         return Palette.from_logits(np.unique(tree.apply(table), return_inverse=True)[1], odds(table.T)[0])
 
     def textons(self, palette: Palette) -> Textons:
         """They are the hidden layer of a network that tells all the classes apart from one spot."""
         samples = TrainingSet()
-        for view, _ in self._views(80):
-            spots = sample_spots(view.codes, self.classes, 12, self.rng)
-            pyramid = Pyramid.build(rgb := view.planar, make_planes(rgb, view.valid, palette))
+        for crop, _ in self._crops(80):
+            spots = sample_spots(crop.codes, self.classes, 12, self.rng)
+            pyramid = Pyramid.build(rgb := crop.planar, make_planes(rgb, crop.valid, palette))
             samples.add(pyramid.measures_at(spots.rows, spots.columns).T, spots)
         inputs, codes, weights = samples.tempered()
         network = fit_network(
-            inputs, codes, weights, self.rng, class_count=len(self.classes),
-            layers=(self.recipe.textons,), draws=800_000 * self.effort, rate=0.01,
-        )  # fmt: skip
+            inputs,
+            codes,
+            weights,
+            self.rng,
+            class_count=len(self.classes),
+            layers=(self.settings.textons,),
+            draws=800_000 * self.effort,
+            rate=0.01,
+        )
         responses = np.maximum(inputs @ network.weights[0].T + network.biases[0], 0)
         plant = fit_network(
             responses, codes != GROUND, weights, self.rng, layers=(), draws=200_000, rate=0.02
@@ -213,49 +213,67 @@ class _Fitter:
 
     def stages(self, palette: Palette, textons: Textons) -> Stages:
         """A window takes the label of a random spot of its centre cell, so it learns that cell's cover."""
-        recipe, flowers, species = self.recipe, TrainingSet(), TrainingSet()
-        for view, variation in self._views(280):
-            survey = extract_features(view.planar, view.valid, recipe.grid, palette, textons)
+        settings = self.settings
+        flowers, species = TrainingSet(), TrainingSet()
+        for crop, augmentation in self._crops(280):
+            features = extract_features(crop.planar, crop.valid, settings.grid, palette, textons)
             wanted = [
-                (flowers, recipe.flower_features, self.classes, variation.flower_density),
-                (species, recipe.species_features, self.classes[1:], variation.species_density),
+                (flowers, settings.flower_features, self.classes, augmentation.flower_density),
+                (species, settings.species_features, self.classes[1:], augmentation.species_density),
             ]
             for samples, groups, classes, density in wanted[: len(self.classes) - 1]:
-                spots = sample_spots(view.codes, classes, density, self.rng)
-                samples.add(survey.inputs(groups, survey.cells_at(spots.rows, spots.columns)).T, spots)
-        familiarity = fit_novelty(
-            self.viewer.tiles, lambda tile: extract_features(*tile.pixels, recipe.grid, palette, textons),
-            recipe.flower_features, self.classes, self.rng,
-        )  # fmt: skip
-        return Stages(
-            recipe.grid, palette, textons, self._flower(flowers), self._species(species), familiarity
+                spots = sample_spots(crop.codes, classes, density, self.rng)
+                samples.add(features.matrix(groups, features.cells_at(spots.rows, spots.columns)).T, spots)
+        novelty = fit_novelty(
+            self.sampler.tiles,
+            lambda tile: extract_features(*tile.pixels, settings.grid, palette, textons),
+            settings.flower_features,
+            self.classes,
+            self.rng,
         )
+        return Stages(settings.grid, palette, textons, self._flower(flowers), self._species(species), novelty)
 
     def _flower(self, samples: TrainingSet) -> Stage:
-        recipe, (inputs, codes, weights) = self.recipe, samples.tempered()
+        settings = self.settings
+        inputs, codes, weights = samples.tempered()
         network = fit_network(
-            inputs, codes != GROUND, weights, self.rng,
-            layers=recipe.flower_layers, draws=1_250_000 * self.effort, rate=0.003, decay=recipe.flower_decay,
-        )  # fmt: skip
-        return Stage(recipe.flower_features, network)
+            inputs,
+            codes != GROUND,
+            weights,
+            self.rng,
+            layers=settings.flower_layers,
+            draws=1_250_000 * self.effort,
+            rate=0.003,
+            decay=settings.flower_decay,
+        )
+        return Stage(settings.flower_features, network)
 
     def _species(self, samples: TrainingSet) -> Stage | None:
         if len(self.classes) == 2:
             return None
-        recipe, (inputs, codes, weights) = self.recipe, samples.tempered()
+        settings = self.settings
+        inputs, codes, weights = samples.tempered()
         network = fit_network(
-            inputs, codes - 1, weights, self.rng, class_count=len(self.classes) - 1,
-            layers=recipe.species_layers, draws=300_000 * self.effort, rate=0.003, decay=recipe.species_decay,
-        )  # fmt: skip
-        return Stage(recipe.species_features, _one_logit_each(network))
+            inputs,
+            codes - 1,
+            weights,
+            self.rng,
+            class_count=len(self.classes) - 1,
+            layers=settings.species_layers,
+            draws=300_000 * self.effort,
+            rate=0.003,
+            decay=settings.species_decay,
+        )
+        return Stage(settings.species_features, _one_logit_each(network))
 
-    def _views(self, count: int) -> Iterator[tuple[Crop, Augmentation]]:
-        variations, side_px = self.recipe.variations, max(640, 2 * self.recipe.grid.wide_px)
-        count = max(8, round(count * self.effort / len(variations)))
-        for variation in variations:
-            for view in self.viewer.views(count, side_px, variation):
-                self.nursery.plant(view, self.recipe.pasted_per_view, self.rng)
-                yield jitter_colours(view, variation, self.rng), variation
+    def _crops(self, count: int) -> Iterator[tuple[Crop, Augmentation]]:
+        augmentations = self.settings.augmentations
+        side_px = max(640, 2 * self.settings.grid.wide_px)
+        count = max(8, round(count * self.effort / len(augmentations)))
+        for augmentation in augmentations:
+            for crop in self.sampler.crops(count, side_px, augmentation):
+                self.copy_paste.paste_into(crop, self.settings.pasted_per_crop, self.rng)
+                yield jitter_colours(crop, augmentation, self.rng), augmentation
 
 
 def _colour_axes(colours: NDArray[np.uint8]) -> NDArray[np.float32]:

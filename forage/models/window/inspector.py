@@ -41,8 +41,8 @@ def stage_contributions(
 ) -> dict[str, Contributions]:
     """Each stage is compared with nearby places where it gave another answer, if there are enough."""
     stages, nearby = windows.stages, place.nearby
-    survey = stages.survey(*nearby.pixels)
-    probability = windows.interpret(survey, within(nearby.window, nearby.window)).probability
+    survey = stages.extract(*nearby.pixels)
+    probability = windows.classify(survey, within(nearby.window, nearby.window)).probability
     has_data, is_flower = survey.pixel_counts > 0, probability[GROUND] < 0.5
     if code == GROUND:
         games = {"flower": (stages.flower, 0, is_flower, "flowers nearby")}
@@ -68,7 +68,7 @@ def _family_contributions(
     of_input = [group.family for group in input_groups(stage, survey)]
     families = list(dict.fromkeys(of_input))
     bits = 1 << np.array([families.index(family) for family in of_input])
-    here, elsewhere = survey.inputs(stage.groups, np.array([cell])), survey.inputs(stage.groups, others)
+    here, elsewhere = survey.matrix(stage.groups, np.array([cell])), survey.matrix(stage.groups, others)
     worth = np.array([
         _log_odds(stage.network(np.where((bits & known)[:, None], here, elsewhere)), answer).mean()
         for known in range(2 ** len(families))
@@ -148,11 +148,11 @@ def _fold_losses(fold: HeldOut, rng: np.random.Generator) -> Iterator[tuple[tupl
     density = _PLACES_PER_FOLD / np.sqrt(class_pixels(fold.tiles, len(classes))).sum()
     parts: dict[str, list[_Sample]] = {name: [] for name in asked}
     for tile in fold.tiles:
-        survey, places = stages.survey(*tile.pixels), sample_pixels(tile.codes, classes, density, rng)
+        survey, places = stages.extract(*tile.pixels), sample_pixels(tile.codes, classes, density, rng)
         cells, is_flower = survey.cells_at(places.rows, places.columns), places.codes != GROUND
         for name, stage in asked.items():
             used, targets = (slice(None), is_flower) if name == "flower" else (is_flower, places.codes - 1)
-            inputs = survey.inputs(stage.groups, cells[used])
+            inputs = survey.matrix(stage.groups, cells[used])
             parts[name].append(
                 _Sample(inputs, targets[used].astype(np.intp), tile.weight * places.weights[used])
             )

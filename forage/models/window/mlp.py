@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forage.features.extract import FeatureGroup
+from forage.models.file import State
 
 MAX_LAYERS, MAX_WIDTH = 8, 2048
 """These bound the time and memory that a model file can ask for."""
@@ -31,6 +33,13 @@ class MLP:
         if len(shapes) > MAX_LAYERS or not all(0 < side <= MAX_WIDTH for shape in shapes for side in shape):
             raise ValueError("a network is too large or empty")
 
+    def state(self) -> dict[str, Any]:
+        return {"weights": self.weights, "biases": self.biases}
+
+    @classmethod
+    def from_state(cls, state: State) -> "MLP":
+        return cls(state.get("weights", tuple[np.float32, ...]), state.get("biases", tuple[np.float32, ...]))
+
     def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """From (features, samples) to (outputs, samples) logits."""
         values = inputs
@@ -48,6 +57,18 @@ class Stage:
 
     groups: tuple[FeatureGroup, ...]
     network: MLP
+
+    def state(self) -> dict[str, Any]:
+        groups = [{"family": group.family, "scale": group.scale} for group in self.groups]
+        return {"groups": groups, "network": self.network.state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "Stage":
+        groups = state.get("groups", tuple[State, ...])
+        return cls(
+            tuple(FeatureGroup(group.get("family", str), group.get("scale", str)) for group in groups),
+            MLP.from_state(state.get("network", State)),
+        )
 
 
 def softmax(logits: NDArray[np.floating]) -> NDArray[np.floating]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cv2
 import numpy as np
@@ -13,7 +13,8 @@ from forage.features.extract import WIDE, BlockFeatures, Cells, WindowGrid, extr
 from forage.features.families import FAMILIES
 from forage.features.palette import EVEN_ODDS, STEPS_PER_LOGIT, Palette
 from forage.features.textons import Textons, first_spots
-from forage.models.base import Prediction, bounded
+from forage.models.base import Learner, Prediction, Predictor, Slices, bounded
+from forage.models.file import State
 from forage.models.window.mlp import MAX_WIDTH, Stage, softmax
 from forage.models.window.refine import (
     Plane,
@@ -25,14 +26,19 @@ from forage.models.window.refine import (
     to_spots,
 )
 
-# How unlike the training data a window is: a cheap form of Meyer and Pebesma's dissimilarity index.
-#
-# They measure the distance to the nearest training sample. A few dozen prototypes stand in for those here.
+MAX_LOGIT = 10
+"""Beyond this a classifier is only extrapolating, and would outvote its neighbours."""
+_CELLS_AT_ONCE = 2048
+# A pixel interpolates between cells, and each of those looks at its neighbours.
+_CELLS_CONSULTED = 2
+_LEAST_SHARE = 0.02
 
 
 @dataclass(frozen=True)
 class Novelty:
-    """Prototypes of the training windows, in whitened features.
+    """Novelty detection: how far a window lies from the training data, in whitened features.
+
+    This is Meyer and Pebesma's dissimilarity index, with a few dozen prototypes for the training samples.
 
     Attributes
     ----------
@@ -60,6 +66,25 @@ class Novelty:
         ):
             raise ValueError("the prototypes have the wrong shape or limit")
 
+    def state(self) -> dict[str, Any]:
+        return {
+            "rows": self.rows,
+            "mean": self.mean,
+            "whitening": self.whitening,
+            "prototypes": self.prototypes,
+            "limit": self.limit,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Novelty":
+        return cls(
+            rows=state.get("rows", np.int64),
+            mean=state.get("mean", np.float32),
+            whitening=state.get("whitening", np.float32),
+            prototypes=state.get("prototypes", np.float32),
+            limit=state.get("limit", float),
+        )
+
     def unfamiliarity(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """For (features, windows), the distance to the nearest prototype, as a multiple of the limit."""
         points = self.whitening @ (inputs[self.rows] - self.mean[:, None])
@@ -67,11 +92,6 @@ class Novelty:
         closeness -= (self.prototypes**2).sum(axis=1, keepdims=True) / 2
         squared = np.einsum("ij,ij->j", points, points) - 2 * closeness.max(axis=0)
         return np.sqrt(np.maximum(squared, 0)) / self.limit
-
-
-MAX_LOGIT = 10
-"""Beyond this a classifier is only extrapolating, and would outvote its neighbours."""
-_CELLS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -83,7 +103,7 @@ class Stages:
     textons: Textons
     flower: Stage
     species: Stage | None
-    familiarity: Novelty
+    novelty: Novelty
 
     def __post_init__(self) -> None:
         widths = {"histogram": self.palette.bin_count, "textons": len(self.textons.biases)}
@@ -94,7 +114,7 @@ class Stages:
             )
             if stage.network.weights[0].shape[1] != width:
                 raise ValueError("a classifier doesn't fit its features")
-        rows = self.familiarity.rows
+        rows = self.novelty.rows
         if (
             len(self.flower.network.biases[-1]) != 1
             or not 0 <= rows.min() <= rows.max() < self.flower.network.weights[0].shape[1]
@@ -105,24 +125,58 @@ class Stages:
     def species_count(self) -> int:
         return len(self.species.network.biases[-1]) if self.species else 1
 
-    def survey(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> BlockFeatures:
+    def state(self) -> dict[str, Any]:
+        textons = self.textons
+        return {
+            "grid": {"window_px": self.grid.window_px, "stride_px": self.grid.stride_px},
+            "palette": {"bins": self.palette.bins, "evidence": self.palette.evidence},
+            "textons": {
+                "weights": textons.weights,
+                "biases": textons.biases,
+                "plant_weights": textons.plant_weights,
+                "plant_bias": textons.plant_bias,
+            },
+            "flower": self.flower.state(),
+            "species": self.species and self.species.state(),
+            "novelty": self.novelty.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Stages":
+        grid, palette, textons = (state.get(key, State) for key in ("grid", "palette", "textons"))
+        species = state.get("species", State | None)
+        return cls(
+            grid=WindowGrid(grid.get("window_px", int), grid.get("stride_px", int)),
+            palette=Palette(palette.get("bins", np.uint8), palette.get("evidence", np.uint8)),
+            textons=Textons(
+                weights=textons.get("weights", np.float32),
+                biases=textons.get("biases", np.float32),
+                plant_weights=textons.get("plant_weights", np.float32),
+                plant_bias=textons.get("plant_bias", float),
+            ),
+            flower=Stage.from_state(state.get("flower", State)),
+            species=species and Stage.from_state(species),
+            novelty=Novelty.from_state(state.get("novelty", State)),
+        )
+
+    def extract(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> BlockFeatures:
         return extract_features(rgb, valid, self.grid, self.palette, self.textons)
 
-    def find_flowers(self, survey: BlockFeatures, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+    def flower_logits(self, features: BlockFeatures, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
         """(2, rows, columns) the flower logit and the unfamiliarity, at least of the `wanted` cells."""
         found = np.zeros((2, wanted.size), np.float32)
         for cells in _batches(wanted):
-            inputs = survey.inputs(self.flower.groups, cells)
+            inputs = features.matrix(self.flower.groups, cells)
             found[0, cells] = self.flower.network(inputs)[0].clip(-MAX_LOGIT, MAX_LOGIT)
-            found[1, cells] = self.familiarity.unfamiliarity(inputs)
+            found[1, cells] = self.novelty.unfamiliarity(inputs)
         return found.reshape(2, *wanted.shape)
 
-    def name_species(self, survey: BlockFeatures, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
+    def species_logits(self, features: BlockFeatures, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
         """(species, rows, columns) logits, the best at 0, at least of the `wanted` cells."""
         found = np.zeros((self.species_count, wanted.size), np.float32)
         if self.species:
             for cells in _batches(wanted):
-                logits = self.species.network(survey.inputs(self.species.groups, cells))
+                logits = self.species.network(features.matrix(self.species.groups, cells))
                 found[:, cells] = np.maximum(logits - logits.max(axis=0), -MAX_LOGIT)
         return found.reshape(-1, *wanted.shape)
 
@@ -139,23 +193,18 @@ def _batches(wanted: NDArray[np.bool_]) -> Iterator[Cells]:
             yield top * columns + np.flatnonzero(band)
 
 
-# A pixel interpolates between cells, and each of those looks at its neighbours.
-_CELLS_CONSULTED = 2
-_LEAST_SHARE = 0.02
-
-
 @dataclass(frozen=True)
-class WindowPredictor:
-    """A `Predictor`."""
+class WindowPredictor(Predictor):
+    """Two stages classify each cell, and their logits are refined down to the pixel."""
 
     kind: ClassVar[str] = "windows"
 
     stages: Stages
-    second_look: Refinement
+    refinement: Refinement
 
     def __post_init__(self) -> None:
-        if self.stages.species_count != len(self.second_look.thresholds):
-            raise ValueError("the stages and the second look know different species")
+        if self.stages.species_count != len(self.refinement.thresholds):
+            raise ValueError("the stages and the refinement know different species")
 
     @property
     def class_count(self) -> int:
@@ -176,64 +225,87 @@ class WindowPredictor:
         grid = self.stages.grid
         return grid.aligned(max(grid.cells_at(WIDE) // 2 + 1, _CELLS_CONSULTED + 2) * grid.stride_px)
 
-    def predict(
-        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: tuple[slice, slice] | None = None
-    ) -> Prediction:
-        return self.interpret(self.stages.survey(rgb, valid), bounded(core, valid.shape))
+    @property
+    def context_px(self) -> int:
+        return self.stages.grid.wide_px
 
-    def interpret(self, survey: BlockFeatures, core: tuple[slice, slice]) -> Prediction:
-        """The layers of a surveyed block's `core`."""
-        look, stride, cells = self.second_look, self.stride_px, survey.grid.cells_of(core)
-        has_data, consulted = survey.pixel_counts > 0, np.zeros(survey.pixel_counts.shape, np.bool_)
+    def learner(self) -> Learner:
+        from forage.models.window.fit import Settings
+        from forage.models.window.learner import WindowLearner
+
+        return WindowLearner(Settings(self.stages.grid))
+
+    def state(self) -> dict[str, Any]:
+        return {**self.stages.state(), "refinement": self.refinement.state()}
+
+    @classmethod
+    def from_state(cls, state: State) -> "WindowPredictor":
+        return cls(Stages.from_state(state), Refinement.from_state(state.get("refinement", State)))
+
+    def predict(
+        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], core: Slices | None = None
+    ) -> Prediction:
+        return self.classify(self.stages.extract(rgb, valid), bounded(core, valid.shape))
+
+    def classify(self, features: BlockFeatures, core: Slices) -> Prediction:
+        """Predict the `core` of a block whose features are at hand."""
+        refinement = self.refinement
+        stride = self.stride_px
+        cells = features.grid.cells_of(core)
+        has_data = features.pixel_counts > 0
+        consulted = np.zeros_like(has_data)
         consulted[cells] = True
         consulted = _grown(consulted) & has_data
 
-        cell_logit, unfamiliarity = self.stages.find_flowers(survey, consulted)
-        spot_logit = look.flower_logit(flower_terms(cell_logit, has_data, survey.spots, stride))
-        flower_share = self._flower_share(survey, spot_logit)
-        species_logits = self._species_logits(survey, cell_logit, spot_logit, flower_share, consulted)
+        cell_logit, unfamiliarity = self.stages.flower_logits(features, consulted)
+        spot_logit = refinement.flower_logit(flower_terms(cell_logit, has_data, features.spots, stride))
+        flower_share = self._flower_share(features, spot_logit)
+        species_logits = self._species_logits(features, cell_logit, spot_logit, flower_share, consulted)
 
-        codes = _best_species(species_logits, look.species_offsets, stride, spot_logit.shape)
-        weight = look.pixel_weight / STEPS_PER_LOGIT
-        spot_logit -= np.array([0, *look.thresholds], np.float32).take(codes) + np.float32(weight * EVEN_ODDS)
-        species = classify_pixels(spot_logit, codes, survey.evidence, weight, core, NO_DATA)
+        codes = _best_species(species_logits, refinement.species_offsets, stride, spot_logit.shape)
+        weight = refinement.pixel_weight / STEPS_PER_LOGIT
+        spot_logit -= np.array([0, *refinement.thresholds], np.float32).take(codes) + np.float32(
+            weight * EVEN_ODDS
+        )
+        species = classify_pixels(spot_logit, codes, features.evidence, weight, core, NO_DATA)
 
         probability = np.vstack([1 - flower_share[None], flower_share * softmax(species_logits)])
         probability[:, ~has_data] = unfamiliarity[~has_data] = np.nan
-        return Prediction(species, probability[:, *cells], unfamiliarity[cells])
+        layers = {"probability": probability[:, *cells], "unfamiliarity": unfamiliarity[None, *cells]}
+        return Prediction(species, layers)
 
-    def _flower_share(self, survey: BlockFeatures, spot_logit: Plane) -> Plane:
-        spots = survey.spots
-        logit = spot_logit + np.float32(self.second_look.pixel_weight) * colour_logit(spots.evidence)
+    def _flower_share(self, features: BlockFeatures, spot_logit: Plane) -> Plane:
+        spots = features.spots
+        logit = spot_logit + np.float32(self.refinement.pixel_weight) * colour_logit(spots.evidence)
         probability = (0.5 + 0.5 * np.tanh(logit / 2)) * spots.has_data
-        return _per_cell(np.add, probability, survey) / np.maximum(survey.sums["textons"][0], 1)
+        return _per_cell(np.add, probability, features) / np.maximum(features.sums["textons"][0], 1)
 
     def _species_logits(
         self,
-        survey: BlockFeatures,
+        features: BlockFeatures,
         cell_logit: Plane,
         spot_logit: Plane,
         share: Plane,
         consulted: NDArray[np.bool_],
     ) -> NDArray[np.float32]:
         """Calibrated logits of each cell. The classifier runs only near where a pixel could be a flower."""
-        look = self.second_look
+        refinement = self.refinement
         if not self.stages.species:
             return np.zeros((1, *share.shape), np.float32)
-        most_from_colour = abs(look.pixel_weight) * EVEN_ODDS / STEPS_PER_LOGIT
-        possible = _per_cell(np.maximum, spot_logit, survey) + most_from_colour > min(look.thresholds)
+        most_from_colour = abs(refinement.pixel_weight) * EVEN_ODDS / STEPS_PER_LOGIT
+        possible = _per_cell(np.maximum, spot_logit, features) + most_from_colour > min(refinement.thresholds)
         wanted = _grown(possible | (share > _LEAST_SHARE)) & consulted
-        logits = self.stages.name_species(survey, wanted)
-        return look.species_logits(species_terms(logits, cell_logit, wanted))
+        logits = self.stages.species_logits(features, wanted)
+        return refinement.species_logits(species_terms(logits, cell_logit, wanted))
 
 
 def _grown(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return cv2.dilate(cells.view(np.uint8), np.ones((2 * _CELLS_CONSULTED + 1,) * 2, np.uint8)).view(np.bool_)
 
 
-def _per_cell(combine: np.ufunc, spots: Plane, survey: BlockFeatures) -> Plane:
-    for axis, cells in enumerate(survey.pixel_counts.shape):
-        starts = first_spots(cells, survey.grid.stride_px, spots.shape[axis])[:-1]
+def _per_cell(combine: np.ufunc, spots: Plane, features: BlockFeatures) -> Plane:
+    for axis, cells in enumerate(features.pixel_counts.shape):
+        starts = first_spots(cells, features.grid.stride_px, spots.shape[axis])[:-1]
         spots = combine.reduceat(spots, starts, axis)
     return spots
 

@@ -1,9 +1,10 @@
-"""The second look: each answer is weighed against its neighbours' and against the pixels themselves.
+"""Refinement: each cell's logits are smoothed with its neighbours', and each pixel's colour places the edges.
 
-The weights are fitted on held-out ground, so they also calibrate the probabilities.
+The weights are fitted to out-of-fold predictions, so they also calibrate the probabilities.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,12 +14,15 @@ from forage.features.extract import Spots
 from forage.features.palette import EVEN_ODDS, STEPS_PER_LOGIT
 from forage.features.pyramid import SPOT_PX
 from forage.jit import Scalar, kernel
+from forage.models.file import State
 
 Plane = NDArray
 """(rows, columns) of float32."""
 
 FLOWER_TERMS = ("cell", "cells_around", "spot", "spots_around", "spot_colour")
 SPECIES_TERMS = ("cell", "cells_around")
+# The weights of a spot's own value at its inner and outer pixels, in bilinear interpolation.
+_NEAR, _FAR = np.float32(0.875), np.float32(0.625)
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,32 @@ class Refinement:
 
     def __post_init__(self) -> None:
         if (len(self.flower_weights), len(self.species_weights)) != (len(FLOWER_TERMS), len(SPECIES_TERMS)):
-            raise ValueError("the second look has the wrong number of weights")
+            raise ValueError("the refinement has the wrong number of weights")
         if not len(self.species_biases) == len(self.species_offsets) == len(self.thresholds) > 0:
-            raise ValueError("the second look has the wrong number of species")
+            raise ValueError("the refinement has the wrong number of species")
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "flower_weights": self.flower_weights,
+            "pixel_weight": self.pixel_weight,
+            "flower_bias": self.flower_bias,
+            "species_weights": self.species_weights,
+            "species_biases": self.species_biases,
+            "species_offsets": self.species_offsets,
+            "thresholds": self.thresholds,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "Refinement":
+        return cls(
+            flower_weights=state.get("flower_weights", tuple[float, ...]),
+            pixel_weight=state.get("pixel_weight", float),
+            flower_bias=state.get("flower_bias", float),
+            species_weights=state.get("species_weights", tuple[float, ...]),
+            species_biases=state.get("species_biases", tuple[float, ...]),
+            species_offsets=state.get("species_offsets", tuple[float, ...]),
+            thresholds=state.get("thresholds", tuple[float, ...]),
+        )
 
     def flower_logit(self, terms: NDArray[np.float32]) -> Plane:
         """Mix (terms, ...). The pixel's own part is still to be added."""
@@ -74,7 +101,9 @@ def flower_terms(
     terms[0] = to_spots(np.where(cell_has_data, cell_logit, around), stride_px, spots.logit.shape)
     terms[1] = to_spots(around, stride_px, spots.logit.shape)
     neighbours = _Neighbours(spots.has_data.astype(np.float32), 5)
-    terms[2], terms[3], terms[4] = spots.logit, neighbours.mean(spots.logit), colour_logit(spots.evidence)
+    terms[2] = spots.logit
+    terms[3] = neighbours.mean(spots.logit)
+    terms[4] = colour_logit(spots.evidence)
     # Pixels interpolate between spots, so those just outside the data need a plausible value too.
     np.copyto(terms[2], terms[3], where=~spots.has_data)
     np.copyto(terms[4], colour_logit(neighbours.mean(spots.evidence)), where=~spots.has_data)
@@ -103,7 +132,8 @@ class _Neighbours:
     """Weighted means over squares of `size`, which are 0 where nothing has weight."""
 
     def __init__(self, weights: Plane, size: int) -> None:
-        self.weights, self.ones = weights, np.ones(size, np.float32)
+        self.weights = weights
+        self.ones = np.ones(size, np.float32)
         self.total = np.maximum(self._sum(weights), np.float32(1e-20))
 
     def mean(self, values: Plane) -> Plane:
@@ -111,9 +141,6 @@ class _Neighbours:
 
     def _sum(self, values: Plane) -> Plane:
         return cv2.sepFilter2D(values, -1, self.ones, self.ones, borderType=cv2.BORDER_CONSTANT)
-
-
-_NEAR, _FAR = np.float32(0.875), np.float32(0.625)
 
 
 def classify_pixels(
