@@ -5,7 +5,7 @@ another flight would show them. Figures are printed as Markdown.
 """
 
 import argparse
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,42 +14,65 @@ from speed import SHARED, table
 import forage
 from forage.dataset.augment import GENTLE, HARSH, Augmentation, Crop, jitter_colours
 from forage.dataset.prepare import prepare
-from forage.dataset.tiles import class_pixels
-from forage.models.window.calibration import sample_logits
-from forage.models.window.fit import Settings, fit_stages
-from forage.parallel import in_threads
-from forage.training.cross_validation import calibrated, score_tiles
+from forage.metrics import Confusion
+from forage.models.window.fit import Settings
+from forage.models.window.learner import WindowLearner
+from forage.models.window.refine import FLOWER_TERMS
+from forage.training.cross_validation import cross_validate, score_tiles
 
 SETS = ("hogweed", "peanut", "soy")
 ANOTHER_DAY = Augmentation(exposure=0.3, gamma=0.1, white_balance=0.06, saturation=0.2, blur_share=0.1)
 
 
-def without(recipe, unwanted):
+def without(settings, unwanted):
     kept = {
-        name: tuple(g for g in getattr(recipe, name) if not unwanted(g))
+        name: tuple(g for g in getattr(settings, name) if not unwanted(g))
         for name in ("flower_features", "species_features")
     }
-    return replace(recipe, **kept)
+    return replace(settings, **kept)
+
+
+@dataclass(frozen=True)
+class WithoutTerms(WindowLearner):
+    """Calibrates on logits in which some terms are zero, so that those get no weight."""
+
+    flower: tuple[str, ...] = ()
+    species_neighbours: bool = False
+
+    def fit(self, fold, classes, rng):
+        fitted = super().fit(fold, classes, rng)
+        if sample := fitted.held_out:
+            sample.flower_terms[np.isin([*FLOWER_TERMS, "pixel"], self.flower)] = 0
+            if self.species_neighbours:
+                sample.species_terms[1] = 0
+        return fitted
+
+
+class UntunedThresholds(WindowLearner):
+    def calibrate(self, *arguments):
+        predictor = super().calibrate(*arguments)
+        zeros = (0.0,) * len(predictor.refinement.thresholds)
+        return replace(
+            predictor, refinement=replace(predictor.refinement, thresholds=zeros, species_offsets=zeros)
+        )
 
 
 def variants(full):
-    """Lists of (name, recipe). Those of one list differ only after the stages, and share their fitting."""
-    yield [
-        ("nothing", full),
-        ("the neighbours' second look", replace(full, second_look=False)),
-        ("spots and pixel edges", replace(full, pixel_edges=False)),
-        ("tuned thresholds", replace(full, tuned_thresholds=False)),
-    ]
-    yield [("the wide window", without(full, lambda group: group.scale == "wide"))]
-    yield [("textons on the plants alone", replace(full, species_features=full.flower_features))]
-    yield [("all textons in windows", without(full, lambda group: "textons" in group.family))]
-    yield [("co-occurrence", without(full, lambda group: group.family == "texture"))]
-    yield [("pasted plants", replace(full, pasted_per_crop=0))]
+    """Each row's name and learner."""
+    yield "nothing", WindowLearner(full)
+    yield "smoothing", WithoutTerms(full, ("cells_around", "spots_around"), species_neighbours=True)
+    yield "spots and pixel edges", WithoutTerms(full, ("spot", "spots_around", "spot_colour", "pixel"))
+    yield "tuned thresholds", UntunedThresholds(full)
+    yield "the wide window", WindowLearner(without(full, lambda group: group.scale == "wide"))
+    yield "textons on the plants alone", WindowLearner(replace(full, species_features=full.flower_features))
+    yield "all textons in windows", WindowLearner(without(full, lambda group: "textons" in group.family))
+    yield "co-occurrence", WindowLearner(without(full, lambda group: group.family == "texture"))
+    yield "pasted plants", WindowLearner(replace(full, pasted_per_crop=0))
     unvaried = [
         Augmentation(flower_density=each.flower_density, species_density=each.species_density)
         for each in (GENTLE, HARSH)
     ]
-    yield [("zoom, light and blur", replace(full, augmentations=tuple(unvaried)))]
+    yield "zoom, light and blur", WindowLearner(replace(full, augmentations=tuple(unvaried)))
 
 
 def shifted(tiles):
@@ -58,31 +81,18 @@ def shifted(tiles):
         zoom = rng.uniform(0.55, 0.9)
         rgb = cv2.resize(tile.rgb, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
         codes = cv2.resize(tile.codes, rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
-        view = jitter_colours(Crop(rgb, np.ones(codes.shape, bool), codes), ANOTHER_DAY, rng)
-        yield replace(tile, **view._asdict())
+        crop = jitter_colours(Crop(rgb, np.ones(codes.shape, bool), codes), ANOTHER_DAY, rng)
+        yield replace(tile, **crop._asdict())
 
 
-def held_out_scores(ground, recipes, seed):
-    """For each recipe, the mean IoU of the held-out pictures as they are, and shifted."""
-    classes, folds, rng = ground.labels.classes, ground.split.folds, np.random.default_rng(seed)
-    areas = class_pixels(ground.tiles, len(classes)).sum(axis=0)
-    stages = [fit_stages(fold.training, len(classes), recipes[0], rng) for fold in folds]
-    answers = [
-        sample_logits(each, fold.held_out, areas > 0, rng) for each, fold in zip(stages, folds, strict=True)
-    ]
-    found = []
-    for recipe in recipes:
-        counts = []
-        for index, fold in enumerate(folds):
-            predictor = calibrated(stages[index], answers[:index] + answers[index + 1 :], areas, recipe)
-            counts.append(
-                [
-                    score_tiles(predictor, list(tiles), classes)
-                    for tiles in (fold.held_out, shifted(fold.held_out))
-                ]
-            )
-        found.append([sum(rest, first).mean_iou for first, *rest in zip(*counts, strict=True)])
-    return found
+def held_out_scores(dataset, learner, seed, threads):
+    """The mean IoU of the held-out pictures as they are, and shifted."""
+    classes = dataset.labels.classes
+    plain = moved = Confusion.empty(classes)
+    for fold in cross_validate(dataset, learner, seed, threads).folds:
+        plain += score_tiles(fold.predictor, fold.tiles, classes)
+        moved += score_tiles(fold.predictor, list(shifted(fold.tiles)), classes)
+    return plain.mean_iou, moved.mean_iou
 
 
 def main():
@@ -94,16 +104,18 @@ def main():
     parser.add_argument("--threads", type=int, default=2)
     options = parser.parse_args()
     full = Settings(effort=options.effort)
-    grounds = [prepare(forage.read_labels(SHARED / "data" / name / "train"), full.grid) for name in SETS]
+    datasets = [
+        prepare(forage.read_labels(SHARED / "data" / name / "train"), full.grid.wide_px) for name in SETS
+    ]
 
     def rows():
-        for group in variants(full):
-            names, recipes = zip(*group, strict=True)
-            jobs = [(ground, recipes, seed) for seed in range(options.seeds) for ground in grounds]
-            found = in_threads(lambda job: held_out_scores(*job), jobs, options.threads, names[0])
-            scores = np.reshape(found, (options.seeds, len(SETS), len(names), 2)).mean(axis=0)
-            for name, (plain, moved) in zip(names, scores.transpose(1, 2, 0), strict=True):
-                yield name, *(f"{value:.3f}" for value in [*plain, plain.mean(), moved.mean()])
+        for name, learner in variants(full):
+            scores = [
+                [held_out_scores(dataset, learner, seed, options.threads) for dataset in datasets]
+                for seed in range(options.seeds)
+            ]
+            plain, moved = np.mean(scores, axis=0).T
+            yield name, *(f"{value:.3f}" for value in [*plain, plain.mean(), moved.mean()])
 
     table("Ablation", ("left out", *SETS, "mean", "mean, shifted"), rows())
 

@@ -44,9 +44,10 @@ VARIANTS = {
 
 @cache
 def fold_of(name):
-    ground = prepare(forage.read_labels(SHARED / "data" / name / "train"), WindowGrid())
-    classes = ground.labels.classes
-    fold, rng = ground.split.folds[fullest_fold(ground.split.folds, len(classes))], np.random.default_rng(0)
+    dataset = prepare(forage.read_labels(SHARED / "data" / name / "train"), WindowGrid().wide_px)
+    classes = dataset.labels.classes
+    fold = fullest_fold(dataset.split.folds, len(classes))
+    rng = np.random.default_rng(0)
     seen = sample_squares(fold.training, len(classes), 3e6, 320, rng)
     return classes, fold.training, seen, sample_squares(fold.held_out, len(classes), 5e6, 320, rng)
 
@@ -62,51 +63,51 @@ def run(name, variant, seconds):
     """Held-out scores of one run, and of whatever else can be had from its snapshots."""
     options = {"recipe": USUAL, "backbone": RESNET, "cycles": 1} | VARIANTS[variant]
     recipe, (_, _, seen, unseen) = options["recipe"], fold_of(name)
-    tuner, crops = start(name, recipe, options["backbone"])
+    trainer, crops = start(name, recipe, options["backbone"])
     began, snapshots = time.process_time(), []
     for third in (1, 2, 3):
         while (done := (time.process_time() - began) / seconds) < third / 3:
             cycle = recipe.first if done * options["cycles"] < 1 else recipe.restart
-            tuner.advance(crops, cycle, done * options["cycles"] % 1)
-        snapshots.append(copy.deepcopy(tuner.network.state_dict()))
+            trainer.advance(crops, cycle, done * options["cycles"] % 1)
+        snapshots.append(copy.deepcopy(trainer.network.state_dict()))
 
     def score(weights):
-        tuner.network.load_state_dict(weights)
-        return tuner.answers(unseen).mean_iou(tuner.answers(seen).unbiased(VOTES_PX[-1]))
+        trainer.network.load_state_dict(weights)
+        return trainer.predict(unseen).mean_iou(trainer.predict(seen).unbiased(VOTES_PX[-1]))
 
-    taught, tested = tuner.answers(seen), tuner.answers(unseen)
-    reading = taught.unbiased(VOTES_PX[-1])
-    scores = {variant: tested.mean_iou(reading)}
+    taught, tested = trainer.predict(seen), trainer.predict(unseen)
+    rule = taught.unbiased(VOTES_PX[-1])
+    scores = {variant: tested.mean_iou(rule)}
     if variant == "usual":
         scores["no-vote"] = tested.mean_iou(taught.unbiased())
-        scores["no-offsets"] = tested.mean_iou(reading._replace(offsets=0 * reading.offsets))
-        both_ways = [(a + b) / 2 for a, b in zip(tested.logits, turned_logits(tuner, unseen), strict=True)]
-        scores["flips"] = replace(tested, logits=both_ways).mean_iou(reading)
+        scores["no-offsets"] = tested.mean_iou(rule._replace(offsets=0 * rule.offsets))
+        both_ways = [(a + b) / 2 for a, b in zip(tested.logits, turned_logits(trainer, unseen), strict=True)]
+        scores["flips"] = replace(tested, logits=both_ways).mean_iou(rule)
         scores["early-stopping"] = max(scores[variant], *map(score, snapshots[:-1]))
     if variant == "restarts":
         mean = {key: (value + snapshots[1][key]) / 2 for key, value in snapshots[2].items()}
         scores["restarts-averaged"] = score(mean)
-    print(name, tuner.steps, "steps", {key: iou(value) for key, value in scores.items()}, flush=True)
+    print(name, trainer.steps, "steps", {key: iou(value) for key, value in scores.items()}, flush=True)
     return scores
 
 
-def turned_logits(tuner, squares):
+def turned_logits(trainer, squares):
     """From each square flipped both ways."""
     network, flipped = (
-        tuner.network,
+        trainer.network,
         [(Batch(rgb[:, ::-1, ::-1].copy(), codes), 1) for (rgb, codes), _ in squares],
     )
     with network.register_forward_hook(lambda _, __, logits: logits.flip(2, 3)):
-        return tuner.answers(flipped).logits
+        return trainer.predict(flipped).logits
 
 
 def range_test(name, steps=100):
     """The rate at which the smoothed loss is lowest, as the rate climbs."""
-    tuner, crops = start(name, USUAL, RESNET)
-    for layer in tuner.network.backbone.tuned:
+    trainer, crops = start(name, USUAL, RESNET)
+    for layer in trainer.network.backbone.tuned:
         layer.requires_grad_(True)
     rates = np.geomspace(1e-4, 0.3, steps)
-    losses = [tuner.step(next(crops.small), rate) for rate in rates]
+    losses = [trainer.step(next(crops.small), rate) for rate in rates]
     return f"{rates[7 + np.convolve(losses, np.ones(15), 'valid').argmin()]:.1g}"
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from rasterio.warp import transform as transform_points
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -16,6 +15,8 @@ from sklearn.cluster import KMeans
 from forage.classes import GROUND, UNKNOWN
 from forage.dataset.tiles import Tile, class_pixels
 from forage.errors import UsageError
+from forage.geo.crs import transfer_points
+from forage.geo.grid import is_on_earth
 from forage.labels.annotations import Labels
 
 SQUARE_PX = 24
@@ -23,13 +24,13 @@ _FAR = 1e9
 
 
 class LabelledSquares:
-    """Every patch of every tile: its position in model pixels, in a frame shared by all who share ground."""
+    """The tiles in small squares, placed in model pixels. Pictures of one place share a frame."""
 
     def __init__(self, tiles: Sequence[Tile], class_count: int) -> None:
         self.tiles = tiles
         frames: dict[Hashable, int] = {}
         self.centres = [_centres(tile, frames) for tile in tiles]
-        counts = [_patch_counts(tile, class_count) for tile in tiles]
+        counts = [_square_counts(tile, class_count) for tile in tiles]
         self.known = [count.any(axis=-1) for count in counts]
         self.counts = np.concatenate([count[known] for count, known in zip(counts, self.known, strict=True)])
         self.points = np.concatenate(
@@ -38,7 +39,7 @@ class LabelledSquares:
         self.tile_of = np.repeat(np.arange(len(tiles)), [known.sum() for known in self.known])
 
     def units(self, keys: Sequence[Hashable]) -> NDArray[np.intp]:
-        """Number each labelled patch by its tile's key. Keys that share ground become one."""
+        """Number each labelled square by its tile's key. Keys that share a place become one."""
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         own = np.array([numbers[key] for key in keys])[self.tile_of]
         squares = np.unique(np.floor(self.points / SQUARE_PX), axis=0, return_inverse=True)[1].ravel()
@@ -47,8 +48,9 @@ class LabelledSquares:
         return np.unique(connected_components(links, directed=False)[1][own], return_inverse=True)[1]
 
     def divide(self, held: NDArray[np.bool_], buffer_px: int) -> tuple[list[Tile], list[Tile]]:
-        """The training and the held-out tiles, given which labelled patches are `held`."""
-        training, held_out, tree = [], [], KDTree(self.points[held])
+        """The training and the held-out tiles, given which labelled squares are `held`."""
+        training, held_out = [], []
+        tree = KDTree(self.points[held])
         held_frames = np.unique(self.points[held, 2])
         slack = 2 * SQUARE_PX  # Distances are between centres, on grids that may be turned.
         by_tile = np.split(held, np.cumsum([known.sum() for known in self.known])[:-1])
@@ -70,8 +72,8 @@ class LabelledSquares:
 
 
 def _masked(tile: Tile, unlabelled: NDArray[np.bool_], hidden: NDArray[np.bool_] | None = None) -> Tile:
-    def in_pixels(patches: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return patches.repeat(SQUARE_PX, axis=1).repeat(SQUARE_PX, axis=0)[
+    def in_pixels(squares: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return squares.repeat(SQUARE_PX, axis=1).repeat(SQUARE_PX, axis=0)[
             : len(tile.codes), : tile.codes.shape[1]
         ]
 
@@ -81,7 +83,7 @@ def _masked(tile: Tile, unlabelled: NDArray[np.bool_], hidden: NDArray[np.bool_]
     return replace(tile, codes=np.where(in_pixels(unlabelled), np.uint8(UNKNOWN), tile.codes), valid=valid)
 
 
-def _patch_counts(tile: Tile, class_count: int) -> NDArray[np.int32]:
+def _square_counts(tile: Tile, class_count: int) -> NDArray[np.int32]:
     """(rows, columns, classes)"""
     rows, columns = (np.arange(0, side, SQUARE_PX) for side in tile.codes.shape)
     counts = np.zeros((len(rows), len(columns), class_count), np.int32)
@@ -92,24 +94,23 @@ def _patch_counts(tile: Tile, class_count: int) -> NDArray[np.int32]:
 
 
 def _centres(tile: Tile, frames: dict[Hashable, Any]) -> NDArray[np.float64]:
-    """(rows, columns, 3) positions of a tile's patches. The third keeps unrelated frames far apart."""
+    """(rows, columns, 3) positions of a tile's squares. The third keeps unrelated frames far apart."""
     rows, columns = np.meshgrid(
         *(np.arange(0, side, SQUARE_PX) + SQUARE_PX / 2 for side in tile.codes.shape), indexing="ij"
     )
-    labels, (x, y) = tile.labels, tile.to_picture(columns, rows)
+    labels = tile.labels
+    x, y = tile.to_picture(columns, rows)
     native, key = labels.grid, labels.require_picture().fingerprint
     if labels.chip:
         x, y = x + labels.chip.window.col_off, y + labels.chip.window.row_off
         native, key = labels.chip.grid, labels.chip.fingerprint
-    if on_earth := bool(native.crs and (native.crs.is_projected or native.crs.is_geographic)):
+    if is_on_earth(native.crs):
         key = "earth"
     elif not native.transform.is_identity or labels.site:
         key = f"site {labels.site}"  # Without a CRS, one site's flights are taken to be laid on each other.
     number, first, zoom = frames.setdefault(key, (len(frames), native, tile.grid.width / labels.grid.width))
-    x, y = native.transform @ (x, y)
-    if on_earth and native.crs != first.crs:
-        x, y = np.reshape(transform_points(native.crs, first.crs, x.ravel(), y.ravel()), (2, *x.shape))
-    x, y = ~first.transform @ (x, y)
+    if native != first:
+        x, y = np.moveaxis(transfer_points(np.stack([x, y], axis=-1), native, first), -1, 0)
     across, down = first.pixel_size_m or (1, 1)
     return np.stack([x * zoom, y * zoom * down / across, np.full(x.shape, number * _FAR)], axis=-1)
 
@@ -137,7 +138,7 @@ class Split:
 
 
 def split_folds(tiles: Sequence[Tile], class_count: int, buffer_px: int, group: str | None = None) -> Split:
-    """Deal labelled ground into folds, by the coarsest units that leave each side flowers and ground.
+    """Deal labelled imagery into folds, by the coarsest units that leave each side flowers and ground.
 
     Parameters
     ----------
@@ -147,13 +148,13 @@ def split_folds(tiles: Sequence[Tile], class_count: int, buffer_px: int, group: 
         One of ``GROUPINGS``, or a regular expression whose match in a picture's name is its group.
         Default: the flight sheet's groups, else series of file names, else pictures, else blocks.
     """
-    crops = [tile for tile in tiles if tile.labels.cutout]
+    cutouts = [tile for tile in tiles if tile.labels.cutout]
     pictures = [tile for tile in tiles if not tile.labels.cutout]
     for kind, folds in _ways(pictures, class_count, buffer_px, group):
-        # Crops have no place. They come class by class, so dealing them in turn gives each fold its share.
-        for number, crop in enumerate(crops):
+        # Cropped plants have no place. They come class by class, so dealing them in turn is fair.
+        for number, cutout in enumerate(cutouts):
             for index, fold in enumerate(folds):
-                (fold.held_out if index == number % len(folds) else fold.training).append(crop)
+                (fold.held_out if index == number % len(folds) else fold.training).append(cutout)
         folds = [fold for fold in folds if fold.held_out and _has_both(fold.training, class_count)]
         if len(folds) > 1 and _has_both([tile for fold in folds for tile in fold.held_out], class_count):
             return Split(kind, folds)
@@ -164,39 +165,42 @@ def _ways(
     tiles: Sequence[Tile], class_count: int, buffer_px: int, group: str | None
 ) -> Iterator[tuple[str, list[Fold]]]:
     if tiles:
-        ground = LabelledSquares(tiles, class_count)
-        for kind, units in _units(ground, group):
-            if len(totals := _totals(units, ground.counts)) > 1:
+        squares = LabelledSquares(tiles, class_count)
+        for kind, units in _units(squares, group):
+            if len(totals := _totals(units, squares.counts)) > 1:
                 fold_of = _deal(totals)[units]
-                yield kind, [Fold(*ground.divide(fold_of == fold, buffer_px)) for fold in np.unique(fold_of)]
+                yield kind, [Fold(*squares.divide(fold_of == fold, buffer_px)) for fold in np.unique(fold_of)]
     yield "picture", [Fold(list(tiles), []) for _ in range(FOLD_COUNT)]
 
 
 def _has_both(tiles: Sequence[Tile], class_count: int) -> bool:
-    """Whether there is a patch's worth of ground, and of flowers."""
+    """Whether there is a square's worth of ground, and of flowers."""
     counts = class_pixels(tiles, class_count).sum(axis=0)
     return bool(min(counts[GROUND], counts[1:].sum()) >= SQUARE_PX**2)
 
 
-def _units(ground: LabelledSquares, group: str | None) -> Iterator[tuple[str, NDArray[np.intp]]]:
-    """Ways to keep ground together, the safest first."""
-    pictures = [tile.labels for tile in ground.tiles]
+def _units(squares: LabelledSquares, group: str | None) -> Iterator[tuple[str, NDArray[np.intp]]]:
+    """Ways to keep labels together, the safest first."""
+    pictures = [tile.labels for tile in squares.tiles]
     if group not in (None, "block") or any(labels.group for labels in pictures):
         yield (
             group if group in GROUPINGS else "group",
-            ground.units([_group(labels, group) for labels in pictures]),
+            squares.units([_group(labels, group) for labels in pictures]),
         )
 
     # Pictures numbered in a row are often frames of one video or flight line, and much alike.
-    series = ground.units([re.sub(r"\d+$", "", labels.name) for labels in pictures])
-    by_picture = ground.units(pictures)
+    series = squares.units([re.sub(r"\d+$", "", labels.name) for labels in pictures])
+    by_picture = squares.units(pictures)
     runs = by_picture * min(by_picture.max() + 1, FOLD_COUNT * _RUNS_PER_FOLD) // (by_picture.max() + 1)
     if group != "block":
-        for kind, units in [("series", series), ("picture", runs)][bool(series.max() == by_picture.max()) :]:
-            flowers = _totals(units, ground.counts)[:, 1:].sum(axis=1)
+        groupings = [("picture", runs)]
+        if series.max() < by_picture.max():  # Some pictures share a name but for its number.
+            groupings.insert(0, ("series", series))
+        for kind, units in groupings:
+            flowers = _totals(units, squares.counts)[:, 1:].sum(axis=1)
             if np.count_nonzero(flowers) >= FOLD_COUNT and flowers.max() <= _MAX_UNIT_SHARE * flowers.sum():
                 yield kind, units
-    yield "block", _blocks(ground)
+    yield "block", _blocks(squares)
     yield "picture", by_picture
 
 
@@ -223,14 +227,14 @@ def _group(labels: Labels, group: str | None) -> Hashable:
     return found
 
 
-def _blocks(ground: LabelledSquares) -> NDArray[np.intp]:
+def _blocks(squares: LabelledSquares) -> NDArray[np.intp]:
     """Compact regions, few and large so that little is lost to the buffers between them."""
-    units = np.zeros(len(ground.points), np.intp)
-    for frame in np.unique(ground.points[:, 2]):
-        inside = ground.points[:, 2] == frame
-        points = ground.points[inside, :2]
+    units = np.zeros(len(squares.points), np.intp)
+    for frame in np.unique(squares.points[:, 2]):
+        inside = squares.points[:, 2] == frame
+        points = squares.points[inside, :2]
         count = np.clip(len(points) * SQUARE_PX**2 // 2000**2, FOLD_COUNT, FOLD_COUNT * _RUNS_PER_FOLD)
-        flowers = ground.counts[inside, 1:].sum(axis=1)
+        flowers = squares.counts[inside, 1:].sum(axis=1)
         weights = flowers + flowers.mean() + 1
         blocks = KMeans(min(count, len(points)), random_state=0).fit_predict(points, sample_weight=weights)
         units[inside] = units.max() + 1 + blocks
@@ -245,7 +249,8 @@ def _totals(units: NDArray[np.intp], counts: NDArray[np.int32]) -> NDArray[np.fl
 def _deal(totals: NDArray[np.float64]) -> NDArray[np.intp]:
     """A fold for each unit: the weightiest first, each to where its classes are scarcest."""
     shares = totals / np.maximum(totals.sum(axis=0), 1)
-    held, fold_of = np.zeros((FOLD_COUNT, shares.shape[1])), np.zeros(len(shares), np.intp)
+    held = np.zeros((FOLD_COUNT, shares.shape[1]))
+    fold_of = np.zeros(len(shares), np.intp)
     for rank, unit in enumerate(np.argsort(-shares.max(axis=1), kind="stable")):
         fold_of[unit] = rank if rank < FOLD_COUNT else np.argmin(held @ shares[unit])
         held[fold_of[unit]] += shares[unit]

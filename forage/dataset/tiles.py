@@ -12,15 +12,15 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, UNKNOWN, count_classes
 from forage.features.pyramid import SPOT_PX
-from forage.geo.grid import Grid, grown, within
+from forage.geo.grid import Grid, grown, regrid, shifted, window_between, within
 from forage.labels.annotations import Labels
 from forage.metrics import Confusion
-from forage.raster.identity import Footprint
+from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.pixels import Pixels
 
 
 class PixelSample(NamedTuple):
-    """Each stands for `weights` places of its class."""
+    """Labelled pixels, each of which stands for `weights` pixels of its class."""
 
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
@@ -40,9 +40,9 @@ def sample_pixels(
         for code in classes
         if counts[code]
     ]
-    places = np.concatenate([*drawn, np.empty(0, np.intp)])
-    found = flat[places]
-    rows, columns = np.unravel_index(places, codes.shape)
+    drawn_at = np.concatenate([*drawn, np.empty(0, np.intp)])
+    found = flat[drawn_at]
+    rows, columns = np.unravel_index(drawn_at, codes.shape)
     return PixelSample(rows, columns, found, counts[found] / wanted[found])
 
 
@@ -51,14 +51,16 @@ def sample_spots(
 ) -> PixelSample:
     """As `sample_pixels`, among the pixels at the centres of spots."""
     centre = SPOT_PX // 2
-    places = sample_pixels(codes[centre::SPOT_PX, centre::SPOT_PX], classes, density, rng)
-    return places._replace(rows=places.rows * SPOT_PX + centre, columns=places.columns * SPOT_PX + centre)
+    drawn_at = sample_pixels(codes[centre::SPOT_PX, centre::SPOT_PX], classes, density, rng)
+    return drawn_at._replace(
+        rows=drawn_at.rows * SPOT_PX + centre, columns=drawn_at.columns * SPOT_PX + centre
+    )
 
 
 def thin_out(
     counts: NDArray[np.integer], sizes: NDArray[np.integer], budget: float, rng: np.random.Generator
 ) -> list[tuple[int, float]]:
-    """Choose pieces of about `budget` in all, given their (pieces, classes) counts. Every class is kept.
+    """Choose parts of about `budget` in all, given their (parts, classes) counts. Every class is kept.
 
     Rare species are favoured, and each index comes with the weight that undoes this.
     """
@@ -69,23 +71,23 @@ def thin_out(
     chances = ground_turns * shares[:, GROUND] + shares.mean(axis=1) + shares[:, 1:].max(axis=1)
     richest = np.unique(counts.argmax(axis=0)[counts.any(axis=0)])
     budget = max(budget, 1.5 * sizes[richest].sum())
-    for _ in range(30):  # What a certain piece can't use goes to the others.
+    for _ in range(30):  # What a certain part can't use goes to the others.
         chances = np.minimum(chances * budget / (chances @ sizes), 1)
         chances[richest] = 1
-    # Draws are evenly spaced, so with the plain pieces in one run, they get their due to within one.
+    # Draws are evenly spaced, so with the plain parts in one run, they get their due to within one.
     order = np.argsort(counts[:, 1:].any(axis=1), kind="stable")
     taken = np.diff(np.floor(np.cumsum(np.r_[rng.random(), chances[order]]) + 1e-9)) > 0
     return [(index, 1 / chances[index]) for index in np.sort(order[taken]).tolist()]
 
 
 class TrainingSet:
-    """Inputs and classes, gathered view by view."""
+    """Inputs and classes, gathered crop by crop."""
 
     def __init__(self) -> None:
         self._parts: list[tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float64]]] = []
 
-    def add(self, inputs: NDArray[np.float32], places: PixelSample) -> None:
-        self._parts.append((np.ascontiguousarray(inputs), places.codes, places.weights))
+    def add(self, inputs: NDArray[np.float32], drawn_at: PixelSample) -> None:
+        self._parts.append((np.ascontiguousarray(inputs), drawn_at.codes, drawn_at.weights))
 
     def tempered(self) -> tuple[NDArray[np.float32], NDArray[np.uint8], NDArray[np.float64]]:
         """Hand over the inputs, classes and weights.
@@ -99,14 +101,14 @@ class TrainingSet:
 
 
 MAX_PX = 64_000_000
-"""Beyond this much, a sample of the labelled ground is used, in which rare species are favoured."""
+"""Beyond this much, a sample of the labelled imagery is used, in which rare species are favoured."""
 _WHOLE_PX = 2048
 _CORE_PX = 768
 
 
 @dataclass(frozen=True, eq=False)
 class Tile:
-    """A piece of one labelled picture, with unlabelled surroundings for its windows to see.
+    """A part of one labelled picture, with unlabelled surroundings for its windows to see.
 
     Attributes
     ----------
@@ -185,7 +187,7 @@ class _Candidate:
 def cut_tiles(
     pictures: Sequence[Labels], gsd_m: float | None, margin_px: int, rng: np.random.Generator
 ) -> list[Tile]:
-    """Read the ground under the labels, and `margin_px` around it."""
+    """Read the imagery under the labels, and `margin_px` around it."""
     candidates = [found for labels in pictures for found in _candidates(labels, gsd_m, margin_px)]
     counts = np.array([each.counts for each in candidates])
     sizes = np.array([each.outer.width * each.outer.height for each in candidates])
@@ -211,27 +213,23 @@ def footprints(tiles: Sequence[Tile]) -> tuple[Footprint, ...]:
     """For each picture, boxes around the labelled pixels of its tiles."""
     found = []
     for labels, run in groupby(tiles, lambda tile: tile.labels):
-        boxes = [box for tile in run for box in _labelled_boxes(tile)]
-        places = [(labels.grid, labels.require_picture().fingerprint, 0, 0)]
+        windows = [window for tile in run for window in _labelled_windows(tile)]
+        found.append(Footprint.of(PictureIdentity.of(labels.require_picture()), windows))
         if chip := labels.chip:  # Either the chip or its mosaic may be mapped.
-            places.append((chip.grid, chip.fingerprint, chip.window.col_off, chip.window.row_off))
-        for grid, fingerprint, left, top in places:
-            moved = tuple((column + left, row + top, width, height) for column, row, width, height in boxes)
-            crs = grid.crs.to_wkt() if grid.crs else None
-            found.append(
-                Footprint(labels.name, fingerprint, grid.width, grid.height, crs, grid.transform[:6], moved)
-            )
+            mosaic = PictureIdentity(labels.name, chip.grid, chip.fingerprint)
+            in_mosaic = [shifted(window, chip.window.col_off, chip.window.row_off) for window in windows]
+            found.append(Footprint.of(mosaic, in_mosaic))
     return tuple(found)
 
 
-def _labelled_boxes(tile: Tile) -> Iterator[tuple[int, ...]]:
+def _labelled_windows(tile: Tile) -> Iterator[Window]:
     known = cv2.morphologyEx(
         (tile.codes != UNKNOWN).view(np.uint8), cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8)
     )
     for outline in cv2.findContours(known, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
         x, y, width, height = cv2.boundingRect(outline)
         (left, right), (top, bottom) = np.rint(tile.to_picture(np.r_[x, x + width], np.r_[y, y + height]))
-        yield int(left), int(top), int(right - left), int(bottom - top)
+        yield window_between(int(left), int(top), int(right), int(bottom))
 
 
 def _candidates(labels: Labels, gsd_m: float | None, margin_px: int) -> Iterator[_Candidate]:
@@ -266,10 +264,4 @@ def _rasterise(
     if grid.shape == labels.grid.shape:
         return read(labels, window)
     native = _scaled(window, grid, labels.grid)
-    rows = (
-        np.arange(window.height) + window.row_off + 0.5
-    ) * labels.grid.height / grid.height - native.row_off
-    columns = (
-        np.arange(window.width) + window.col_off + 0.5
-    ) * labels.grid.width / grid.width - native.col_off
-    return read(labels, native).take(rows.astype(int), axis=0).take(columns.astype(int), axis=1)
+    return regrid(read(labels, native), native, labels.grid, window, grid)

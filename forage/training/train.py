@@ -11,14 +11,15 @@ from typing import Any
 from forage.dataset.prepare import prepare
 from forage.errors import ForageError, UsageError
 from forage.features.extract import WindowGrid
-from forage.labels.read_labels import read_labels
+from forage.labels.read_labels import read_label_set
+from forage.labels.sources import LabelOptions
 from forage.models.base import Learner
 from forage.models.model import Model
 from forage.models.window.fit import Settings
 from forage.models.window.learner import WindowLearner
 from forage.outputs import check_writable, refuse_existing, replacing
 from forage.parallel import thread_count
-from forage.raster.reader import Bands, PictureLike
+from forage.raster.reader import Bands, PictureLike, PictureOptions
 from forage.training.cross_validation import fit_model
 
 _BACKBONE, _MINUTES = "timm/resnet18.a1_in1k", 10
@@ -92,11 +93,18 @@ def train(
     if output is not None:
         check_writable(output)
         refuse_existing(output, overwrite)
-    labels = read_labels(
-        sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,
-        extent=extent, species=species, site=site, date=date,
-        bands=bands, gsd_cm=gsd_cm, full_scale=full_scale,
-    )  # fmt: skip
+    options = LabelOptions(
+        image=image,
+        unlabelled=unlabelled,
+        class_field=class_field,
+        class_names=class_names,
+        extent=extent,
+        species=species,
+        site=site,
+        date=date,
+        picture=PictureOptions(bands, gsd_cm, full_scale),
+    )
+    labels = read_label_set(sources, options)
     learner = _deep_learner(backbone, minutes, started, threads) if deep else WindowLearner(Settings(grid))
     dataset = prepare(labels, learner.context_px, group, seed)
     model, _ = fit_model(dataset, learner, seed, threads)

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 import forage
 from forage.errors import ModelError
-from forage.models.deep.predictor import NEUTRAL, Graph, pieces
+from forage.models.deep.predictor import NEUTRAL, Graph, covering_boxes
 from forage.models.model import Model
 from tests.models.handmade import colour_graph, handmade_deep_predictor
 from tests.raster.scenes import save
@@ -68,7 +68,7 @@ def test_pieces_hold_each_open_cell_once_with_its_neighbours(seed, share):
         np.random.default_rng(seed).random((70, 50)) < share**2 * 20,
         np.zeros((70, 50), int),
     )
-    for rows, columns in pieces(open_cells, 48, 20):
+    for rows, columns in covering_boxes(open_cells, 48, 20):
         covered[rows, columns] += 1
         assert all(part.start // 48 == (part.stop - 1) // 48 for part in (rows, columns))
     assert covered.max() <= 1
@@ -79,7 +79,7 @@ def test_pieces_hold_each_open_cell_once_with_its_neighbours(seed, share):
 def test_far_apart_plants_dont_bring_in_the_ground_between():
     open_cells = np.zeros((48, 48), bool)
     open_cells[2, 3] = open_cells[40, 44] = True
-    assert list(pieces(open_cells, 48, 20)) == [np.s_[1:4, 2:5], np.s_[39:42, 43:46]]
+    assert list(covering_boxes(open_cells, 48, 20)) == [np.s_[1:4, 2:5], np.s_[39:42, 43:46]]
 
 
 def test_ground_that_the_windows_rule_out_stays_ground(meadow_model, other_meadow):

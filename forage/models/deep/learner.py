@@ -75,16 +75,8 @@ class DeepLearner(Learner[FittedNetwork]):
         return self.gate.context_px
 
     def affordable_folds(self, dataset: Dataset) -> list[Fold]:
-        """The one that best has every class on both sides."""
-        class_count = len(dataset.labels.classes)
-
-        def fullness(fold: Fold) -> float:
-            training, held_out = (
-                class_pixels(side, class_count).sum(axis=0) for side in (fold.training, fold.held_out)
-            )
-            return (2 * np.log1p(training) + np.log1p(held_out)).sum()
-
-        return sorted(dataset.split.folds, key=fullness, reverse=True)[:1]
+        folds = dataset.split.folds
+        return [fullest_fold(folds, len(dataset.labels.classes))] if folds else []
 
     def fit(self, fold: Fold, classes: Sequence[str], rng: np.random.Generator) -> FittedNetwork:
         with single_threaded_libraries():
@@ -155,6 +147,15 @@ class DeepLearner(Learner[FittedNetwork]):
     ) -> Squares:
         pixels, side_px = size
         return sample_squares(tiles, class_count, pixels * min(self.budget_s / 600, 1), side_px, rng)
+
+
+def fullest_fold(folds: Sequence[Fold], class_count: int) -> Fold:
+    """The one that best has every class on both sides, and above all for training."""
+
+    def fullness(tiles: Sequence[Tile]) -> float:
+        return np.log1p(class_pixels(tiles, class_count).sum(axis=0)).sum()
+
+    return max(folds, key=lambda fold: 2 * fullness(fold.training) + fullness(fold.held_out))
 
 
 def _with_rims(tile: Tile, gate: FittedStages) -> Tile:

@@ -83,7 +83,7 @@ def _session(runtime: Any, onnx: bytes) -> Any:
     return runtime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
 
 
-def _cover_tiles(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Slices]:
+def covering_boxes(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Slices]:
     """Boxes of cells that don't overlap, and hold every open cell and its neighbours within its tile.
 
     Tiles are fixed on the mosaic, so the boxes don't depend on how it was cut into blocks.
@@ -266,7 +266,7 @@ class DeepPredictor(Predictor):
     def open_boxes(self, first: Prediction) -> list[Slices]:
         """The cells that the network decides, given the gate's prediction. The rest is ground."""
         open_cells = 1 - np.minimum(first.probability[GROUND], 1) >= self.gate_threshold
-        return list(_cover_tiles(open_cells, self.tile_px // self.stride_px, self.stride_px))
+        return list(covering_boxes(open_cells, self.tile_px // self.stride_px, self.stride_px))
 
     def _view(self, box: slice, core: slice) -> tuple[slice, slice]:
         """Along one axis, what the network is shown of the block, and where in that the box lies.
