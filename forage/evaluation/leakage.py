@@ -10,10 +10,10 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from forage.geo.crs import Shapes, extent_of, in_pixels, transformed
-from forage.geo.grid import Grid, is_on_earth, overlap, shifted, within
+from forage.geo.crs import Shapes, can_transfer, extent_of, reproject, transformed
+from forage.geo.grid import Grid, bounds_of, overlap, shape_of, shifted, within
 from forage.labels.annotations import Labels
-from forage.labels.shapes import Area, Box
+from forage.labels.shapes import Area
 from forage.raster.identity import Footprint
 
 _LABELLED_SQUARE_PX = 256
@@ -31,14 +31,14 @@ class TrainedArea:
 
     def mask(self, window: Window) -> NDArray[np.bool_]:
         """Which pixels of `window` were trained on."""
-        mask = np.zeros((window.height, window.width), np.bool_)
+        mask = np.zeros(shape_of(window), np.bool_)
         for area in Area.each(self._under(window)):
-            if part := overlap(area.box.window, window):
-                mask[within(part, window)] |= area.mask(Box.of(part))
+            if part := overlap(area.window, window):
+                mask[within(part, window)] |= area.mask(part)
         return mask
 
     def _under(self, window: Window) -> Shapes:
-        (top, bottom), (left, right) = window.toranges()
+        left, top, right, bottom = bounds_of(window)
         pixel_centres = shapely.box(left + 0.5, top + 0.5, right - 0.5, bottom - 0.5)
         return self._index.geometries[self._index.query(pixel_centres, "intersects")]
 
@@ -70,7 +70,7 @@ class TrainingIndex:
         pictures: dict[str | None, Window] = {labels.require_picture().fingerprint: labels.grid.whole}
         if chip := labels.chip:
             pictures[chip.fingerprint] = shifted(chip.grid.whole, -chip.window.col_off, -chip.window.row_off)
-        if chip and chip.grid.transform.is_identity:  # Its transform is only its offset in a plain photo.
+        if chip and not chip.grid.is_placed:  # Its transform is only its offset in a plain photo.
             area = TrainedArea(self._in_pictures(pictures))
         else:
             area = self.on_grid(labels.grid, pictures)
@@ -87,10 +87,10 @@ class TrainingIndex:
         return _joined(polygons)
 
     def _at_the_place_of(self, grid: Grid) -> Shapes:
-        if grid.transform.is_identity:
+        if not grid.is_placed:
             return _joined([])
         if grid.crs not in self._by_crs:
-            placed = [_in_crs(footprint, grid.crs) for footprint in self._footprints]
+            placed = [_in_crs_of(grid, footprint) for footprint in self._footprints]
             self._by_crs[grid.crs] = shapely.STRtree(_joined(placed))
         index = self._by_crs[grid.crs]
         return transformed(index.geometries[index.query(extent_of(grid))], ~grid.transform)
@@ -101,18 +101,13 @@ def _boxes(footprint: Footprint) -> Shapes:
     return shapely.box(left, top, left + width, top + height)
 
 
-def _in_crs(footprint: Footprint, crs: CRS | None) -> Shapes:
-    """A footprint's boxes in a CRS, or none if they can't be placed there."""
-    transform = Affine(*footprint.transform)
-    own_crs = CRS.from_wkt(footprint.crs) if footprint.crs else None
-    if transform.is_identity:
+def _in_crs_of(grid: Grid, footprint: Footprint) -> Shapes:
+    """A footprint's boxes in a grid's CRS, or none if they can't be placed there."""
+    own = footprint.picture.grid
+    if not can_transfer(own, grid):
         return _joined([])
-    boxes = transformed(_boxes(footprint), transform)
-    if not (own_crs and crs) or own_crs == crs:
-        return boxes
-    if not (is_on_earth(own_crs) and is_on_earth(crs)):
-        return _joined([])
-    return in_pixels(boxes, own_crs, Grid(1, 1, Affine.identity(), crs))
+    boxes = transformed(_boxes(footprint), own.transform)
+    return shapely.transform(boxes, lambda points: reproject(points, own.crs, grid.crs))
 
 
 def _joined(polygons: list[Shapes]) -> Shapes:

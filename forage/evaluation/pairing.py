@@ -1,148 +1,184 @@
-"""Which labels belong to which map. Labels hold for one flight, so the picture decides, not its name."""
+"""The two sides of a comparison, and which labels belong to which map.
 
+Labels hold for one flight, so the picture decides, not its name.
+"""
+
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from rasterio.windows import Window
 
-from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, UNKNOWN, Codes, look_up, means_ground, name_key
+from forage.classes import UNKNOWN, ClassList, Codes, look_up, name_key
 from forage.errors import LabelError
-from forage.geo.grid import Grid, centre_of, overlap, shifted, within
+from forage.geo.grid import Grid, centre_of, overlap, shape_of, shifted, within
 from forage.labels.annotations import Labels
 from forage.labels.plants import Plant
 from forage.mapping.species_map import SpeciesMap
-from forage.raster.identity import shows_the_same
+from forage.raster.identity import PictureIdentity, shows_the_same
 from forage.raster.picture import Picture
-from forage.raster.reader import open_picture
-from forage.tables.schemas import SpeciesTable
+from forage.raster.reader import PictureOptions
 
 _BLOCK_PX = (1024, 2048)
-
-
-class Vocabulary:
-    """The classes of both sides, ground first, each spelled as it was first met."""
-
-    def __init__(self, names: Iterable[str], table: SpeciesTable) -> None:
-        self._table = table
-        spellings = {self._key(GROUND_NAME): GROUND_NAME}
-        for name in names:
-            spellings.setdefault(self._key(name), name)
-        if len(spellings) > MAX_SPECIES + 1:
-            raise LabelError(
-                f"The two sides name {len(spellings) - 1} species between them, over the limit of "
-                f"{MAX_SPECIES}. Match their names with a --species table."
-            )
-        self.classes = tuple(spellings.values())
-        self._codes = {key: code for code, key in enumerate(spellings)}
-
-    def spelling(self, name: str) -> str:
-        """The class that `name` stands for, or `name` itself if it is none of them."""
-        code = self._codes.get(self._key(name))
-        return name if code is None else self.classes[code]
-
-    def recoding(self, classes: Sequence[str]) -> Codes:
-        """A look-up table from one side's own codes. 0 is ground whatever it is called, and 255 stays."""
-        table = np.full(256, UNKNOWN, np.uint8)
-        table[: len(classes)] = [GROUND, *(self._codes[self._key(name)] for name in classes[1:])]
-        return table
-
-    def _key(self, name: str) -> str:
-        key = self._table.key(name)
-        return GROUND_NAME if means_ground(key) else key
+_REMEDY = "Give both sides for one picture"
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Labels, and the window that their picture fills: all of the grid, or a chip's place in it."""
+class PlacedLabels:
+    """Labels, and the window of a grid that their picture fills: all of it, or a chip's place."""
 
     labels: Labels
     window: Window
 
-    def inward(self, window: Window) -> Window:
-        """From the grid's pixels to those of the labelled picture."""
+    @classmethod
+    def on_mosaic(cls, labels: Labels) -> "PlacedLabels":
+        return cls(labels, labels.chip.window if labels.chip else labels.grid.whole)
+
+    def from_grid(self, window: Window) -> Window:
         return shifted(window, -self.window.col_off, -self.window.row_off)
 
-    def outward(self, window: Window) -> Window:
+    def to_grid(self, window: Window) -> Window:
         return shifted(window, self.window.col_off, self.window.row_off)
 
 
-@dataclass(frozen=True)
-class Drawn:
-    """Everything that one set of labels says about a grid. Where chips overlap, the later one counts."""
+@dataclass(frozen=True, eq=False)
+class Side(ABC):
+    """What a map, or one labeller, says about one picture.
 
-    pieces: tuple[Piece, ...]
-    recoding: Codes
-    on_imagery_only: bool = False
-    """Whether to leave out the pictures' no-data, as a map would. A collar is no ground to agree on."""
+    Attributes
+    ----------
+    options
+        How the picture was read.
+    at_hand
+        An open picture that may be this one: the labels' own, or the user's ``--image``.
+    """
 
-    @property
-    def files(self) -> list[str]:
-        return [piece.labels.file for piece in self.pieces]
+    picture: PictureIdentity
+    classes: tuple[str, ...]
+    files: tuple[str, ...]
+    options: PictureOptions
+    at_hand: Picture | None
 
+    @abstractmethod
     def read(self, window: Window) -> Codes:
-        codes = np.full((window.height, window.width), UNKNOWN, np.uint8)
-        for piece, part in self.under(window):
-            drawn = piece.labels.rasterise(piece.inward(part))
-            if self.on_imagery_only and piece.labels.picture:
-                drawn[~piece.labels.picture.read(piece.inward(part)).valid] = UNKNOWN
-            np.copyto(codes[within(part, window)], drawn, where=len(self.pieces) == 1 or drawn != UNKNOWN)
-        return look_up(self.recoding, codes)
+        """Codes into `classes`, or 255."""
 
-    def under(self, window: Window) -> list[tuple[Piece, Window]]:
-        """The pieces that reach into `window`, each with the part of it that they cover."""
-        return [(piece, part) for piece in self.pieces if (part := overlap(piece.window, window))]
+    @cached_property
+    def original(self) -> Picture | None:
+        """The very picture, if it can still be had."""
+        return self.at_hand if self.is_as_read(self.at_hand) else self.picture.reopen(self.options)
 
-    def plants(self) -> Iterator[tuple[Piece, Plant]]:
-        """Each plant once, even where it was drawn on two chips."""
-        for index, piece in enumerate(self.pieces):
-            later = tuple(other for other in self.pieces[index + 1 :] if overlap(other.window, piece.window))
-            for plant in piece.labels.plants:
-                centre = Window(*centre_of(piece.outward(plant.window)), 1, 1)
-                if not later or Drawn(later, self.recoding).read(centre).item() == UNKNOWN:
-                    yield piece, plant
+    def is_as_read(self, picture: Picture | None) -> bool:
+        return picture is not None and self.picture.is_same_picture(picture) and not self.options.bands
 
 
-@dataclass(frozen=True)
-class Mapped:
+@dataclass(frozen=True, eq=False)
+class MapSide(Side):
     species_map: SpeciesMap
-    recoding: Codes
 
-    @property
-    def files(self) -> list[str]:
-        return [str(self.species_map.path)]
+    @classmethod
+    def of(cls, found: SpeciesMap, at_hand: Picture | None) -> "MapSide":
+        picture = PictureIdentity(
+            found.name, found.grid, found.source_fingerprint, found.source, found.site, found.date
+        )
+        options = PictureOptions(**found.source_options)
+        return cls(picture, found.classes, (str(found.path),), options, at_hand, found)
 
     def read(self, window: Window) -> Codes:
-        return look_up(self.recoding, self.species_map.read(window))
+        return self.species_map.read(window)
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSide(Side):
+    """Where chips overlap, the later one counts.
+
+    Attributes
+    ----------
+    on_imagery_only
+        Whether to leave out the pictures' no-data, as a map does. A collar is nothing to agree on.
+    """
+
+    parts: tuple[PlacedLabels, ...]
+    on_imagery_only: bool
+
+    @classmethod
+    def of(
+        cls,
+        picture: PictureIdentity,
+        parts: Sequence[PlacedLabels],
+        given: Picture | None = None,
+        *,
+        on_imagery_only: bool = False,
+    ) -> "LabelSide":
+        first = parts[0].labels
+        whole = (part.labels.picture for part in parts if part.window == picture.grid.whole)
+        return cls(
+            picture=picture,
+            classes=first.classes,
+            files=tuple(part.labels.file for part in parts),
+            options=PictureOptions(full_scale=first.chip.full_scale if first.chip else None),
+            at_hand=next(filter(None, whole), given),
+            parts=tuple(parts),
+            on_imagery_only=on_imagery_only,
+        )
+
+    def read(self, window: Window) -> Codes:
+        codes = np.full(shape_of(window), UNKNOWN, np.uint8)
+        for part, shared in self.under(window):
+            drawn = part.labels.rasterise(part.from_grid(shared))
+            if self.on_imagery_only and part.labels.picture:
+                drawn[~part.labels.picture.read(part.from_grid(shared)).valid] = UNKNOWN
+            np.copyto(codes[within(shared, window)], drawn, where=len(self.parts) == 1 or drawn != UNKNOWN)
+        return codes
+
+    def under(self, window: Window) -> list[tuple[PlacedLabels, Window]]:
+        """The parts that reach into `window`, each with what it shares with it."""
+        return [(part, shared) for part in self.parts if (shared := overlap(part.window, window))]
+
+    def plants(self) -> Iterator[tuple[PlacedLabels, Plant]]:
+        """Each plant once, even where it was drawn on two chips."""
+        for index, part in enumerate(self.parts):
+            later = [other for other in self.parts[index + 1 :] if overlap(other.window, part.window)]
+            for plant in part.labels.plants:
+                centre = Window(*centre_of(part.to_grid(plant.window)), 1, 1)
+                if all(other.labels.rasterise(other.from_grid(centre)).item() == UNKNOWN for other in later):
+                    yield part, plant
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One picture as two sides see it: `judged` (a map, or the first labeller) and `truth`.
+    """Two sides of one picture: `predicted` (a map, or the first labeller) and the `reference` labels.
 
     Attributes
     ----------
     name
         Safe in a file name, and unlike that of any other pair of the run.
-    find_photo
-        Opens the picture itself, if it is at hand.
+    classes
+        Of both sides of every pair.
     """
 
     name: str
-    grid: Grid
-    classes: tuple[str, ...]
-    judged: Mapped | Drawn
-    truth: Drawn
-    find_photo: Callable[[], Picture | None]
+    classes: ClassList
+    predicted: Side
+    reference: LabelSide
+
+    @property
+    def grid(self) -> Grid:
+        return self.predicted.picture.grid
+
+    @cached_property
+    def photo(self) -> Picture | None:
+        """The picture, or else the copy that the labels were drawn on, if either is at hand."""
+        drawn_on = self.reference.at_hand
+        return drawn_on if self.predicted.is_as_read(drawn_on) else self.predicted.original or drawn_on
 
     @cached_property
     def blocks(self) -> list[Window]:
         """The blocks that the labelled pictures reach into, row by row."""
-        blocks = {tile for piece in self.truth.pieces for tile in self.blocks_under(piece.window)}
+        blocks = {block for part in self.reference.parts for block in self.blocks_under(part.window)}
         return sorted(blocks, key=lambda block: (block.row_off, block.col_off))
 
     @property
@@ -152,157 +188,123 @@ class Pair:
     def blocks_under(self, window: Window) -> Iterator[Window]:
         return self.grid.tiles_under(window, _BLOCK_PX)
 
+    def read(self, window: Window) -> tuple[Codes, Codes]:
+        """The reference and the prediction, as codes into `classes`."""
+        return self._read(self.reference, window), self._read(self.predicted, window)
 
-_REMEDY = "Give both sides for one picture"
-
-
-@dataclass(eq=False)
-class Subject:
-    """A picture as the side that is judged knows it: through its map, or through the first labeller."""
-
-    name: str
-    file: str
-    grid: Grid
-    fingerprint: str | None
-    site: str | None
-    date: str | None
-    path: Path | None
-    """Where the picture was. It may have moved or changed since."""
-    options: dict[str, Any] = field(default_factory=dict)
-    species_map: SpeciesMap | None = None
-    pieces: list[Piece] = field(default_factory=list)
-    stand_in: Picture | None = None
-    """The picture, as the user or some labels gave it."""
-
-    @cached_property
-    def original(self) -> Picture | None:
-        """The very picture, if it is still at hand."""
-        if self.stand_in and self.stand_in.fingerprint == self.fingerprint and not self.options.get("bands"):
-            return self.stand_in
-        if self.path and self.path.is_file():
-            picture = open_picture(self.path, **self.options)
-            if self.fingerprint in (None, picture.fingerprint) and picture.grid.shape == self.grid.shape:
-                return picture
-        return None
-
-    def find_photo(self) -> Picture | None:
-        return self.original or self.stand_in
+    def _read(self, side: Side, window: Window) -> Codes:
+        return look_up(self.classes.recoding(side.classes), side.read(window))
 
 
-def mapped_subject(found: SpeciesMap) -> Subject:
-    identity = found.name, str(found.path), found.grid, found.source_fingerprint, found.site, found.date
-    return Subject(*identity, found.source, found.source_options, species_map=found)
-
-
-def labelled_subjects(pictures: Iterable[Labels]) -> list[Subject]:
-    """One subject for each labelled picture. Chips of one mosaic make one."""
-    subjects: dict[object, Subject] = {}
+def labelled_sides(pictures: Iterable[Labels], given: Picture | None) -> list[LabelSide]:
+    """The first labeller's side of each picture. The chips of one mosaic make one."""
+    parts = defaultdict(list)
     for labels in pictures:
-        chip, picture, flight = labels.chip, labels.picture, (labels.site, labels.date)
-        if chip:
-            new = Subject(chip.mosaic.stem, labels.source, chip.grid, chip.fingerprint, *flight, chip.mosaic)
-            new.options = {"full_scale": chip.full_scale}
-        else:
-            fingerprint, path = (picture.fingerprint, picture.path) if picture else (None, None)
-            new = Subject(labels.name, labels.file, labels.grid, fingerprint, *flight, path, stand_in=picture)
-        subject = subjects.setdefault(new.fingerprint or labels, new)
-        subject.pieces.append(_in_place(labels))
-    return list(subjects.values())
+        parts[_mosaic_of(labels).fingerprint or labels].append(PlacedLabels.on_mosaic(labels))
+    return [
+        LabelSide.of(_mosaic_of(some[0].labels), some, given, on_imagery_only=True) for some in parts.values()
+    ]
 
 
 def pair_up(
-    subjects: Sequence[Subject], pictures: Sequence[Labels], other_flight: bool
-) -> tuple[dict[Subject, list[Piece]], list[str]]:
-    """Each subject's labels, and for each label file that belongs to none of them, the reason.
+    sides: Sequence[Side], pictures: Sequence[Labels], other_flight: bool
+) -> tuple[dict[Side, LabelSide], list[str]]:
+    """Each side's reference labels, and a sentence on each map or label file that has no partner.
 
     Raises
     ------
     LabelError
-        If nothing pairs, or labels fit several subjects, or they are of another flight unasked.
+        If nothing pairs, or labels fit several sides, or they are of another flight unasked.
     """
-    by_picture, by_name = defaultdict(list), defaultdict(list)
-    for subject in subjects:
-        # A map that was clipped or warped in a GIS still has its picture's fingerprint.
-        by_picture[subject.fingerprint, subject.grid.shape].append(subject)
-        by_name[name_key(subject.name)].append(subject)
+    by_fingerprint = defaultdict(list)
+    by_name = defaultdict(list)
+    for side in sides:
+        by_fingerprint[side.picture.fingerprint].append(side)
+        by_name[name_key(side.picture.name)].append(side)
 
-    paired, strays = defaultdict(list), []
+    def sides_of(picture: Picture | PictureIdentity) -> list[Side]:
+        return [side for side in by_fingerprint[picture.fingerprint] if side.picture.is_same_picture(picture)]
+
+    parts = defaultdict(list)
+    unpaired = []
     for labels in pictures:
-        chip, piece = labels.chip, _in_place(labels)
-        if labels.picture and (fits := by_picture[labels.picture.fingerprint, labels.grid.shape]):
-            piece = Piece(labels, labels.grid.whole)  # even for a chip, which was mapped by itself
-        elif not (chip and (fits := by_picture[chip.fingerprint, chip.grid.shape])):
+        mosaic = _mosaic_of(labels)
+        part = PlacedLabels.on_mosaic(labels)
+        if labels.picture and (fits := sides_of(labels.picture)):
+            part = PlacedLabels(labels, labels.grid.whole)  # Even for a chip, which was mapped by itself.
+        elif not (fits := sides_of(mosaic)):
             # With one of each, or chips and one mosaic, the user has said which goes with which.
-            is_sole = len(subjects) == 1 and (len(pictures) == 1 or chip is not None)
-            named = subjects if is_sole else by_name[name_key(chip.mosaic.stem if chip else labels.name)]
-            objections = {each: _objection(each, piece, other_flight) for each in named}
-            if not (fits := [each for each in named if not objections[each]]):
-                alone = f"{_origin(labels)}, which the other side lacks. {_REMEDY}."
-                strays.append(objections[named[0]] if named else alone)
+            is_sole = len(sides) == 1 and (len(pictures) == 1 or labels.chip is not None)
+            candidates = sides if is_sole else by_name[name_key(mosaic.name)]
+            objections = [_objection(side, part, other_flight) for side in candidates]
+            fits = [side for side, objection in zip(candidates, objections, strict=True) if not objection]
+            if not fits:
+                lacking = f"{_origin(labels)}, which the other side lacks. {_REMEDY}."
+                unpaired.append(objections[0] if objections else lacking)
                 continue
-        subject = _only(fits, labels)
+        side = _only(fits, labels)
         if not other_flight:
-            _check_flight(subject, labels)
-        if not subject.stand_in and piece.window == subject.grid.whole:
-            subject.stand_in = labels.picture
-        paired[subject].append(piece)
-    if not paired:
-        raise LabelError(strays[0])
-    return {subject: paired[subject] for subject in subjects if subject in paired}, strays
+            _check_flight(side, labels)
+        parts[side].append(part)
+    if not parts:
+        raise LabelError(unpaired[0])
+    unpaired += [f"{side.files[0]} has no labels to compare with." for side in sides if side not in parts]
+    return {side: LabelSide.of(side.picture, parts[side]) for side in sides if side in parts}, unpaired
 
 
-def _in_place(labels: Labels) -> Piece:
-    return Piece(labels, labels.chip.window if labels.chip else labels.grid.whole)
+def _mosaic_of(labels: Labels) -> PictureIdentity:
+    """The labelled picture or, for a chip, the one that it was cut from."""
+    if labels.chip:
+        return replace(labels.chip.parent, site=labels.site, date=labels.date)
+    return labels.identity
 
 
-def _objection(subject: Subject, piece: Piece, other_flight: bool) -> str:
-    """Why labels that weren't drawn on the subject's very file can't be used. Empty if they can."""
-    labels, picture = piece.labels, piece.labels.picture
-    grid = labels.chip.grid if labels.chip else labels.grid
-    drawn = _origin(labels)
-    if grid.shape != subject.grid.shape:
+def _objection(side: Side, part: PlacedLabels, other_flight: bool) -> str:
+    """Why labels that weren't drawn on the side's very file can't be used. Empty if they can."""
+    labels, drawn_on = part.labels, part.labels.picture
+    grid, theirs = _mosaic_of(labels).grid, side.picture
+    if grid.shape != theirs.grid.shape:
         return (
-            f"{drawn} ({grid.width} x {grid.height} pixels), but {subject.file} is of a picture of "
-            f"{subject.grid.width} x {subject.grid.height}. {_REMEDY}."
+            f"{_origin(labels)} ({grid.width} x {grid.height} pixels), but {side.files[0]} is of a picture "
+            f"of {theirs.grid.width} x {theirs.grid.height}. {_REMEDY}."
         )
     plants = [plant.window for plant in labels.plants]
-    if picture and subject.original and shows_the_same(picture, subject.original, piece.window, plants):
+    if drawn_on and side.original and shows_the_same(drawn_on, side.original, part.window, plants):
         return ""
-    if grid.crs and subject.grid.crs and not _lie_together(grid, subject.grid):
-        return f"{drawn}, whose pixels lie elsewhere than those of {subject.file}. {_REMEDY}."
+    if grid.crs and theirs.grid.crs and not _lie_together(grid, theirs.grid):
+        return f"{_origin(labels)}, whose pixels lie elsewhere than those of {side.files[0]}. {_REMEDY}."
     # An array or an embedded picture never has its file's fingerprint, so a different one proves nothing.
-    is_other = picture and subject.fingerprint and (subject.original or (subject.path and picture.path))
+    is_other = drawn_on and theirs.fingerprint and (side.original or (theirs.path and drawn_on.path))
     if is_other and not other_flight:
         return (
-            f"{drawn}, but {subject.file} is of another picture ({subject.path or subject.name}, as it was "
-            f"then). Labels hold for one flight only. {_REMEDY}, or pass --other-flight."
+            f"{_origin(labels)}, but {side.files[0]} is of another picture ({theirs.path or theirs.name}, as "
+            f"it was then). Labels hold for one flight only. {_REMEDY}, or pass --other-flight."
         )
     return ""
 
 
-def _only(fits: list[Subject], labels: Labels) -> Subject:
+def _only(fits: list[Side], labels: Labels) -> Side:
     """Copies of one picture are told apart by their paths, and then by their names."""
     path = labels.picture and labels.picture.path and labels.picture.path.resolve()
-    fits = [each for each in fits if each.path and each.path.resolve() == path] or fits
-    fits = [each for each in fits if name_key(each.name) == name_key(labels.name)] or fits
+    fits = [side for side in fits if side.picture.path and side.picture.path.resolve() == path] or fits
+    fits = [side for side in fits if name_key(side.picture.name) == name_key(labels.name)] or fits
     if len(fits) > 1:
-        raise LabelError(f"{labels.file} fits both {fits[0].file} and {fits[1].file}. Give only one.")
+        raise LabelError(f"{labels.file} fits both {fits[0].files[0]} and {fits[1].files[0]}. Give only one.")
     return fits[0]
 
 
-def _check_flight(subject: Subject, labels: Labels) -> None:
-    for ours, theirs in (labels.date, subject.date), (labels.site, subject.site):
-        if ours and theirs and name_key(ours) != name_key(theirs):
-            raise LabelError(
-                f"{labels.file} is of {ours}, but {subject.file} is of {theirs}. Labels hold for "
-                "one flight only. Give that flight's labels, or pass --other-flight."
-            )
+def _check_flight(side: Side, labels: Labels) -> None:
+    if side.picture.is_other_flight(_mosaic_of(labels)):
+        ours, theirs = (", ".join(filter(None, [each.site, each.date])) for each in (labels, side.picture))
+        raise LabelError(
+            f"{labels.file} is of {ours}, but {side.files[0]} is of {theirs}. Labels hold for "
+            "one flight only. Give that flight's labels, or pass --other-flight."
+        )
 
 
 def _origin(labels: Labels) -> str:
-    return (
-        f"{labels.file} was drawn on {labels.chip.mosaic if labels.chip else labels.picture or labels.name}"
-    )
+    picture = labels.chip.mosaic if labels.chip else labels.picture or labels.name
+    return f"{labels.file} was drawn on {picture}"
 
 
 def _lie_together(first: Grid, second: Grid) -> bool:

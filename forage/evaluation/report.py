@@ -2,24 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
+from statistics import median
 from typing import Any, ClassVar
 
 import numpy as np
 
 from forage.classes import GROUND
-from forage.evaluation.tally import (
-    FOUND_SHARE,
-    BoxScore,
-    PlantScore,
-    Tally,
-    plant_counts,
-    plant_sheet,
-    presence_counts,
-    presence_sheet,
-)
+from forage.evaluation.tally import FOUND_SHARE, BoxScore, PlantScore, Tally
 from forage.figures.error_maps import LABELLER_WORDING, MAP_WORDING, Wording
 from forage.labels.label_set import BlankRule
 from forage.metrics import Confusion, Score, share
@@ -27,6 +19,12 @@ from forage.results import Part, Result, Table
 
 ALL_SPECIES = "all-species"
 ANY_FLOWER = "any flower"
+SPARSE_BELOW = 0.8
+"""Ground labels are sparse if they cover less than this share of the ground."""
+
+_SIZES = ("small", "medium", "large")
+_SIGNIFICANCE = 0.05
+_PLANTS_SHOWN = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,7 +34,7 @@ class Report(Result):
     Attributes
     ----------
     sides
-        The names of what is judged and of the labels.
+        The names of the maps (or the first labels) and of the reference labels.
     tallies
         The counts on each picture.
     rules
@@ -51,7 +49,7 @@ class Report(Result):
     tallies: tuple[Tally, ...]
     rules: tuple[BlankRule, ...]
     unpaired: tuple[str, ...]
-    files: tuple[Path, ...]
+    files: tuple[Path, ...] = ()
 
     wording: ClassVar[Wording]
 
@@ -82,7 +80,7 @@ class Report(Result):
     def confusion_png(self) -> bytes:
         from forage.figures.error_maps import confusion_figure
 
-        rows, columns = self.wording.truth, self.wording.judged
+        rows, columns = self.wording.reference, self.wording.predicted
         return confusion_figure(self.confusion.classes, self.confusion.counts, rows=rows, columns=columns)
 
     def illustration(self) -> bytes:
@@ -93,7 +91,7 @@ class Report(Result):
 
     def _confusion_sheet(self) -> Table:
         classes, counts = self.confusion.classes, self.confusion.counts.tolist()
-        corner = f"{self.wording.truth} (rows) / {self.wording.judged} (columns)"
+        corner = f"{self.wording.reference} (rows) / {self.wording.predicted} (columns)"
         return Table((corner, *classes), [(name, *row) for name, row in zip(classes, counts, strict=True)])
 
     def _provenance(self) -> dict[str, Any]:
@@ -114,51 +112,30 @@ class Report(Result):
         return lines
 
 
-def pooled(confusions: Sequence[Confusion]) -> Confusion:
-    return sum(confusions[1:], confusions[0])
-
-
-def named_scores(confusion: Confusion) -> list[tuple[str, Score]]:
-    """The species that either side has, and then all of them together if there are several."""
-    present = [(name, score) for name, score in confusion.species.items() if score.iou is not None]
-    return present + [(ANY_FLOWER, confusion.flower)] * (len(present) != 1)
-
-
-def figure(value: float | None, style: str = ".3f") -> str:
-    return "undefined" if value is None else format(value, style)
-
-
-SPARSE_BELOW = 0.8
-"""Ground labels are sparse if they cover less than this share of the ground."""
-
-
 @dataclass(frozen=True, repr=False)
 class Comparison(Report):
     """Maps against labels.
 
-    The headline scores are of ground that the model was not trained on. Only where there is none are they of
-    trained-on ground, and then `trained_on_only` says so.
+    The headline scores are of places that the model was not trained on. Only where there are none are they
+    of trained-on places, and then `trained_on_only` says so.
 
     Attributes
     ----------
-    unknown_labels
-        Species that were labelled or seen on a picture whose map has no such class.
     surveyed
         Whether an extent was given, so that what lies outside it is not a gap in the labels.
     """
 
-    unknown_labels: tuple[str, ...]
-    surveyed: bool
+    surveyed: bool = False
 
     wording = MAP_WORDING
 
     @cached_property
     def unseen(self) -> Confusion:
-        return pooled([tally.unseen for tally in self.tallies])
+        return _pooled([tally.unseen for tally in self.tallies])
 
     @cached_property
     def trained_on(self) -> Confusion:
-        return pooled([tally.trained_on for tally in self.tallies])
+        return _pooled([tally.trained_on for tally in self.tallies])
 
     @property
     def trained_on_only(self) -> bool:
@@ -167,6 +144,11 @@ class Comparison(Report):
     @property
     def confusion(self) -> Confusion:
         return self.trained_on if self.trained_on_only else self.unseen
+
+    @property
+    def unknown_labels(self) -> tuple[str, ...]:
+        """Species that were labelled or seen on a picture whose map has no such class."""
+        return tuple(sorted({name for tally in self.tallies for name in tally.unknown_labels}))
 
     @property
     def pixels_no_data(self) -> int:
@@ -193,7 +175,7 @@ class Comparison(Report):
 
     def to_dict(self) -> dict[str, Any]:
         pictures = [
-            {"name": tally.name, "map": tally.judged[0], "labels": list(tally.labels)}
+            {"name": tally.name, "map": tally.predicted_files[0], "labels": list(tally.reference_files)}
             | {"pixels_scored": scored.pixels, "mean_iou": scored.mean_iou}
             for tally in self.tallies
             for scored in [tally.trained_on if self.trained_on_only else tally.unseen]
@@ -222,7 +204,7 @@ class Comparison(Report):
             parts.append("Transect boxes in which flowers were seen:")
             parts.append(Table(("class", "seen", "also mapped", "share", "mapped, not seen"), rows))
         if self.trained_on.pixels and not self.trained_on_only:
-            parts.append("Apart, on ground that the model was trained on. This is not its accuracy.")
+            parts.append("Apart, where the model was trained. This is not its accuracy.")
             parts.append(self._pixel_table(self.trained_on))
         return [*parts, "\n".join([*self.cautions(), *self._closing_lines()])]
 
@@ -231,8 +213,8 @@ class Comparison(Report):
         notes = []
         if self.trained_on_only:
             notes.append(
-                "The model was trained on all of this ground, so these scores flatter it. "
-                "Label ground that it hasn't seen."
+                "The model was trained on all of this imagery, so these scores flatter it. "
+                "Label places that it hasn't seen."
             )
         elif self.trained_on.pixels:
             notes.append(f"{self.trained_on.pixels:,} pixels were trained on, and are scored apart.")
@@ -264,14 +246,14 @@ class Comparison(Report):
         scores = [
             (name, trained_on, self.sparse_ground, *score.to_dict().values())
             for trained_on, confusion in parts
-            for name, score in named_scores(confusion)
+            for name, score in _named_scores(confusion)
             if confusion.pixels
         ]
         by_picture = [
             (tally.name, name, trained_on, *score.to_dict().values())
             for tally in self.tallies
             for trained_on, confusion in [(False, tally.unseen), (True, tally.trained_on)]
-            for name, score in named_scores(confusion)
+            for name, score in _named_scores(confusion)
             if confusion.pixels and len(self.tallies) > 1
         ]
         measures = self.flower.to_dict()
@@ -279,36 +261,34 @@ class Comparison(Report):
             "confusion": self._confusion_sheet(),
             "scores": Table(("class", "trained_on", "sparse_ground", *measures), scores),
             "pictures": Table(("picture", "class", "trained_on", *measures), by_picture),
-            "plants": plant_sheet(self.plants),
-            "presence": presence_sheet(self.boxes),
+            "plants": _plant_sheet(self.plants),
+            "presence": _presence_sheet(self.boxes),
         }
 
     def _scores(self, trained_on: bool) -> dict[str, Any]:
         plants = [plant for plant in self.plants if plant.trained_on == trained_on]
         by_species = {name: [plant for plant in plants if plant.species == name] for name in self.classes}
-        counts = {name: plant_counts(each) for name, each in by_species.items() if each}
+        counts = {name: _plant_counts(each) for name, each in by_species.items() if each}
         return (self.trained_on if trained_on else self.unseen).to_dict() | {
-            "plants": plant_counts(plants) | {"classes": counts},
-            "presence": presence_counts([box for box in self.boxes if box.trained_on == trained_on]),
+            "plants": _plant_counts(plants) | {"classes": counts},
+            "presence": _presence_counts([box for box in self.boxes if box.trained_on == trained_on]),
         }
 
     def _headline(self) -> str:
-        pictures = f", {len(self.tallies):,} pictures" * (len(self.tallies) > 1)
+        pictures = f", {len(self.tallies):,} pictures" if len(self.tallies) > 1 else ""
         recall, alarms = self.flower.recall, self.flower.false_alarm_rate
         robust = [] if recall is None else [f"flower recall {recall:.3f}"]
         robust += [] if alarms is None else [f"false alarms {alarms:.2%} of labelled ground"]
         if self.sparse_ground and robust:
             lead = ", ".join(robust).capitalize()
         else:
-            lead = f"Mean IoU {figure(self.mean_iou)}"
-        ground = ""
+            lead = f"Mean IoU {_number(self.mean_iou)}"
+        which = ""
         if self.trained_on.pixels:
-            ground = (
+            which = (
                 " that the model was trained on" if self.trained_on_only else " that the model hasn't seen"
             )
-        return (
-            f"{' against '.join(self.sides)}{pictures}\n{lead}, on {self.confusion.pixels:,} pixels{ground}"
-        )
+        return f"{' against '.join(self.sides)}{pictures}\n{lead}, on {self.confusion.pixels:,} pixels{which}"
 
     def _pixel_table(self, confusion: Confusion) -> Table:
         robust, flattered = ["recall", "false alarms %"], ["precision", "F1", "IoU"]
@@ -321,17 +301,12 @@ class Comparison(Report):
             "FN",
         ]
         rows = []
-        for name, score in named_scores(confusion):
+        for name, score in _named_scores(confusion):
             cells = score.to_dict() | {
                 "false alarms %": score.false_alarm_rate and 100 * score.false_alarm_rate
             }
             rows.append((name, *(cells[column.lower()] for column in columns)))
         return Table(("class", *columns), rows)
-
-
-_SIZES = ("small", "medium", "large")
-_SIGNIFICANCE = 0.05
-_PLANTS_SHOWN = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -343,22 +318,22 @@ class Agreement(Report):
 
     Attributes
     ----------
-    first_plants
-        The first labeller's plants as the second sees them. The tallies hold the second's.
+    swapped
+        The tallies with the sides exchanged, which hold the first labeller's plants.
     """
 
-    first_plants: tuple[PlantScore, ...]
+    swapped: tuple[Tally, ...] = ()
 
     wording = LABELLER_WORDING
 
     @cached_property
     def confusion(self) -> Confusion:
-        return pooled([tally.unseen for tally in self.tallies])
+        return _pooled([tally.unseen for tally in self.tallies])
 
     @cached_property
     def plants(self) -> list[PlantScore]:
         """Both labellers' plants, where the other looked too. One that both drew is here twice."""
-        both = [*self.first_plants, *(plant for tally in self.tallies for plant in tally.plants)]
+        both = [plant for tally in (*self.swapped, *self.tallies) for plant in tally.plants]
         return [plant for plant in both if plant.outcome != "not scored"]
 
     @cached_property
@@ -420,7 +395,11 @@ class Agreement(Report):
             "by_size": self.by_size,
             "mainly_small_plants": self.mainly_small_plants,
             "pictures": [
-                {"name": tally.name, "first": list(tally.judged), "second": list(tally.labels)}
+                {
+                    "name": tally.name,
+                    "first": list(tally.predicted_files),
+                    "second": list(tally.reference_files),
+                }
                 | {"pixels_scored": tally.unseen.pixels, "mean_iou": tally.unseen.mean_iou}
                 for tally in self.tallies
             ],
@@ -430,10 +409,10 @@ class Agreement(Report):
     def describe(self) -> list[Part]:
         headline = (
             f"Two sets of labels. First: {self.sides[0]}. Second: {self.sides[1]}.\n"
-            f"Mean IoU {figure(self.mean_iou)} and kappa {figure(self.confusion.kappa)}, "
+            f"Mean IoU {_number(self.mean_iou)} and kappa {_number(self.confusion.kappa)}, "
             f"on {self.confusion.pixels:,} pixels that both labelled"
         )
-        parts: list[Part] = [headline, self._scores(), self._verdict()]
+        parts: list[Part] = [headline, self._scores(), self._causes()]
         if self.disputed:
             columns = [key.replace("_", " ") for key in self.by_size[0]]
             parts.append(Table(columns, [list(third.values()) for third in self.by_size]))
@@ -456,7 +435,7 @@ class Agreement(Report):
         return {
             "confusion": self._confusion_sheet(),
             "scores": self._scores(),
-            "disputed": plant_sheet(self.disputed),
+            "disputed": _plant_sheet(self.disputed),
         }
 
     @property
@@ -466,11 +445,11 @@ class Agreement(Report):
     def _scores(self) -> Table:
         rows = [
             (name, each.iou, each.kappa, each.tp, each.fp, each.fn)
-            for name, each in named_scores(self.confusion)
+            for name, each in _named_scores(self.confusion)
         ]
         return Table(("class", "IoU", "kappa", "both", "first only", "second only"), rows)
 
-    def _verdict(self) -> str:
+    def _causes(self) -> str:
         causes = self.differing_pixels
         if not (total := sum(causes.values())):
             return "They agree on every pixel."
@@ -483,3 +462,63 @@ class Agreement(Report):
         elif self.disputed:
             plants += ", with no clear lean towards small ones"
         return f"They differ on {total:,} pixels: {', '.join(shares)}.\n{plants}."
+
+
+def _pooled(confusions: Sequence[Confusion]) -> Confusion:
+    return sum(confusions[1:], confusions[0])
+
+
+def _named_scores(confusion: Confusion) -> list[tuple[str, Score]]:
+    """The species that either side has, and then all of them together unless there is just one."""
+    present = [(name, score) for name, score in confusion.species.items() if score.iou is not None]
+    return present if len(present) == 1 else [*present, (ANY_FLOWER, confusion.flower)]
+
+
+def _number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
+
+
+def _plant_counts(plants: Sequence[PlantScore]) -> dict[str, Any]:
+    scored = [plant for plant in plants if plant.outcome != "not scored"]
+    outcomes = [plant.outcome for plant in scored]
+    return {
+        "labelled": len(scored),
+        "found": outcomes.count("found"),
+        "partly_found": outcomes.count("partly found"),
+        "missed": outcomes.count("missed"),
+        "median_share_found": median(plant.share_found for plant in scored) if scored else None,
+        "not_scored": len(plants) - len(scored),
+    }
+
+
+def _presence_counts(boxes: Sequence[BoxScore]) -> dict[str, dict[str, Any]]:
+    """For each species that was seen or mapped in a box with flowers, how often it was both, or only one."""
+    boxes = [box for box in boxes if box.cover is not None]
+    counts = {}
+    for name in sorted({name for box in boxes for name in (*box.seen, *box.mapped)}):
+        seen = sum(name in box.seen for box in boxes)
+        both = sum(name in box.seen and name in box.mapped for box in boxes)
+        counts[name] = {
+            "seen": seen,
+            "seen_and_mapped": both,
+            "detection_rate": share(both, seen),
+            "mapped_only": sum(name in box.mapped for box in boxes) - both,
+        }
+    return counts
+
+
+def _plant_sheet(plants: Sequence[PlantScore]) -> Table:
+    columns = [*(field.name for field in fields(PlantScore)), "share_found", "outcome"]
+    rows = [[getattr(plant, column) for column in columns] for plant in plants]
+    for row, plant in zip(rows, plants, strict=True):
+        row[columns.index("shapes")] = " ".join(map(str, plant.shapes))
+    return Table(columns, rows)
+
+
+def _presence_sheet(boxes: Sequence[BoxScore]) -> Table:
+    rows = []
+    for box in boxes:
+        for name in dict.fromkeys([*box.seen, *box.mapped]):
+            mapped = (None, None) if box.cover is None else (name in box.mapped, box.cover.get(name, 0.0))
+            rows.append((box.picture, box.name, name, name in box.seen, *mapped, box.trained_on))
+    return Table(("picture", "box", "species", "seen", "mapped", "mapped_cover", "trained_on"), rows)

@@ -36,16 +36,18 @@ COLOURS: tuple[Colour, ...] = (
     (255, 190, 0),
     (150, 190, 210),
 )
-_GUTTER_PX, _CAPTION_PX = 8, 24
+_GUTTER_PX = 8
+_CAPTION_PX = 24
+_MOST_CLASSES_WITH_NUMBERS = 20
 
 
 @dataclass(frozen=True)
 class Wording:
-    """The words for the two sides, and for each verdict."""
+    """The words for the two sides, and for each outcome."""
 
-    judged: str
-    truth: str
-    verdicts: tuple[str, ...]
+    predicted: str
+    reference: str
+    outcomes: tuple[str, ...]
 
 
 MAP_WORDING = Wording(
@@ -76,23 +78,23 @@ LABELLER_WORDING = Wording(
 )
 
 
-def legend(verdicts: NDArray[np.uint8], wording: Wording, blended: bool) -> list[tuple[str, Colour]]:
-    """The three main verdicts, and any other that shows."""
+def legend(outcomes: NDArray[np.uint8], wording: Wording, blended: bool) -> list[tuple[str, Colour]]:
+    """The three main outcomes, and any other that shows."""
     shown = {PixelOutcome.BOTH, PixelOutcome.FALSE_POSITIVE, PixelOutcome.FALSE_NEGATIVE}
-    shown |= {verdict for verdict in PixelOutcome if (verdicts == verdict.value).any()}
+    shown |= {outcome for outcome in PixelOutcome if (outcomes == outcome.value).any()}
     order = sorted(
         shown - ({PixelOutcome.NEITHER} if blended else set()),
-        key=lambda verdict: verdict or len(PixelOutcome),
+        key=lambda outcome: outcome or len(PixelOutcome),
     )
-    return [(wording.verdicts[verdict], COLOURS[verdict]) for verdict in order]
+    return [(wording.outcomes[outcome], COLOURS[outcome]) for outcome in order]
 
 
-def blended(photo: Image, verdicts: NDArray[np.uint8]) -> Image:
+def blended(photo: Image, outcomes: NDArray[np.uint8]) -> Image:
     """The photo shows plainly where both sides have nothing, and through the colours elsewhere."""
-    painted = paint(verdicts, COLOURS)
-    errors = (verdicts >= PixelOutcome.FALSE_POSITIVE.value) & (verdicts <= PixelOutcome.WRONG_SPECIES.value)
+    painted = paint(outcomes, COLOURS)
+    errors = (outcomes >= PixelOutcome.FALSE_POSITIVE.value) & (outcomes <= PixelOutcome.WRONG_SPECIES.value)
     # Errors are often thin rims, which need more paint to be seen.
-    return blend(blend(photo, painted, verdicts != PixelOutcome.NEITHER.value, 0.5), painted, errors, 0.5)
+    return blend(blend(photo, painted, outcomes != PixelOutcome.NEITHER.value, 0.5), painted, errors, 0.5)
 
 
 def contact_sheet(tiles: Sequence[tuple[str, Image]], across: int = 3) -> Image:
@@ -108,9 +110,6 @@ def contact_sheet(tiles: Sequence[tuple[str, Image]], across: int = 3) -> Image:
             sheet, caption, (left, top - 6), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (90, 90, 90), 1, cv2.LINE_AA
         )
     return sheet
-
-
-_MOST_CLASSES_WITH_NUMBERS = 20
 
 
 @as_png
