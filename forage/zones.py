@@ -15,7 +15,16 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from forage.errors import SheetError, UsageError
-from forage.geo.crs import Shapes, extent_of, hang_below, in_pixels, metres_per_pixel, transformed
+from forage.geo.crs import (
+    FLIP_Y,
+    Shapes,
+    could_be_degrees,
+    extent_of,
+    hang_below,
+    in_pixels,
+    metres_per_pixel,
+    transformed,
+)
 from forage.geo.grid import Grid
 from forage.geo.vectors import read_vectors
 from forage.mapping.species_map import SpeciesMap
@@ -28,6 +37,8 @@ ZONE_HEADINGS = ("zone", "plot", "plot id", "plot name", "quadrat", "quadrat id"
 _HIVE_HEADINGS = ("hive", "hive id", "hive name", "colony", "colony id", "nest", "apiary")
 _ANY_NAME = ("name", "id", "label")
 _SEGMENTS_PER_QUARTER = 90
+MAX_CELLS = 250_000
+_NEAR_ENOUGH_TO_METRES = 0.005
 
 
 @dataclass(frozen=True)
@@ -44,6 +55,9 @@ class Zones:
     shapes: Shapes
     crs: Any
 
+    def __len__(self) -> int:
+        return len(self.shapes)
+
     @staticmethod
     def single(shape: shapely.Geometry, crs: Any) -> "Zones":
         return Zones(pd.DataFrame(index=[0]), np.array([shape]), crs)
@@ -53,12 +67,13 @@ class Zones:
         return in_pixels(self.shapes, self.crs, grid)
 
     def decays(self, grid: Grid) -> NDArray[np.float64] | None:
+        """How each zone's weight falls with distance, for `geo.zonal.tally`. None where all counts alike."""
         return None
 
 
 @dataclass(frozen=True)
 class Rings(Zones):
-    """The ground between two distances from points, perhaps weighted by ``exp(-distance / alpha_m)``."""
+    """The area between two distances from points, perhaps weighted by ``exp(-distance / alpha_m)``."""
 
     inner_m: NDArray[np.float64]
     outer_m: NDArray[np.float64]
@@ -87,7 +102,7 @@ class Rings(Zones):
 
 def rings_around(centres: Zones, radii_m: Sequence[float], alpha_m: float | None = None) -> Rings:
     """For each centre in turn, the disc within the first radius, then the ring out to each further one."""
-    centre = np.repeat(np.arange(len(centres.shapes)), len(radii_m))
+    centre = np.repeat(np.arange(len(centres)), len(radii_m))
     inner_m, outer_m = (
         np.resize(radii, len(centre)).astype(float) for radii in ([0, *radii_m[:-1]], radii_m)
     )
@@ -101,7 +116,7 @@ def read_zones(source: Source, field: str | None, maps: Sequence[SpeciesMap]) ->
     labels = pd.DataFrame({"zone": _names(features, field, ZONE_HEADINGS), "feature": features.index})
     shapes = features.geometry.to_numpy()
     if hang_below(shapely.get_coordinates(shapes), maps[0].grid):
-        shapes = transformed(shapes, Affine.scale(1, -1))
+        shapes = transformed(shapes, FLIP_Y)
     return Zones(labels, shapes, features.crs)
 
 
@@ -112,11 +127,8 @@ def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
         features = _features(source, maps, {"Point", "MultiPoint"}, "Mark each hive with one point.")
         if (features.count_coordinates() > 1).any():
             raise SheetError(f"{name_of(source)} has a feature of several points. Split it, one to a hive.")
-        names, points, crs = (
-            _names(features, None, _HIVE_HEADINGS),
-            features.geometry.to_numpy(),
-            features.crs,
-        )
+        names = _names(features, None, _HIVE_HEADINGS)
+        points, crs = features.geometry.to_numpy(), features.crs
     else:
         sheet = read_sheet(source, {"hive": (*_HIVE_HEADINGS, *_ANY_NAME), **PLACE_COLUMNS})
         points, crs = read_points(sheet, maps)
@@ -137,14 +149,13 @@ def read_points(sheet: Sheet, maps: Sequence[SpeciesMap]) -> tuple[Shapes, Any]:
         raise sheet.error(
             places.points.index(None), "there are no coordinates. Fill them in, or delete the row."
         )
-    points, crs = shapely.points(places.points), places.crs
+    points = shapely.points(places.points)
+    crs = places.crs
     if places.frame == "pixels":
         grid = one_grid(sheet, maps)
         return transformed(points, grid.transform), grid.crs
-    could_be_degrees = (
-        places.frame == "unstated" and (abs(shapely.get_coordinates(points)) <= (180, 90)).all()
-    )
-    if crs is None and maps[0].grid.crs and could_be_degrees:
+    is_unstated = places.frame == "unstated" and crs is None
+    if is_unstated and maps[0].grid.crs and could_be_degrees(shapely.get_coordinates(points)):
         crs = "EPSG:4326"
     _check_crs(sheet.name, crs, maps)
     return points, crs
@@ -195,11 +206,7 @@ def _names(features: gpd.GeoDataFrame, field: str | None, headings: Sequence[str
     ]
 
 
-MAX_CELLS = 250_000
-_NEAR_ENOUGH_TO_METRES = 0.005
-
-
-def lattice_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[SpeciesMap]) -> Grid:
+def grid_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[SpeciesMap]) -> Grid:
     """A raster grid with one pixel a cell, on round multiples of the size in a CRS of true metres.
 
     The CRS is chosen by the first of the `site`'s maps, so that cells are the same on every date.
@@ -209,37 +216,33 @@ def lattice_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[Speci
         assert grid.gsd_m
         cell_px = size_m / grid.gsd_m
         width, height = (math.ceil(round(side / cell_px, 6)) for side in (grid.width, grid.height))
-        lattice = Grid(width, height, grid.transform @ Affine.scale(cell_px), stated_gsd_m=size_m)
+        cell_grid = Grid(width, height, grid.transform @ Affine.scale(cell_px), stated_gsd_m=size_m)
     else:
-        cells = Grid(
-            1,
-            1,
-            Affine.scale(size_m, -size_m),
-            _metric_crs(next(each.grid for each in site if each.grid.crs)),
-        )
+        crs = metric_crs(next(each.grid for each in site if each.grid.crs))
+        cells = Grid(1, 1, Affine.scale(size_m, -size_m), crs)
         extents = [in_pixels(extent_of(each.grid), each.grid.crs, cells) for each in maps]
         left, top, right, bottom = shapely.total_bounds(extents).round(6)
         corner = Affine.translation(math.floor(left), math.floor(top))
         width, height = math.ceil(right) - math.floor(left), math.ceil(bottom) - math.floor(top)
-        lattice = Grid(width, height, cells.transform @ corner, cells.crs)
+        cell_grid = Grid(width, height, cells.transform @ corner, cells.crs)
     if width * height > MAX_CELLS:
         least_m = size_m * math.sqrt(width * height / MAX_CELLS)
         raise UsageError(
             f"--grid-m {size_m:g} makes {width * height:,} cells over {maps[0].path}; the limit is "
             f"{MAX_CELLS:,}. Use cells over {least_m:.2g} m, and map each place with its own --site."
         )
-    return lattice
+    return cell_grid
 
 
-def cells_of(lattice: Grid) -> Zones:
+def cells_of(cell_grid: Grid) -> Zones:
     """Each cell as a zone, in reading order, named by its centre."""
-    rows, columns = np.indices(lattice.shape).reshape(2, -1)
-    x, y = lattice.transform @ (columns + 0.5, rows + 0.5)
-    squares = transformed(shapely.box(columns, rows, columns + 1, rows + 1), lattice.transform)
-    return Zones(pd.DataFrame({"x": x.round(6), "y": y.round(6)}), squares, lattice.crs)
+    rows, columns = np.indices(cell_grid.shape).reshape(2, -1)
+    x, y = cell_grid.transform @ (columns + 0.5, rows + 0.5)
+    squares = transformed(shapely.box(columns, rows, columns + 1, rows + 1), cell_grid.transform)
+    return Zones(pd.DataFrame({"x": x.round(6), "y": y.round(6)}), squares, cell_grid.crs)
 
 
-def _metric_crs(grid: Grid) -> CRS:
+def metric_crs(grid: Grid) -> CRS:
     """The map's own CRS if its unit is a true metre, or else the local UTM zone."""
     nominal_m2 = abs(grid.transform.determinant)
     if math.isclose(nominal_m2, grid.pixel_area_m2 or 0, rel_tol=_NEAR_ENOUGH_TO_METRES):

@@ -3,17 +3,17 @@
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
 
 from forage.classes import name_key
 from forage.errors import SheetError
 from forage.estimation.estimator import Z_95
 from forage.geo.crs import transformed
+from forage.geo.zonal import Floats
 from forage.labels.formats import field_sheets
 from forage.labels.label_set import are_alike
 from forage.study import Study, ZoneTotals
@@ -26,13 +26,13 @@ from forage.zones import ZONE_HEADINGS, Rings, Zones, one_grid, read_points
 log = logging.getLogger(__name__)
 
 
-DENSITY = "flowers_per_m2"
-PER_FLOWER = "_per_flower"
-FROM_SHEET, FROM_COUNTS = "traits", "counts"
+_DENSITY = "flowers_per_m2"
+_PER_FLOWER = "_per_flower"
+_FROM_SHEET, _FROM_COUNTS = "traits", "counts"
 
-_COLUMNS = {
+_TRAIT_COLUMNS = {
     "species": (*SPECIES_HEADINGS, "name"),
-    DENSITY: (
+    _DENSITY: (
         "flowers m2",
         "flowers per m2 of patch",
         "flowers per m2 patch",
@@ -50,19 +50,70 @@ _REWARD = re.compile(
 )
 
 
-def no_traits(species: Sequence[str]) -> pd.DataFrame:
-    return pd.DataFrame({DENSITY: np.nan, "source": None}, pd.Index(species, name="species"))
+_COUNT_COLUMNS = {
+    "flowers": ("flower count", "n flowers", "number of flowers", "no of flowers", "floral units", "count"),
+    "zone": ZONE_HEADINGS,
+    "radius_m": (),
+    "date": ("flight date", "survey date", "day"),
+    **field_sheets.MARKED_PLANT_COLUMNS,
+}
+_WHOLLY_SURVEYED = 0.99
 
 
-def read_traits(source: Source, species: Sequence[str], aliases: SpeciesTable) -> pd.DataFrame:
+@dataclass(frozen=True)
+class Traits:
+    """What a square metre of each species holds.
+
+    Attributes
+    ----------
+    table
+        By species: flowers per m², where that is from, and each reward per flower.
+    """
+
+    table: pd.DataFrame
+
+    @property
+    def per_m2(self) -> dict[str, Floats]:
+        """The flowers and each reward in a square metre of patch, by species."""
+        density = self.table[_DENSITY].to_numpy(float)
+        rewards = self.table.filter(like=_PER_FLOWER)
+        return {
+            "flowers": density,
+            **{name.replace(_PER_FLOWER, ""): density * rewards[name].to_numpy(float) for name in rewards},
+        }
+
+    def yields(self, area: Floats, mapped_area: Floats) -> dict[str, Floats]:
+        """The flowers and each reward in (..., species) areas, which may have been adjusted."""
+        # Field counts are per mapped area, so they allow for the map's errors. Adjusting would do it twice.
+        area = np.where(self.table["source"] == _FROM_COUNTS, mapped_area, area)
+        return {name: area * rate for name, rate in self.per_m2.items()}
+
+
+def read_traits(
+    traits: Source | None, counts: Source | None, study: Study, plots: Zones | None
+) -> Traits | None:
+    """From a sheet of traits, a sheet of field counts, or both. None without either."""
+    if traits is None and counts is None:
+        return None
+    table = pd.DataFrame({_DENSITY: np.nan, "source": None}, pd.Index(study.species, name="species"))
+    if traits is not None:
+        table = _with_sheet(table, traits, study.species, study.aliases)
+    if counts is not None:
+        table = _calibrated(table, counts, study, plots)
+    return Traits(table)
+
+
+def _with_sheet(
+    traits: pd.DataFrame, source: Source, species: Sequence[str], aliases: SpeciesTable
+) -> pd.DataFrame:
     """For each of `species`: flowers per m² of patch, and each reward per flower, in the sheet's own unit."""
-    sheet = _with_reward_columns(read_sheet(source, _COLUMNS, required=["species"]))
+    sheet = _with_reward_columns(read_sheet(source, _TRAIT_COLUMNS, required=["species"]))
     columns = [column for column in sheet.positions if column != "species"]
     if not columns:
         raise SheetError(
-            f"{sheet.name} has no trait. Head a column {DENSITY}, and others such as sugar_mg_per_flower."
+            f"{sheet.name} has no trait. Head a column {_DENSITY}, and others such as sugar_mg_per_flower."
         )
-    values = pd.DataFrame({column: amounts(sheet, column) for column in columns})
+    values = pd.DataFrame({column: _amounts(sheet, column) for column in columns})
     keys = pd.Index([aliases.key(name) for name in sheet.texts("species")])
     if (unnamed := (keys == "") & values.notna().any(axis=1)).any():
         raise sheet.error(unnamed.argmax(), "the species is empty. Name it.")
@@ -78,13 +129,13 @@ def read_traits(source: Source, species: Sequence[str], aliases: SpeciesTable) -
     for name in (name for name, key in zip(species, wanted, strict=True) if key not in keys):
         alike = [f" Is it {other!r}?" for other in sheet.texts("species") if are_alike(name, other)]
         log.warning("%s has no row for %r.%s", sheet.name, name, "".join(alike[:1]))
-    traits = no_traits(species)
+    traits = traits.copy()
     traits[columns] = values.set_index(keys)[~repeated].reindex(wanted).to_numpy()
-    traits.loc[traits[DENSITY].notna(), "source"] = FROM_SHEET
+    traits.loc[traits[_DENSITY].notna(), "source"] = _FROM_SHEET
     return traits
 
 
-def amounts(sheet: Sheet, column: str) -> NDArray[np.float64]:
+def _amounts(sheet: Sheet, column: str) -> Floats:
     """A column of numbers that can't be negative. Empty cells are NaN."""
     numbers = np.array(sheet.numbers(column), float)
     if (numbers < 0).any():
@@ -92,25 +143,6 @@ def amounts(sheet: Sheet, column: str) -> NDArray[np.float64]:
             int(np.argmax(numbers < 0)), f"{sheet.heading(column)!r} is negative. Leave unknown values empty."
         )
     return numbers
-
-
-def per_m2(traits: pd.DataFrame) -> pd.DataFrame:
-    """By species, the flowers and each reward in a square metre of patch."""
-    rewards = traits.filter(like=PER_FLOWER).rename(columns=lambda name: name.replace(PER_FLOWER, ""))
-    return rewards.assign(flowers=1.0)[["flowers", *rewards]].mul(traits[DENSITY], axis=0)
-
-
-def with_rewards(table: pd.DataFrame, traits: pd.DataFrame) -> pd.DataFrame:
-    """A tidy table with the flowers, and each reward, in its areas."""
-    rates = per_m2(traits).loc[table["species"]].set_axis(table.index)
-    # Counts are per mapped area, so they already allow for the map's errors. Adjusting would do it twice.
-    area = table["area_m2"]
-    if "mapped_m2" in table:
-        area = table["mapped_m2"].where(table["species"].map(traits["source"]) == FROM_COUNTS).fillna(area)
-    table = table.assign(**rates.mul(area, axis=0))
-    if "weighted_area_m2" in table:
-        table = table.assign(**rates.mul(table["weighted_area_m2"], axis=0).add_prefix("weighted_"))
-    return table
 
 
 def _with_reward_columns(sheet: Sheet) -> Sheet:
@@ -121,7 +153,7 @@ def _with_reward_columns(sheet: Sheet) -> Sheet:
         # "Sugar (%)" and "sugar (mg/ml)" are concentrations, not amounts.
         if match and "%" not in heading and not (match[2] and match[3]):
             reward, unit = match[1], (match[2] or match[3] or "").replace("μ", "u")
-            name = f"{reward}{unit and '_'}{unit}{PER_FLOWER}{'_per_day' if match[4] else ''}"
+            name = f"{reward}{unit and '_'}{unit}{_PER_FLOWER}{'_per_day' if match[4] else ''}"
             if positions.setdefault(name, position) != position:
                 raise SheetError(f"{sheet.name} has two columns of {name}. Keep one.")
         elif position not in positions.values() and re.search("nectar|sugar|pollen|flower", heading, re.I):
@@ -129,29 +161,17 @@ def _with_reward_columns(sheet: Sheet) -> Sheet:
                 "%s: the column %r isn't used. Traits have headings such as %s and sugar_mg_per_flower.",
                 sheet.name,
                 heading,
-                DENSITY,
+                _DENSITY,
             )
     return replace(sheet, positions=positions)
 
 
-_COLUMNS_CALIBRATION = {
-    "flowers": ("flower count", "n flowers", "number of flowers", "no of flowers", "floral units", "count"),
-    "zone": ZONE_HEADINGS,
-    "radius_m": (),
-    "date": ("flight date", "survey date", "day"),
-    **field_sheets.MARKED_PLANT_COLUMNS,
-}
-_WHOLLY_SURVEYED = 0.99
-
-
-def calibrate(
-    traits: pd.DataFrame, counts: Source, study: Study, plots: Zones | None, aliases: SpeciesTable
-) -> pd.DataFrame:
+def _calibrated(traits: pd.DataFrame, counts: Source, study: Study, plots: Zones | None) -> pd.DataFrame:
     """`traits`, with each counted species' density replaced by all its flowers over all its mapped area."""
-    sheet = read_sheet(counts, _COLUMNS_CALIBRATION, required=["species", "flowers"])
+    sheet = read_sheet(counts, _COUNT_COLUMNS, required=["species", "flowers"])
     if not len(sheet):
         raise SheetError(f"{sheet.name} has no rows under its header. Fill it in.")
-    pairs = _counts_and_areas(sheet, study, _places(sheet, study, plots), aliases)
+    pairs = _counts_and_areas(sheet, study, _places(sheet, study, plots))
     traits = traits.assign(margin_per_m2=np.nan, counts=0)
     for name, counted in pairs.groupby("species"):
         flowers, area = counted["flowers"], counted["area"]
@@ -160,31 +180,34 @@ def calibrate(
             continue
         density = flowers.sum() / area.sum()
         margin = Z_95 * (flowers - density * area).sem() / area.mean()
-        values = {DENSITY: density, "source": FROM_COUNTS, "margin_per_m2": margin, "counts": len(area)}
+        values = {_DENSITY: density, "source": _FROM_COUNTS, "margin_per_m2": margin, "counts": len(area)}
         traits.loc[name, list(values)] = list(values.values())
     return traits
 
 
-def _counts_and_areas(sheet: Sheet, study: Study, places: Zones, aliases: SpeciesTable) -> pd.DataFrame:
+def _counts_and_areas(sheet: Sheet, study: Study, places: Zones) -> pd.DataFrame:
     """Each usable count, beside the area of its species that was mapped at its place."""
-    columns, flowers = _species_columns(sheet, study, aliases), _flower_counts(sheet)
+    columns = _species_columns(sheet, study)
+    flowers = _flower_counts(sheet)
     found = [study.measure(survey, places) for survey in study.surveys(by_site=False)]
-    pairs, seen, unusable = [], set(), []
+    pairs = []
+    seen = set()
+    unusable = []
     for index, (column, date) in enumerate(zip(columns, sheet.dates("date"), strict=True)):
         if column is None:
             continue
         if (key := (places.shapes[index].wkb, column, date)) in seen:
             raise sheet.error(index, "this species was already counted here. Keep one row, or add dates.")
         seen.add(key)
-        findings = _flight_for(sheet, index, date.isoformat() if date else None, found)
-        if flowers[index] is None or findings is None or np.isnan(findings.area[index, column]):
+        totals = _flight_for(sheet, index, date.isoformat() if date else None, found)
+        if flowers[index] is None or totals is None or np.isnan(totals.area[index, column]):
             unusable.append(str(sheet.row_numbers[index]))
         else:
-            pairs.append((study.species[column], flowers[index], findings.area[index, column]))
+            pairs.append((study.species[column], flowers[index], totals.area[index, column]))
     if not pairs:
         raise SheetError(
-            f"{sheet.name} has no count of a mapped species ({', '.join(study.species)}) on wholly surveyed "
-            "ground. Check its names and places."
+            f"{sheet.name} has no count of a mapped species ({', '.join(study.species)}) in a wholly "
+            "surveyed place. Check its names and places."
         )
     if unusable:
         log.warning(
@@ -193,11 +216,10 @@ def _counts_and_areas(sheet: Sheet, study: Study, places: Zones, aliases: Specie
     return pd.DataFrame(pairs, columns=["species", "flowers", "area"])
 
 
-def _species_columns(sheet: Sheet, study: Study, aliases: SpeciesTable) -> list[int | None]:
+def _species_columns(sheet: Sheet, study: Study) -> list[int | None]:
     """Which of the study's species each row is of. Field sheets also have species that no map has."""
-    known = {aliases.key(name): column for column, name in enumerate(study.species)}
     names = sheet.texts("species")
-    columns = [known.get(aliases.key(name)) for name in names]
+    columns = [study.column_of(name) for name in names]
     unmapped = {name: index for index, name in enumerate(names) if columns[index] is None}
     for name, index in unmapped.items():
         if not name:
@@ -255,7 +277,7 @@ def _places(sheet: Sheet, study: Study, plots: Zones | None) -> Zones:
         grid = one_grid(sheet, study.maps)
         return Zones(unnamed, transformed(shapely.box(*np.array(boxes).T), grid.transform), grid.crs)
     if has_places(sheet) and sheet.has("radius_m"):
-        radii_m = amounts(sheet, "radius_m")
+        radii_m = _amounts(sheet, "radius_m")
         if not (radii_m > 0).all():
             raise sheet.error(int(np.argmin(radii_m > 0)), "the radius is missing. Give it in metres.")
         return Rings(unnamed, *read_points(sheet, study.maps), np.zeros(len(sheet)), radii_m)

@@ -1,7 +1,6 @@
-"""What `summarize` returns."""
+"""What `summarize` returns, prints, draws and writes."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,59 +12,15 @@ from numpy.typing import NDArray
 
 import forage
 from forage.classes import Colour
-from forage.ecology.cover import UNADJUSTED, CoverScale
-from forage.ecology.rewards import per_m2
-from forage.errors import OutputError
+from forage.ecology.abundance import UNADJUSTED, CoverScale
 from forage.figures.charts import area_figure, cover_raster_figure, season_figure, stacked_figure
 from forage.geo.grid import Grid
-from forage.outputs import read_record, refuse_existing, replacing_all, safe_name
+from forage.outputs import ResultFolder, safe_name
 from forage.raster.writer import write_raster
 from forage.results import Part, Result
-from forage.tables.frames import as_records, brief, identity_of, write_table
+from forage.tables.frames import as_records, brief, write_table
 
-_COVER = "Detected cover of surveyed ground, unadjusted (%)"
-
-
-def figures_of(summary: "Summary") -> Iterator[tuple[str, bytes]]:
-    """Each figure's name and PNG, the most telling first. Bloom that isn't detected is left out of stacks."""
-    colours, unit, several = summary.colours, summary.unit, summary.maps["map"].nunique() > 1
-    if summary.season is not None and summary.supply is not None:
-        yield "season", season_figure(summary.season, summary.supply, colours)
-    if (hives := summary.hives) is not None:
-        names, axis = (
-            _named(hives, hives["hive"], several),
-            "Detected bloom weighted by distance, unadjusted (m²)",
-        )
-        yield "hives", _stacked(hives, names, "weighted_area_m2", axis, summary)
-    if (rings := summary.rings) is not None:
-        span = rings["inner_m"].map("{:g}".format) + " to " + rings["outer_m"].map("{:g} m".format)
-        names = _named(rings, rings["hive"] + ", " + span, several)
-        yield "rings", _stacked(rings, names, "cover_percent", _COVER, summary)
-    if (zones := summary.zones) is not None:
-        names = _named(zones, zones["zone"], several)
-        yield "zones", _stacked(zones, names, "cover_percent", _COVER, summary)
-    for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
-        yield stem, cover_raster_figure(raster.name, raster.percent, list(colours), raster.grid.gsd_m or 1)
-    if several:
-        yield (
-            "maps",
-            _stacked(summary.maps, summary.maps["map"], "cover_percent", "Detected cover (%)", summary),
-        )
-    else:
-        table = summary.maps.rename(columns=lambda column: column.removesuffix(f"_{unit}"))
-        yield "maps", area_figure(table["map"].iloc[0] if len(table) else "", table, colours, unit)
-
-
-def _named(table: pd.DataFrame, places: pd.Series, with_survey: bool) -> pd.Series:
-    survey = table["date"].fillna(table["map"]).fillna("never flown")
-    return places + ", " + survey if with_survey else places
-
-
-def _stacked(table: pd.DataFrame, names: pd.Series, column: str, axis: str, summary: "Summary") -> bytes:
-    species = max(len(summary.colours), 1)
-    values = table[column].mask(~table["detected"].fillna(True), 0).to_numpy().reshape(-1, species)
-    surveyed = table["surveyed_percent"].to_numpy()[::species] if "surveyed_percent" in table else None
-    return stacked_figure(list(names[::species]), values, surveyed, summary.colours, axis)
+_COVER = "Detected cover of the surveyed area, unadjusted (%)"
 
 
 _TABLES = ("maps", "zones", "grid", "hives", "rings", "season", "supply", "peaks", "gaps", "traits")
@@ -87,13 +42,15 @@ class Summary(Result):
     Attributes
     ----------
     unit
-        ``"m2"``, or ``"px"`` for maps without a ground size: the suffix of every column of areas.
+        ``"m2"``, or ``"px"`` for maps without a pixel size: the suffix of every column of areas.
     colours
         By species, in the tables' order.
+    rewards
+        The names of the columns of flowers and rewards.
     maps, zones, grid, hives, rings
         A row for each place, date and species. `zones` and `grid` are GeoDataFrames.
     season, supply, peaks, gaps
-        Over dates, on the ground that each site's flights share.
+        Over dates, on the area that each site's flights share.
     traits
         The values that turned area into flowers and reward.
     """
@@ -103,6 +60,7 @@ class Summary(Result):
     scale: CoverScale
     gap_percent: float
     rasters: list[CoverRaster]
+    rewards: list[str]
     folder: Path | None
     maps: pd.DataFrame
     zones: pd.DataFrame | None = None
@@ -128,11 +86,10 @@ class Summary(Result):
 
     @property
     def settings(self) -> dict[str, Any]:
-        breaks, names = self.scale.breaks_percent, self.scale.names
         return {
             "unit": self.unit,
-            "breaks_percent": breaks,
-            "cover_names": names,
+            "breaks_percent": self.scale.breaks_percent,
+            "cover_names": self.scale.names,
             "gap_percent": self.gap_percent,
         }
 
@@ -141,7 +98,7 @@ class Summary(Result):
         return {"output": self.folder and str(self.folder), **self.settings, **tables}
 
     def describe(self) -> list[Part]:
-        rewards = [] if self.traits is None else list(per_m2(self.traits))
+        rewards = self.rewards
         area = [
             "species",
             *(f"{name}_{self.unit}" for name in ("area", "low", "high", "false_alarm")),
@@ -156,7 +113,7 @@ class Summary(Result):
             "zones": ("Zones", ["zone", *when, "surveyed_percent", *area, *cover, *rewards]),
             "hives": ("Hives", ["hive", "outer_m", *when, "surveyed_percent", *area, "alpha_m", *weighted]),
             "rings": ("Rings", ["hive", "inner_m", "outer_m", *when, "surveyed_percent", *area, *rewards]),
-            "season": ("On the ground that a site's flights share", ["site", "date", *area, *rewards]),
+            "season": ("On the area that a site's flights share", ["site", "date", *area, *rewards]),
             "peaks": (
                 "Peaks. All species together are less their false alarms; each alone is as mapped",
                 None,
@@ -171,7 +128,7 @@ class Summary(Result):
         return [*parts, "\n".join(self._notes())]
 
     def illustration(self) -> bytes:
-        return next(figures_of(self))[1]
+        return next(_figures(self))[1]
 
     def _notes(self) -> list[str]:
         notes = []
@@ -184,34 +141,14 @@ class Summary(Result):
         if self.maps["date"].isna().any() and self.maps["map"].nunique() > 1 and len(self.tables) > 1:
             notes.append("Maps without a date are never added together. Give `forage map` a --date.")
         if self.hives is not None and (self.hives["surveyed_percent"] < 99.5).any():
-            notes.append("Hive totals count surveyed ground only. The rest is unknown, not empty.")
+            notes.append("Hive totals count the surveyed area only. The rest is unknown, not empty.")
         if self.folder:
             notes.append(f"Tables ({', '.join(self.tables)}) and figures are in {self.folder}")
         return notes
 
 
-_RECORD = "summary.json"
-
-
-def files_to_replace(folder: Path, inputs: Sequence[str], overwrite: bool) -> list[Path]:
-    """The files of an earlier summary here. Unasked, it gives way only to one with all of its inputs."""
-    record = folder / _RECORD
-    earlier = read_record(record)
-    if not {"inputs", "files"} <= earlier.keys():
-        return []
-    dropped = set(earlier["inputs"]) - set(inputs)
-    if dropped and not overwrite:
-        raise OutputError(
-            f"{folder} holds a summary of other inputs ({min(dropped)}). Choose another folder with -o, or "
-            "pass --overwrite."
-        )
-    return [folder / Path(name).name for name in earlier["files"]] + [record]
-
-
-def write_summary(
-    summary: Summary, folder: Path, inputs: Sequence[str], replaced: Sequence[Path], overwrite: bool
-) -> None:
-    """Write every table, raster and figure, and remove what is left of the summary that they replace."""
+def write_summary(summary: Summary, folder: ResultFolder) -> None:
+    """Write every table, raster and figure, in place of the folder's earlier summary."""
     writers: dict[str, Callable[[Path], object]] = {}
     for name, table in summary.tables.items():
         writers[f"{name}.csv"] = partial(write_table, frame=table)
@@ -223,20 +160,49 @@ def write_summary(
             nodata=np.nan,
             band_names=list(summary.colours),
         )
-    for name, png in figures_of(summary):
+    for name, png in _figures(summary):
         writers[f"{name}.png"] = partial(Path.write_bytes, data=png)
-    record = {"inputs": inputs, **summary.settings, "files": list(writers), "version": forage.__version__}
-    writers[_RECORD] = partial(Path.write_text, data=json.dumps(record, indent=2))
+    with folder.writing(list(writers), {**summary.settings, "version": forage.__version__}) as paths:
+        for name, write in writers.items():
+            write(paths[name])
 
-    paths = [folder / name for name in writers]
-    # Users keep their own hives.csv and traits.csv, perhaps in this very folder, or reuse a summary's.
-    for path in (*paths, *replaced):
-        if identity_of(path) in inputs:
-            raise OutputError(f"{path} is an input, and would be replaced. Choose another folder with -o.")
-    for path in set(paths) - set(replaced):
-        refuse_existing(path, overwrite)
-    with replacing_all(paths) as temporaries:
-        for write, temporary in zip(writers.values(), temporaries, strict=True):
-            write(temporary)
-    for path in set(replaced) - set(paths):
-        path.unlink(missing_ok=True)
+
+def _figures(summary: Summary) -> Iterator[tuple[str, bytes]]:
+    """Each figure's name and PNG, the most telling first. Bloom that isn't detected is left out of stacks."""
+    colours = summary.colours
+    several = summary.maps["map"].nunique() > 1
+    if summary.season is not None and summary.supply is not None:
+        yield "season", season_figure(summary.season, summary.supply, colours)
+    if (hives := summary.hives) is not None:
+        names = _named(hives, hives["hive"], several)
+        axis = "Detected bloom weighted by distance, unadjusted (m²)"
+        yield "hives", _stacked(hives, names, "weighted_area_m2", axis, summary)
+    if (rings := summary.rings) is not None:
+        span = rings["inner_m"].map("{:g}".format) + " to " + rings["outer_m"].map("{:g} m".format)
+        names = _named(rings, rings["hive"] + ", " + span, several)
+        yield "rings", _stacked(rings, names, "cover_percent", _COVER, summary)
+    if (zones := summary.zones) is not None:
+        names = _named(zones, zones["zone"], several)
+        yield "zones", _stacked(zones, names, "cover_percent", _COVER, summary)
+    for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
+        yield stem, cover_raster_figure(raster.name, raster.percent, list(colours), raster.grid.gsd_m or 1)
+    if several:
+        yield (
+            "maps",
+            _stacked(summary.maps, summary.maps["map"], "cover_percent", "Detected cover (%)", summary),
+        )
+    else:
+        table = summary.maps.rename(columns=lambda column: column.removesuffix(f"_{summary.unit}"))
+        yield "maps", area_figure(table["map"].iloc[0] if len(table) else "", table, colours, summary.unit)
+
+
+def _named(table: pd.DataFrame, places: pd.Series, with_survey: bool) -> pd.Series:
+    survey = table["date"].fillna(table["map"]).fillna("never flown")
+    return places + ", " + survey if with_survey else places
+
+
+def _stacked(table: pd.DataFrame, names: pd.Series, column: str, axis: str, summary: Summary) -> bytes:
+    species = max(len(summary.colours), 1)
+    values = table[column].mask(~table["detected"].fillna(True), 0).to_numpy().reshape(-1, species)
+    surveyed = table["surveyed_percent"].to_numpy()[::species] if "surveyed_percent" in table else None
+    return stacked_figure(list(names[::species]), values, surveyed, summary.colours, axis)

@@ -30,13 +30,16 @@ from forage.figures.style import (
 _UNITS = {"m2": "m²", "px": "pixels"}
 _MOST_BARS = 60
 _UNKNOWN = "#b5b5b5"
+_GAP: dict[str, Any] = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
+_MOST_DATED_TICKS = 9
 
 
 @as_png
 def area_figure(title: str, table: pd.DataFrame, colours: Mapping[str, Colour], unit: str) -> Figure:
     """A bar a species, from the columns species, area, and either false_alarm or mapped, low and high."""
     figure = print_figure(1.5 + 0.35 * len(table))
-    axes, rows = figure.subplots(), np.arange(len(table))
+    axes = figure.subplots()
+    rows = np.arange(len(table))
     adjusted = "low" in table
     fills = [on_paper(colours.get(name, (160, 160, 160))) for name in table["species"]]
     axes.barh(rows, table["area"], 0.6, color=fills)
@@ -72,7 +75,8 @@ def stacked_figure(
     if len(places) > _MOST_BARS:
         return _spread(values, colours, axis)
     figure = print_figure(1 + 0.25 * len(places) + legend_height_in(len(colours)))
-    axes, rows = figure.subplots(), np.arange(len(places))
+    axes = figure.subplots()
+    rows = np.arange(len(places))
     widths = np.nan_to_num(values.T)
     bars = [
         axes.barh(rows, width, 0.7, left=right - width, color=on_paper(colour))
@@ -83,7 +87,7 @@ def stacked_figure(
         xlabel=axis, ylim=(len(places) - 0.4, -0.6), xlim=(0, 1.03 * widths.sum(axis=0).max(initial=0) or 1)
     )
     for row in rows.tolist():
-        notes = ["a species unknown"] * bool(np.isnan(values[row]).any())
+        notes = ["a species unknown"] if np.isnan(values[row]).any() else []
         if surveyed_percent is not None and (share := surveyed_percent[row]) < 99.5:
             notes = [f"{share:.2g}% surveyed", *notes] if share else ["not surveyed"]
         axes.text(1.01, row, ", ".join(notes), transform=axes.get_yaxis_transform(), va="center", size=8)
@@ -93,7 +97,8 @@ def stacked_figure(
 
 def _spread(values: NDArray[np.float64], colours: Mapping[str, Colour], axis: str) -> Figure:
     figure = print_figure(1.3 + 0.4 * len(colours))
-    axes, rng = figure.subplots(), np.random.default_rng(0)
+    axes = figure.subplots()
+    rng = np.random.default_rng(0)
     for row, (column, colour) in enumerate(zip(values.T, colours.values(), strict=True)):
         known = column[~np.isnan(column)]
         axes.plot(
@@ -179,10 +184,6 @@ def patch_figure(
     return figure
 
 
-_GAP: dict[str, Any] = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
-_MOST_DATED_TICKS = 9
-
-
 @as_png
 def season_figure(curves: pd.DataFrame, supply: pd.DataFrame, colours: Mapping[str, Colour]) -> Figure:
     """A panel a site, from a summary's `season` and `supply` tables. Unknown areas break the line."""
@@ -195,7 +196,8 @@ def season_figure(curves: pd.DataFrame, supply: pd.DataFrame, colours: Mapping[s
     for axes, site in zip(figure.subplots(len(sites), squeeze=False)[:, 0], sites, strict=True):
         here = curves[curves["site"] == site]
         for name, curve in here.groupby("species", sort=False):
-            colour, faint = on_paper(colours[name]), curve[~curve["detected"].fillna(True)]
+            colour = on_paper(colours[name])
+            faint = curve[~curve["detected"].fillna(True)]
             axes.plot(curve["date"], curve["area_m2"], "o-", color=colour, ms=5, clip_on=False)
             axes.plot(curve["date"], curve["false_alarm_m2"], ":", color=colour, linewidth=1)
             axes.plot(faint["date"], faint["area_m2"], "o", color=colour, mfc="white", ms=5, clip_on=False)

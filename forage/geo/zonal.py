@@ -1,4 +1,13 @@
-"""Zonal statistics: the pixels of each class inside polygons, streamed over one map."""
+"""Zonal statistics: the pixels of each class inside polygons, streamed over one map.
+
+A pixel on a polygon's rim counts by the exact share of it that lies inside, since counting by pixel centres
+would put a 1 m quadrat of 3 cm pixels 4% out. Shares are found as font renderers find them: each edge notes
+how coverage changes where it crosses a row, and rows are summed.
+
+exactextract gives the same shares. It isn't used because it took 23 to 90 ms a megapixel, more than the whole
+of `summarize`, and 620 MB for one large ring. It would also need a raster of weights for each hive, where
+these kernels work out the distance as they go.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,26 +21,22 @@ from rasterio.windows import Window
 from forage.classes import NO_DATA, count_classes
 from forage.geo.components import Runs, trace
 from forage.geo.crs import Shapes
-from forage.geo.grid import Grid
+from forage.geo.grid import Grid, bounds_of
 from forage.jit import kernel
 from forage.progress import progress
 
-# Pixels of each class inside polygons, counting a pixel on the rim by the exact share that lies inside.
-#
-# Counting by pixel centres would put a 1 m quadrat of 3 cm pixels 4% out. Shares are found as font
-# renderers find them: each edge notes how coverage changes where it crosses a row, and rows are summed.
-
-
 Floats = NDArray[np.float64]
 
+BAND_ROWS = 512
+_BLOCK_PX = 1024
+_CELL_PX = 16
 # Rounding puts an edge that runs along a pixel's side a hair inside it. That mustn't add a species to a plot.
 _SLIVER = 1e-4
+_ROUNDING = 1e-9
 # Pixels within this many decay lengths of each other share a weight, so none is out by over 0.1%.
 _SAME_WEIGHT = 0.002
-# Further off, a weight would round to zero, and surveyed ground would look unsurveyed.
+# In decay lengths. Further off, a weight would round to zero, and a surveyed place would look unsurveyed.
 _FARTHEST = 500.0
-_ROUNDING = 1e-9
-_CELL_PX = 16
 
 
 class ClassRaster(Protocol):
@@ -70,6 +75,70 @@ class Edges:
         return type(self)(self.edges, self.spans[chosen], self.bounds[chosen])
 
 
+def tally(
+    raster: ClassRaster,
+    shapes: Shapes,
+    decays: Floats | None = None,
+    left_out: shapely.Geometry | None = None,
+) -> Floats:
+    """(shapes, classes) pixels inside each shape and outside `left_out`, all in pixel coordinates.
+
+    `decays` are those of `count_inside`.
+    """
+    class_count = len(raster.classes)
+    decays = np.zeros((len(shapes), 2, 3)) if decays is None else decays
+    pixels = np.zeros((len(shapes), class_count))
+    tree = shapely.STRtree(shapes)
+    # Of a study's zones, few may lie on this map.
+    near = np.sort(tree.query(shapely.box(0, 0, raster.grid.width, raster.grid.height)))
+    edges = Edges.of(shapes[near])
+    left_out_edges = Edges.of([left_out or shapely.Polygon()])
+    everything = np.ones((_BLOCK_PX, _BLOCK_PX))
+    shapely.prepare([left_out, *shapes[near]])
+    for window in raster.grid.windows(_BLOCK_PX):
+        block = shapely.box(*bounds_of(window))
+        touching = tree.query(block)
+        touching = touching[shapely.intersects(shapes[touching], block)]
+        if not touching.size or shapely.covers(left_out, block):
+            continue
+        codes = raster.read(window)
+        if shapely.intersects(left_out, block):
+            counted = 1 - coverage(left_out_edges, window)
+        else:
+            counted = everything
+            # However many large rings lie over a block, it is counted once for them all.
+            whole = shapely.covers(shapes[touching], block) & ~decays[touching].any(axis=(1, 2))
+            if whole.any():
+                pixels[touching[whole]] += count_classes(codes, class_count)
+            touching = touching[~whole]
+        its_edges = edges[np.searchsorted(near, touching)]
+        pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], class_count)
+    return pixels
+
+
+def imagery_outline(raster: ClassRaster) -> shapely.Geometry:
+    """The outline, in pixel coordinates, of everything in a map that isn't no data."""
+    bands = []
+    with progress(f"Outlining {raster.name}", raster.grid.height) as advance:
+        for band in raster.grid.windows((BAND_ROWS, raster.grid.width)):
+            bands.append(Runs.find((raster.read(band) != NO_DATA).view(np.uint8), band.row_off))
+            advance(band.height)
+    runs = Runs.concatenate(bands)
+    return trace(runs, np.zeros(len(runs), np.int32))[0] if len(runs) else shapely.MultiPolygon()
+
+
+def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+    """Every edge as (x0, y0, x1, y1), and where each polygon's edges begin, with their end as the last."""
+    members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
+    parts, member_of_part = shapely.get_parts(members, return_index=True)
+    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
+    corners, ring = shapely.get_coordinates(rings, return_index=True)
+    is_edge = ring[1:] == ring[:-1]
+    owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
+    starts = np.searchsorted(owner, np.arange(len(polygons) + 1))
+    return np.hstack([corners[:-1], corners[1:]])[is_edge], starts
+
+
 def coverage(polygon: Edges, window: Window) -> Floats:
     """The share of each pixel of a window that one polygon covers."""
     changes = np.zeros((window.height, window.width))
@@ -89,10 +158,11 @@ def count_inside(
     decays
         (polygons, 2, 3) matrices. A pixel weighs ``exp(-norm(matrix @ (column, row, 1)))``.
     """
-    corner, size = (window.col_off, window.row_off), (window.width, window.height)
-    bounds = polygons.bounds - corner * 2
-    boxes = np.column_stack([bounds[:, :2].clip(0, size) // _CELL_PX * _CELL_PX, np.ceil(bounds[:, 2:])])
-    boxes = boxes.clip(0, size * 2).astype(np.int64)
+    corner = (window.col_off, window.row_off)
+    size = (window.width, window.height)
+    starts = (polygons.bounds[:, :2] - corner).clip(0, size) // _CELL_PX * _CELL_PX
+    stops = np.ceil(polygons.bounds[:, 2:] - corner).clip(0, size)
+    boxes = np.column_stack([starts, stops]).astype(np.int64)
     pixels = np.zeros((len(boxes), classes))
     _count(codes, counted, *corner, polygons.edges, polygons.spans, boxes, decays, pixels)
     return pixels
@@ -114,7 +184,8 @@ def _note_changes(edges: Floats, left: int, top: int, changes: Floats, crossed: 
         x0, y0, x1, y1 = edge[0] - left, edge[1] - top, edge[2] - left, edge[3] - top
         if y0 == y1:
             continue
-        slope, sign = (x1 - x0) / (y1 - y0), 1.0 if y1 < y0 else -1.0
+        slope = (x1 - x0) / (y1 - y0)
+        sign = 1.0 if y1 < y0 else -1.0
         upper, lower = max(min(y0, y1), 0.0), min(max(y0, y1), height)
         for row in range(int(upper), int(np.ceil(lower))):
             enters, leaves = max(upper, row), min(lower, row + 1)
@@ -124,7 +195,8 @@ def _note_changes(edges: Floats, left: int, top: int, changes: Floats, crossed: 
             for column in range(int(max(low, 0)), min(int(max(high, 0)) + 2, width)):
                 share = _area_beyond(low, high, column + 1) - _area_beyond(low, high, column)
                 changes[row, column] += sign * (leaves - enters) * (share - before)
-                crossed[row // _CELL_PX, column // _CELL_PX], before = True, share
+                crossed[row // _CELL_PX, column // _CELL_PX] = True
+                before = share
 
 
 @kernel
@@ -154,24 +226,30 @@ def _count(
     decays: Floats,
     pixels: Floats,
 ) -> None:
-    """Cells that lie wholly inside a polygon are counted once, however many others they lie in too."""
-    classes, cells = pixels.shape[1], (codes.shape[0] // _CELL_PX + 1, codes.shape[1] // _CELL_PX + 1)
-    in_cell, is_known = np.zeros((*cells, classes)), np.zeros(cells, np.bool_)
-    changes, inside = np.zeros(codes.shape), np.empty(_CELL_PX)
+    """Sweep each polygon's box in cells. A cell wholly inside is counted once for all that hold it."""
+    classes = pixels.shape[1]
+    cells = (codes.shape[0] // _CELL_PX + 1, codes.shape[1] // _CELL_PX + 1)
+    in_cell = np.zeros((*cells, classes))
+    is_known = np.zeros(cells, np.bool_)
+    changes = np.zeros(codes.shape)
+    inside = np.empty(_CELL_PX)  # The coverage so far, in each row of the present band of cells.
     for shape in range(len(boxes)):
         left, top, right, bottom = boxes[shape]
         crossed = np.zeros(((bottom - top) // _CELL_PX + 1, (right - left) // _CELL_PX + 1), np.bool_)
-        own_edges, decay = edges[spans[shape, 0] : spans[shape, 1]], decays[shape]
+        own_edges = edges[spans[shape, 0] : spans[shape, 1]]
         _note_changes(own_edges, block_left + left, block_top + top, changes[top:bottom, left:right], crossed)
-        step = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), 2 * _CELL_PX)))
+        decay = decays[shape]
+        same_weight_px = max(1, int(min(_SAME_WEIGHT / np.hypot(decay[0, 0], decay[1, 0]), 2 * _CELL_PX)))
+        one_weight_a_cell = same_weight_px**2 > 2 * _CELL_PX**2
         for y in range(top, bottom, _CELL_PX):
-            inside[:], least, most = 0.0, 0.0, 0.0
+            inside[:] = 0.0
+            least, most = 0.0, 0.0
             for x in range(left, right, _CELL_PX):
-                is_level = not crossed[(y - top) // _CELL_PX, (x - left) // _CELL_PX]
-                if is_level and most <= _SLIVER:
+                is_uniform = not crossed[(y - top) // _CELL_PX, (x - left) // _CELL_PX]
+                if is_uniform and most <= _SLIVER:
                     continue
-                fits = x + _CELL_PX <= right and y + _CELL_PX <= bottom and step**2 > 2 * _CELL_PX**2
-                if is_level and fits and least > 1 - _ROUNDING:
+                is_whole = x + _CELL_PX <= right and y + _CELL_PX <= bottom
+                if is_uniform and is_whole and one_weight_a_cell and least > 1 - _ROUNDING:
                     down, across = y // _CELL_PX, x // _CELL_PX
                     if not is_known[down, across]:
                         _count_cell(codes, counted, y, x, in_cell[down, across])
@@ -180,85 +258,24 @@ def _count(
                     for code in range(classes):
                         pixels[shape, code] += weight * in_cell[down, across, code]
                     continue
-                least, most, stop = 1.0, 0.0, min(x + _CELL_PX, right)
+                least, most = 1.0, 0.0
+                stop = min(x + _CELL_PX, right)
                 for row in range(y, min(y + _CELL_PX, bottom)):
-                    level, column = inside[row - y], x
+                    covered = inside[row - y]
+                    column = x
                     while column < stop:
-                        # One stretch of one class and one weight.
-                        code, first, last, total = codes[row, column], column, min(column + step, stop), 0.0
+                        # One run of one class and one weight.
+                        code = codes[row, column]
+                        first, last = column, min(column + same_weight_px, stop)
+                        total = 0.0
                         while column < last and codes[row, column] == code:
-                            level += changes[row, column]
-                            changes[row, column], share = 0, level * counted[row, column]
+                            covered += changes[row, column]
+                            changes[row, column] = 0
+                            share = covered * counted[row, column]
                             total += share if share > _SLIVER else 0.0
                             column += 1
                         if total and code < classes:
                             centre = block_left + (first + column) / 2, block_top + row + 0.5
                             pixels[shape, code] += total * _weight(decay, *centre)
-                    inside[row - y], least, most = level, min(least, level), max(most, level)
-
-
-BLOCK_PX = 1024
-BAND_ROWS = 512
-
-
-def tally(
-    species_map: ClassRaster,
-    shapes: Shapes,
-    decays: NDArray[np.float64] | None = None,
-    left_out: shapely.Geometry | None = None,
-) -> NDArray[np.float64]:
-    """(shapes, classes) pixels inside each shape and outside `left_out`, all in pixel coordinates.
-
-    `decays` are those of `count_inside`.
-    """
-    classes = len(species_map.classes)
-    decays = np.zeros((len(shapes), 2, 3)) if decays is None else decays
-    pixels = np.zeros((len(shapes), classes))
-    tree = shapely.STRtree(shapes)
-    # Of a study's zones, few may lie on this map.
-    near = np.sort(tree.query(shapely.box(0, 0, species_map.grid.width, species_map.grid.height)))
-    edges, left_out_edges = Edges.of(shapes[near]), Edges.of([left_out or shapely.Polygon()])
-    everything = np.ones((BLOCK_PX, BLOCK_PX))
-    shapely.prepare([left_out, *shapes[near]])
-    for window in species_map.grid.windows(BLOCK_PX):
-        (top, bottom), (left, right) = window.toranges()
-        block = shapely.box(left, top, right, bottom)
-        touching = tree.query(block)
-        touching = touching[shapely.intersects(shapes[touching], block)]
-        if not touching.size or shapely.covers(left_out, block):
-            continue
-        codes, counted = species_map.read(window), everything
-        if shapely.intersects(left_out, block):
-            counted = 1 - coverage(left_out_edges, window)
-        else:
-            # However many large rings lie over a block, it is counted once for them all.
-            whole = shapely.covers(shapes[touching], block) & ~decays[touching].any(axis=(1, 2))
-            if whole.any():
-                pixels[touching[whole]] += count_classes(codes, classes)
-            touching = touching[~whole]
-        its_edges = edges[np.searchsorted(near, touching)]
-        pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], classes)
-    return pixels
-
-
-def imaged_ground(species_map: ClassRaster) -> shapely.Geometry:
-    """The outline, in pixel coordinates, of everything in a map that isn't no data."""
-    grid, bands = species_map.grid, []
-    with progress(f"Outlining {species_map.name}", grid.height) as advance:
-        for band in grid.windows((BAND_ROWS, grid.width)):
-            bands.append(Runs.find((species_map.read(band) != NO_DATA).view(np.uint8), band.row_off))
-            advance(band.height)
-    runs = Runs.concatenate(bands)
-    return trace(runs, np.zeros(len(runs), np.int32))[0] if len(runs) else shapely.MultiPolygon()
-
-
-def edges_of(polygons: NDArray[np.object_]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    """Every edge as (x0, y0, x1, y1), and where each polygon's edges begin, with their end as the last."""
-    members, polygon_of_member = shapely.get_parts(polygons, return_index=True)
-    parts, member_of_part = shapely.get_parts(members, return_index=True)
-    rings, part_of_ring = shapely.get_rings(parts, return_index=True)
-    corners, ring = shapely.get_coordinates(rings, return_index=True)
-    is_edge = ring[1:] == ring[:-1]
-    owner = polygon_of_member[member_of_part[part_of_ring[ring[1:][is_edge]]]]
-    starts = np.searchsorted(owner, np.arange(len(polygons) + 1))
-    return np.hstack([corners[:-1], corners[1:]])[is_edge], starts
+                    inside[row - y] = covered
+                    least, most = min(least, covered), max(most, covered)

@@ -24,11 +24,11 @@ def name_of(source: Source) -> str:
     return f"The {type(source).__name__}" if isinstance(source, pd.DataFrame) else os.fspath(source)
 
 
-def identity_of(source: Source) -> str:
-    """What tells one input from another: a file's place, so that it may be edited, or a table's content."""
+def identity_of(source: Source) -> Path | str:
+    """A source as an input of `outputs.ResultFolder`: a file's path, or a digest of a table."""
     if isinstance(source, pd.DataFrame):
         return hashlib.sha256(source.to_csv().encode()).hexdigest()
-    return str(Path(source).resolve())
+    return Path(source)
 
 
 def as_table(frame: pd.DataFrame) -> Table:

@@ -16,7 +16,7 @@ def flight(folder, date, salvia_m2, acmispon_m2, site="Ridge", **options):
     return paint_map(folder / f"{site}-{date}.species.tif", shapes, site=site, date=date, **options)
 
 
-def test_curves_are_of_shared_ground_and_join_species_by_name(tmp_path):
+def test_curves_are_of_shared_area_and_join_species_by_name(tmp_path):
     everywhere = box(0, 0, 100, 10)
     paint_map(
         tmp_path / "may.species.tif",
@@ -90,7 +90,7 @@ def test_flights_of_different_places_have_no_season(tmp_path, caplog):
     paint_map(tmp_path / "a.species.tif", [], date="2024-05-01")
     paint_map(tmp_path / "b.species.tif", [], (60, 0, 90, 40), date="2024-06-01")
     assert forage.summarize(tmp_path, None).season is None
-    assert "share no ground" in caplog.text
+    assert "share no area" in caplog.text
 
 
 def test_a_season_without_a_site_or_any_bloom(tmp_path):

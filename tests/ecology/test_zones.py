@@ -82,7 +82,7 @@ def test_an_unsurveyed_plot_is_unknown_not_empty(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("zones", "message"),
     [
-        (layer([box(900, 0, 905, 5)]), "no zone reaches mapped ground"),
+        (layer([box(900, 0, 905, 5)]), "no zone reaches a mapped area"),
         (layer([box(0, 0, 5, 5), point(1, 1)]), "feature 2 is a Point"),
         (layer([]), "has no shapes"),
     ],
@@ -145,7 +145,7 @@ def test_a_summary_of_other_inputs_is_not_replaced_unasked(tmp_path):
     forage.summarize(first, out)
     forage.summarize(first, out, zones=layer([box(0, 0, 5, 5)]))
     for other in ({"maps": second}, {"maps": first, "zones": layer([box(0, 0, 6, 6)])}):
-        with pytest.raises(ForageError, match="summary of other inputs"):
+        with pytest.raises(ForageError, match="results of other inputs"):
             forage.summarize(output=out, **other)
     forage.summarize(second, out, overwrite=True)
     assert {path.name for path in out.iterdir()} == {"maps.csv", "maps.png", "summary.json"}
@@ -189,7 +189,7 @@ def test_a_map_without_any_imagery_is_unknown_throughout(tmp_path):
     assert column(summary.maps, "area_m2") == [None, None] and summary.grid.empty
 
 
-def test_a_stated_ground_size_gives_square_metres_and_a_grid(tmp_path):
+def test_a_stated_pixel_size_gives_square_metres_and_a_grid(tmp_path):
     path = write_map(tmp_path / "a.species.tif", np.ones((20, 30)), crs=None, GSD_M=0.1)
     cells = forage.summarize(path, tmp_path / "out", grid_m=2).grid
     assert column(cells, "area_m2", species="Salvia") == pytest.approx([4, 2])
