@@ -179,6 +179,6 @@ def zone_by_zone(tables: Sequence[pd.DataFrame], is_seen: NDArray[np.bool_]) -> 
     A zone is listed for each survey that saw it, by (surveys, zones) `is_seen`, or once if none did.
     """
     seen = [table[its_zones[table.index]] for table, its_zones in zip(tables, is_seen, strict=True)]
-    never = tables[0][~is_seen.any(axis=0)[tables[0].index]].assign(**dict.fromkeys(_ORIGIN_COLUMNS))
+    never = tables[0][~is_seen[:, tables[0].index].any(axis=0)].assign(**dict.fromkeys(_ORIGIN_COLUMNS))
     joined = pd.concat([*seen, never]).sort_index(kind="stable")
     return joined.astype(dict.fromkeys(_ORIGIN_COLUMNS, "string"))

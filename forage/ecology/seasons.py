@@ -147,7 +147,7 @@ def _net(season: Season, traits: Traits | None) -> Iterator[tuple[str, Floats]]:
 def _supply(season: Season, measure: str, amounts: Floats, gap_percent: float) -> list[Supply]:
     totals = pd.DataFrame(amounts).sum(axis=1, min_count=1)
     percents = (100 * totals / totals.max()).mask(totals == 0, 0)
-    is_complete = (~np.isnan(amounts).any(axis=1)).tolist()
+    is_complete = pd.DataFrame(amounts).notna().all(axis=1)
     return [
         Supply(season.site, measure, date, total, complete, percent, gap=percent <= gap_percent)
         for date, total, complete, percent in zip(season.dates, totals, is_complete, percents, strict=True)
