@@ -60,8 +60,8 @@ class UntunedThresholds(WindowLearner):
 def variants(full):
     """Each row's name and learner."""
     yield "nothing", WindowLearner(full)
-    yield "smoothing", WithoutTerms(full, ("cells_around", "spots_around"), species_neighbours=True)
-    yield "spots and pixel edges", WithoutTerms(full, ("spot", "spots_around", "spot_colour", "pixel"))
+    yield "smoothing", WithoutTerms(full, flower=("cells_around", "spots_around"), species_neighbours=True)
+    yield "spots and pixel edges", WithoutTerms(full, flower=("spot", "spots_around", "spot_colour", "pixel"))
     yield "tuned thresholds", UntunedThresholds(full)
     yield "the wide window", WindowLearner(without(full, lambda group: group.scale == "wide"))
     yield "textons on the plants alone", WindowLearner(replace(full, species_features=full.flower_features))

@@ -1,7 +1,7 @@
 """From labels to what fitting works on: one resolution, tiles and folds."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_high
 
 import numpy as np
@@ -30,11 +30,17 @@ class Dataset:
 
 
 def prepare(labels: LabelSet, context_px: int, group: str | None = None, seed: int = 0) -> Dataset:
-    """Read the labelled imagery with `context_px` around each label, and check that it can teach."""
-    gsd_m = _resolution(labels)
-    full_scale = _full_scale(labels)
+    """Read the labelled imagery, with `context_px` of surroundings, and deal it into folds."""
+    tiles = cut_tiles(labels, model_resolution(labels), context_px // 2, np.random.default_rng(seed))
+    dataset = unsplit_dataset(labels, tiles)
+    _warn_of_unknown_sizes(labels)
+    with single_threaded_libraries():
+        return replace(dataset, split=split_folds(dataset.tiles, len(labels.classes), context_px, group))
+
+
+def unsplit_dataset(labels: LabelSet, tiles: list[Tile]) -> Dataset:
+    """Tiles of the labels as a dataset without folds. Raises LabelError if they have too little to teach."""
     class_count = len(labels.classes)
-    tiles = cut_tiles(labels, gsd_m, context_px // 2, np.random.default_rng(seed))
     counts = class_pixels(tiles, class_count).sum(axis=0)
     sources = ", ".join(dict.fromkeys(each.source for each in labels))
     if counts[1:].sum() < _MIN_PX:
@@ -52,25 +58,25 @@ def prepare(labels: LabelSet, context_px: int, group: str | None = None, seed: i
             f"{sources}: {', '.join(missing)} has no labelled pixel on the imagery, so it could never be "
             "mapped. Outline some of its plants, or take it out of the labels."
         )
-    with single_threaded_libraries():
-        split = split_folds(tiles, class_count, context_px, group)
-    return Dataset(labels, gsd_m, full_scale, tiles, split)
+    return Dataset(labels, model_resolution(labels), _full_scale(labels), tiles, Split("none", []))
 
 
-def _resolution(labels: LabelSet) -> float | None:
-    """That of the middle picture. Of two, the coarser: detail can be removed, but not made up."""
+def model_resolution(labels: LabelSet) -> float | None:
+    """The middle picture's pixel size. Of two, the coarser: detail can be removed, but not made up."""
     sizes = [size for each in labels if (size := each.require_picture().grid.gsd_m)]
-    if not sizes:
-        return None
-    gsd_m = median_high(sizes)
-    if unsized := len(labels) - len(sizes):
+    return median_high(sizes) if sizes else None
+
+
+def _warn_of_unknown_sizes(labels: LabelSet) -> None:
+    gsd_m = model_resolution(labels)
+    unsized = sum(not each.require_picture().grid.gsd_m for each in labels)
+    if gsd_m and unsized:
         log.warning(
-            "%d pictures have no ground size, and are taken to have the others' %.3g cm. "
+            "%d pictures have no pixel size, and are taken to have the others' %.3g cm. "
             "If they don't, pass --gsd-cm.",
             unsized,
             100 * gsd_m,
         )
-    return gsd_m
 
 
 def _full_scale(labels: LabelSet) -> float | None:

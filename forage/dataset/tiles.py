@@ -189,6 +189,8 @@ def cut_tiles(
 ) -> list[Tile]:
     """Read the imagery under the labels, and `margin_px` around it."""
     candidates = [found for labels in pictures for found in _candidates(labels, gsd_m, margin_px)]
+    if not candidates:
+        return []
     counts = np.array([each.counts for each in candidates])
     sizes = np.array([each.outer.width * each.outer.height for each in candidates])
     kept = [(candidates[index], weight) for index, weight in thin_out(counts, sizes, MAX_PX, rng)]

@@ -178,6 +178,10 @@ class Predictor(ABC):
         """One that fits predictors like this one, if that is quick enough to do fold by fold."""
         return None
 
+    def warm_learner(self) -> "Learner | None":
+        """One that goes on from this very predictor, on labels of the same classes, if this kind can."""
+        return None
+
     def describe(self) -> list[Part]:
         """What this kind adds to its model's description."""
         return []

@@ -52,11 +52,12 @@ def fit_network(
     rate: float,
     decay: float = 1e-3,
     class_count: int = 2,
+    start: MLP | None = None,
 ) -> MLP:
     """Fit to `draws` samples of (samples, features), drawn by weight. Two classes give a single logit.
 
     The weights of the second half of the run are averaged, which settles them as a falling rate would.
-    The standardisation of the inputs is folded into the first layer.
+    The standardisation of the inputs is folded into the first layer. A `start` gives the first weights.
     """
     chances = weights / weights.sum()
     rounds = rng.choice(len(inputs), (max(6, round(draws / _ROUND)), _ROUND), p=chances)
@@ -69,6 +70,19 @@ def fit_network(
         shuffle=False,
         random_state=rng.integers(2**31),
     )
+    if start:
+        # scikit-learn makes its weights at the first step, and has no other way in.
+        classifier.partial_fit(
+            np.zeros((_BATCH, len(mean)), np.float32), np.zeros(_BATCH, int), classes=np.arange(class_count)
+        )
+        classifier.coefs_ = [
+            (start.weights[0] * spread).T.copy(),
+            *(matrix.T.copy() for matrix in start.weights[1:]),
+        ]
+        classifier.intercepts_ = [
+            start.biases[0] + start.weights[0] @ mean,
+            *(bias.copy() for bias in start.biases[1:]),
+        ]
     snapshots = []
     for drawn in rounds:
         batch = inputs.take(drawn, axis=0)
@@ -147,14 +161,34 @@ class Settings:
     species_decay: float = 0.1
     effort: float = 1.0
 
+    @classmethod
+    def like(cls, stages: Stages) -> "Settings":
+        """The defaults, with the features and layers of some fitted stages."""
+        flower, species = stages.flower, stages.species or stages.flower
+        return cls(
+            grid=stages.grid,
+            flower_features=flower.groups,
+            species_features=species.groups,
+            flower_layers=tuple(map(len, flower.network.biases[:-1])),
+            species_layers=tuple(map(len, species.network.biases[:-1])),
+        )
+
 
 def fit_stages(
-    tiles: Sequence[Tile], class_count: int, settings: Settings, rng: np.random.Generator
+    tiles: Sequence[Tile],
+    class_count: int,
+    settings: Settings,
+    rng: np.random.Generator,
+    start: Stages | None = None,
 ) -> Stages:
-    """Fit to tiles that hold both ground and flowers. Time and memory don't grow with their number."""
+    """Fit to tiles that hold both ground and flowers. Time and memory don't grow with their number.
+
+    From a `start`, with settings `like` it, the palette and textons are kept and the classifiers go on.
+    """
     fitter = _Fitter(tiles, class_count, settings, rng)
-    palette = fitter.palette()
-    return fitter.stages(palette, fitter.textons(palette))
+    palette = start.palette if start else fitter.palette()
+    textons = start.textons if start else fitter.textons(palette)
+    return fitter.stages(palette, textons, start)
 
 
 class _Fitter:
@@ -211,7 +245,7 @@ class _Fitter:
         )
         return Textons(network.weights[0], network.biases[0], plant.weights[0][0], float(plant.biases[0][0]))
 
-    def stages(self, palette: Palette, textons: Textons) -> Stages:
+    def stages(self, palette: Palette, textons: Textons, start: Stages | None) -> Stages:
         """A window takes the label of a random spot of its centre cell, so it learns that cell's cover."""
         settings = self.settings
         flowers, species = TrainingSet(), TrainingSet()
@@ -224,16 +258,27 @@ class _Fitter:
             for samples, groups, classes, density in wanted[: len(self.classes) - 1]:
                 spots = sample_spots(crop.codes, classes, density, self.rng)
                 samples.add(features.matrix(groups, features.cells_at(spots.rows, spots.columns)).T, spots)
-        novelty = fit_novelty(
-            self.sampler.tiles,
-            lambda tile: extract_features(*tile.pixels, settings.grid, palette, textons),
-            settings.flower_features,
-            self.classes,
-            self.rng,
+        novelty = (
+            start.novelty
+            if start
+            else fit_novelty(
+                self.sampler.tiles,
+                lambda tile: extract_features(*tile.pixels, settings.grid, palette, textons),
+                settings.flower_features,
+                self.classes,
+                self.rng,
+            )
         )
-        return Stages(settings.grid, palette, textons, self._flower(flowers), self._species(species), novelty)
+        return Stages(
+            settings.grid,
+            palette,
+            textons,
+            self._flower(flowers, start.flower if start else None),
+            self._species(species, start.species if start else None),
+            novelty,
+        )
 
-    def _flower(self, samples: TrainingSet) -> Stage:
+    def _flower(self, samples: TrainingSet, start: Stage | None) -> Stage:
         settings = self.settings
         inputs, codes, weights = samples.tempered()
         network = fit_network(
@@ -245,10 +290,11 @@ class _Fitter:
             draws=1_250_000 * self.effort,
             rate=0.003,
             decay=settings.flower_decay,
+            start=start.network if start else None,
         )
         return Stage(settings.flower_features, network)
 
-    def _species(self, samples: TrainingSet) -> Stage | None:
+    def _species(self, samples: TrainingSet, start: Stage | None) -> Stage | None:
         if len(self.classes) == 2:
             return None
         settings = self.settings
@@ -263,6 +309,7 @@ class _Fitter:
             draws=300_000 * self.effort,
             rate=0.003,
             decay=settings.species_decay,
+            start=_as_fitted(start.network) if start else None,
         )
         return Stage(settings.species_features, _one_logit_each(network))
 
@@ -291,4 +338,13 @@ def _one_logit_each(network: MLP) -> MLP:
     return MLP(
         (*network.weights[:-1], np.vstack([0 * weights, weights])),
         (*network.biases[:-1], np.r_[0 * bias, bias]),
+    )
+
+
+def _as_fitted(network: MLP) -> MLP:
+    """Undoes `_one_logit_each`."""
+    if len(network.biases[-1]) > 2:
+        return network
+    return MLP(
+        (*network.weights[:-1], network.weights[-1][1:]), (*network.biases[:-1], network.biases[-1][1:])
     )

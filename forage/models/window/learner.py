@@ -29,7 +29,10 @@ class FittedStages:
 
 @dataclass(frozen=True)
 class WindowLearner(Learner[FittedStages]):
+    """From a `start`, it keeps the learned features and goes on from the classifiers' weights."""
+
     settings: Settings = field(default_factory=Settings)
+    start: WindowPredictor | None = None
 
     @property
     def context_px(self) -> int:
@@ -39,7 +42,9 @@ class WindowLearner(Learner[FittedStages]):
         return replace(self, settings=replace(self.settings, effort=share * self.settings.effort))
 
     def fit(self, fold: Fold, classes: Sequence[str], rng: np.random.Generator) -> FittedStages:
-        stages = fit_stages(fold.training, len(classes), self.settings, rng)
+        stages = fit_stages(
+            fold.training, len(classes), self.settings, rng, self.start.stages if self.start else None
+        )
         in_training = class_areas(fold.training, len(classes)) > 0
         held_out = sample_logits(stages, fold.held_out, in_training, rng) if fold.held_out else None
         return FittedStages(stages, fold, held_out, rng)

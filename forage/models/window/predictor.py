@@ -235,6 +235,12 @@ class WindowPredictor(Predictor):
 
         return WindowLearner(Settings(self.stages.grid))
 
+    def warm_learner(self) -> Learner:
+        from forage.models.window.fit import Settings
+        from forage.models.window.learner import WindowLearner
+
+        return WindowLearner(Settings.like(self.stages), start=self)
+
     def state(self) -> dict[str, Any]:
         return {**self.stages.state(), "refinement": self.refinement.state()}
 

@@ -1,0 +1,99 @@
+"""Refitting while someone labels: the default model, in short rounds that each go on from the last."""
+
+from collections.abc import Hashable
+from pathlib import Path
+
+import numpy as np
+
+from forage.dataset.prepare import model_resolution, unsplit_dataset
+from forage.dataset.tiles import Tile, cut_tiles, sample_tiles
+from forage.labels.annotations import Labels
+from forage.labels.label_set import LabelSet
+from forage.models.base import Learner
+from forage.models.model import Model
+from forage.models.window.learner import WindowLearner
+from forage.training.cross_validation import cross_validate
+
+_FRESH_EFFORT, _WARM_EFFORT = 0.3, 0.1
+_FRESH_PX, _WARM_PX = 5_000_000, 2_000_000
+"""The imagery that one round learns from. Each round draws its own, so in time all of it counts."""
+_ROUNDS_TO_SETTLE = 3
+_MOST_EDITED_TILES = 3
+
+
+class LiveFit:
+    """A model that follows changing labels. It belongs to one thread.
+
+    A warm round keeps the learned features and adjusts the classifiers, which is quick. Each time that the
+    number of edits has doubled, a round without a new edit learns the features afresh.
+    """
+
+    def __init__(self, model: Model | None = None, seed: int = 0) -> None:
+        self.model = model
+        self._rng = np.random.default_rng(seed)
+        self._tiles: dict[Hashable, list[Tile]] = {}
+        self._edits = self._edits_in_features = self._rounds_since_edit = 0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another round on the same labels would gain little."""
+        return self._rounds_since_edit >= _ROUNDS_TO_SETTLE
+
+    def refit(self, labels: LabelSet) -> Model:
+        """Run one round. The model has no scores, since nothing is held out.
+
+        Raises
+        ------
+        LabelError
+            If the labels can't teach a model yet. The message says what is missing.
+        """
+        learner: Learner = WindowLearner()
+        edited = self._read(labels, learner.context_px)
+        self._edits += len(edited)
+        self._rounds_since_edit = 0 if edited else self._rounds_since_edit + 1
+
+        warm = self._warm_learner(labels) if edited or self._edits < 2 * self._edits_in_features else None
+        tiles = [tile for tiles in self._tiles.values() for tile in tiles]
+        if tiles:
+            tiles = sample_tiles(tiles, len(labels.classes), _WARM_PX if warm else _FRESH_PX, self._rng)
+        drawn = {id(tile.codes) for tile in tiles}
+        tiles += [tile for tile in edited[:_MOST_EDITED_TILES] if id(tile.codes) not in drawn]
+        dataset = unsplit_dataset(labels, tiles)
+
+        learner = warm.with_effort(_WARM_EFFORT) if warm else learner.with_effort(_FRESH_EFFORT)
+        predictor = cross_validate(dataset, learner, int(self._rng.integers(2**31)), threads=1).predictor
+        if not warm:
+            self._edits_in_features = self._edits
+        self.model = Model(
+            labels.classes, predictor, labels.colours, gsd_m=dataset.gsd_m, full_scale=dataset.full_scale
+        )
+        return self.model
+
+    def _warm_learner(self, labels: LabelSet) -> Learner | None:
+        if self.model and (self.model.classes, self.model.gsd_m) == (
+            labels.classes,
+            model_resolution(labels),
+        ):
+            return self.model.predictor.warm_learner()
+        return None
+
+    def _read(self, labels: LabelSet, context_px: int) -> list[Tile]:
+        """Bring the tiles up to date, and return the new ones."""
+        gsd_m = model_resolution(labels)
+        before, self._tiles = self._tiles, {}
+        edited = []
+        for picture in labels:
+            key = _revision(picture), gsd_m
+            if key not in before:
+                before[key] = cut_tiles([picture], gsd_m, context_px // 2, self._rng)
+                edited += before[key]
+            self._tiles[key] = before[key]
+        return edited
+
+
+def _revision(labels: Labels) -> Hashable:
+    """Changes whenever a picture's labels do."""
+    if not Path(labels.file).is_file():
+        return labels
+    file = Path(labels.file).stat()
+    return labels.file, file.st_ino, file.st_mtime_ns, file.st_size, labels.classes, labels.complete
