@@ -1,4 +1,4 @@
-"""Fine-tuning: batches of batches, and the optimiser's steps."""
+"""Fine-tuning: batches of crops, and the optimiser's steps."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -189,5 +189,5 @@ class Trainer:
         rgb, codes = (torch.from_numpy(each).to(self.device) for each in batch)
         with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16):
             logits = self.network(rgb.permute(0, 3, 1, 2)).float()
-        classes = torch.arange(len(self.classes), device=self.device).crop(-1, 1, 1)
+        classes = torch.arange(len(self.classes), device=self.device).view(-1, 1, 1)
         return logits, functional.avg_pool2d((codes[:, None] == classes).float(), 2)
