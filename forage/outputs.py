@@ -8,9 +8,11 @@ import json
 import os
 import re
 import secrets
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -67,11 +69,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield stage(Path(path))
 
 
-def remove_partial(paths: Sequence[Path]) -> None:
-    """Remove what killed runs left of `paths`, which share a folder. The caller must be their only writer."""
-    beginnings = tuple(f"{path.stem.lstrip('.')}.partial-" for path in paths)
-    for leftover in paths[0].parent.glob(".*.partial-*"):
-        if leftover.name.lstrip(".").startswith(beginnings):
+def remove_partial(folder: Path, name: str) -> None:
+    """Remove what killed runs left of the files `name`.KIND.SUFFIX. The caller must be their only writer."""
+    pattern = re.compile(rf"\.+{re.escape(name.lstrip('.'))}\.[^.]+(\.tif\.aux)?\.partial-")
+    for leftover in folder.glob(".*.partial-*"):
+        if pattern.match(leftover.name):
             leftover.unlink()
 
 
@@ -233,3 +235,38 @@ def distinct_names(texts: list[str]) -> list[str]:
             name = f"{safe_name(text)}-{number}"
         names[name.casefold()] = name
     return list(names.values())
+
+
+def subfolders(paths: Sequence[Path | None]) -> list[Path]:
+    """For each of a batch's pictures, the subfolder that sets it apart from those of the same name."""
+    namesakes = defaultdict(list)
+    for path in filter(None, paths):
+        namesakes[path.stem.casefold()].append(absolute(path))
+    folders = {path: folder for group in namesakes.values() for path, folder in telling_apart(group).items()}
+    return [folders[absolute(path)] if path else Path() for path in paths]
+
+
+def telling_apart(paths: Sequence[Path]) -> dict[Path, Path]:
+    """The parent folders that differ between absolute `paths`, and the suffix where those don't.
+
+    >>> odm = [Path(f"/study/{day}/odm/ortho.tif") for day in ("may", "june")]
+    >>> [str(folder) for folder in telling_apart(odm).values()]
+    ['may', 'june']
+    """
+    parents = [path.parent.parts[1:] for path in paths]
+    start = _shared_length(parents)
+    end = _shared_length([parts[start:][::-1] for parts in parents])
+    files_in = Counter(parents)
+    return {
+        path: Path(*parts[start : len(parts) - end], path.suffix[1:] if files_in[parts] > 1 else "")
+        for path, parts in zip(paths, parents, strict=True)
+    }
+
+
+def _shared_length(sequences: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda names: len(set(names)) == 1, zip(*sequences, strict=False))))
+
+
+def absolute(path: Path) -> Path:
+    """The path through real folders, keeping the file's own name even where it is a link."""
+    return path.parent.resolve() / path.name

@@ -11,7 +11,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from forage import __version__
 from forage.errors import ForageError, UsageError
@@ -24,6 +24,25 @@ if TYPE_CHECKING:
 _SCHEDULER_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+# From glibc's malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+Runner = Callable[[Iterable[Callable[[], Value]]], Iterator[Value]]
+"""Runs tasks, taking only a few more than it can start, and yields their results in any order."""
+
+SMALL_PX = 25_000_000
+"""Pictures up to this size have too few blocks to share out, so in a batch they get a thread each."""
+
+
+class Workers(NamedTuple):
+    """What runs one picture's blocks, and the threads that reading and writing it may use."""
+
+    run: Runner
+    threads: int
 
 
 def available_cpus() -> int:
@@ -64,11 +83,10 @@ def tune_process() -> None:
     if platform.libc_ver()[0] == "glibc":
         # Keep freed arrays for the next block, which would otherwise fault every page in afresh. Threads
         # share a few heaps, so that what one frees serves another.
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
         libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 256 * 2**20)
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(arena_max, math.ceil(available_cpus() / 4))
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_ARENA_MAX, math.ceil(available_cpus() / 4))
 
 
 def _cgroup_quotas() -> Iterator[int]:
@@ -88,25 +106,17 @@ def _text(path: Path) -> str:
     return path.read_text() if os.access(path, os.R_OK) else ""
 
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
-Runner = Callable[[Iterable[Callable[[], Answer]]], Iterator[Answer]]
-"""Runs tasks, taking only a few more than it can start, and yields their answers in any order."""
-
-SMALL_PX = 25_000_000
-"""Pictures up to this size have too few blocks to share out, so in a batch they get a thread each."""
-
-
-def run_here(tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
+def run_here(tasks: Iterable[Callable[[], Value]]) -> Iterator[Value]:
     return (task() for task in tasks)
 
 
 def run_on(
-    executor: Executor, slots: Callable[[], int], tasks: Iterable[Callable[[], Answer]]
-) -> Iterator[Answer]:
-    pending: set[Future[Answer]] = set()
+    executor: Executor, slots: Callable[[], int], tasks: Iterable[Callable[[], Value]]
+) -> Iterator[Value]:
+    """A `Runner` once `executor` and `slots`, the number of tasks that it can run at once, are bound."""
+    pending: set[Future[Value]] = set()
 
-    def next_answer() -> Answer:
+    def next_result() -> Value:
         done = wait(pending, return_when=FIRST_COMPLETED).done.pop()
         pending.remove(done)
         return done.result()
@@ -114,11 +124,11 @@ def run_on(
     try:
         for task in tasks:
             pending.add(executor.submit(task))
-            # One task waits its turn, so that no worker idles while an answer is written.
+            # One task waits its turn, so that no worker idles while a result is written.
             while len(pending) > slots():
-                yield next_answer()
+                yield next_result()
         while pending:
-            yield next_answer()
+            yield next_result()
     finally:
         for future in pending:
             future.cancel()
@@ -136,15 +146,15 @@ def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
 
 
 def in_threads(
-    work: Callable[[Item], Answer], items: Sequence[Item], threads: int, description: str
-) -> list[Answer]:
-    """Do the work for each item, with progress. The answers don't depend on the number of threads."""
-    answers = []
+    work: Callable[[Item], Value], items: Sequence[Item], threads: int, description: str
+) -> list[Value]:
+    """Do the work for each item, with progress. The results don't depend on the number of threads."""
+    results = []
     with progress(description, len(items)) as advance, thread_pool(threads) as pool:
-        for answer in pool.map(work, items):
-            answers.append(answer)
+        for result in pool.map(work, items):
+            results.append(result)
             advance(1)
-    return answers
+    return results
 
 
 @contextmanager
@@ -167,7 +177,7 @@ def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         executor = client.get_executor(pure=False)
 
-        def run(tasks: Iterable[Callable[[], Answer]]) -> Iterator[Answer]:
+        def run(tasks: Iterable[Callable[[], Value]]) -> Iterator[Value]:
             checked = (partial(_in_version, __version__, task) for task in tasks)
             try:
                 yield from run_on(executor, lambda: 2 * max(1, sum(client.nthreads().values())), checked)
@@ -181,7 +191,7 @@ def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
         yield run
 
 
-def _in_version(version: str, task: Callable[[], Answer]) -> Answer:
+def _in_version(version: str, task: Callable[[], Value]) -> Value:
     if version != __version__:
         raise ForageError(f"A Dask worker has forage {__version__}, not {version}. Install the same on all.")
     return task()

@@ -1,6 +1,7 @@
 """What a run says while it works: notes, warnings, and progress with the time left."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -26,7 +27,8 @@ def report_by_default() -> None:
 
     Libraries usually keep quiet, but these notes say which model was used and what blanks were taken for.
     """
-    root, handler = logging.getLogger("forage"), Stderr()
+    root = logging.getLogger("forage")
+    handler = Stderr()
     handler.addFilter(lambda _: not logging.root.handlers)
     root.addHandler(handler)
     root.setLevel(root.level or logging.INFO)
@@ -36,8 +38,9 @@ def progress(description: str, total: float) -> AbstractContextManager[Advance]:
     """Yield a function to call with each amount of work done, out of `total`."""
     if not log.isEnabledFor(logging.INFO):
         return nullcontext(lambda _: None)
-    shown = _in_notebook if _has_kernel() else _on_terminal if sys.stderr.isatty() else _in_log
-    return shown(description, total)
+    if _has_kernel():
+        return _in_notebook(description, total)
+    return _on_terminal(description, total) if sys.stderr.isatty() else _in_log(description, total)
 
 
 def _has_kernel() -> bool:
@@ -79,10 +82,11 @@ def _in_notebook(description: str, total: float) -> Iterator[Advance]:
 
 @contextmanager
 def _in_log(description: str, total: float) -> Iterator[Advance]:
+    def line(share: float, left: timedelta) -> None:
+        log.info("%s: %.0f%%, %s left", description, 100 * share, left)
+
     log.info("%s", description)
-    yield _every(
-        10, total, lambda share, left: log.info("%s: %.0f%%, %s left", description, 100 * share, left)
-    )
+    yield _every(float(os.environ.get("FORAGE_PROGRESS_S", 10)), total, line)
 
 
 def _every(seconds: float, total: float, report: Callable[[float, timedelta], None]) -> Advance:
@@ -92,7 +96,8 @@ def _every(seconds: float, total: float, report: Callable[[float, timedelta], No
 
     def advance(amount: float) -> None:
         nonlocal done, reported
-        done, now = done + amount, time.monotonic()
+        done += amount
+        now = time.monotonic()
         if now - reported >= seconds and 0 < done < total:
             reported = now
             report(done / total, timedelta(seconds=round((now - started) * (total / done - 1))))

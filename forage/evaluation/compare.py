@@ -25,9 +25,8 @@ from forage.labels.read_labels import holds_labels, read_label_set
 from forage.labels.sources import LabelOptions
 from forage.mapping.batch import MapBatch
 from forage.mapping.map_files import SPECIES_SUFFIX
-from forage.mapping.placement import subfolders
 from forage.mapping.species_map import SpeciesMap, find_maps
-from forage.outputs import ResultFolder, distinct_names, safe_name
+from forage.outputs import ResultFolder, distinct_names, safe_name, subfolders
 from forage.parallel import SMALL_PX, Runner, run_here, run_on, thread_count, thread_pool
 from forage.progress import Advance, progress
 from forage.raster.datasets import PICTURE_SUFFIXES

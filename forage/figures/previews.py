@@ -16,6 +16,7 @@ Image = NDArray[np.uint8]
 
 PAPER: Colour = (255, 255, 255)
 _INK: Colour = (30, 30, 30)
+_NO_DATA_COLOUR: Colour = (222, 222, 222)
 _FONT, _FONT_SCALE = cv2.FONT_HERSHEY_SIMPLEX, 0.6
 _MARGIN_PX, _LINE_PX, _SWATCH_PX = 14, 28, 18
 _LEAST_WIDTH_PX = 640
@@ -48,7 +49,7 @@ def with_legend(
     Parameters
     ----------
     gsd_m
-        The ground size of one of `picture`'s pixels. Without it, the scale bar counts the original's pixels,
+        The size of one of `picture`'s pixels. Without it, the scale bar counts the original's pixels,
         of which `pixels_per_pixel` span one of these.
     """
     height, width = picture.shape[:2]
@@ -120,9 +121,6 @@ def _fitted(text: str, width_px: int) -> str:
     while _width(text) > width_px:
         text = text[:-4] + "..."
     return text
-
-
-_NO_DATA_COLOUR: Colour = (222, 222, 222)
 
 
 def preview_png(

@@ -14,8 +14,8 @@ from rasterio.io import DatasetReaderBase
 
 from forage.errors import ForageError, ImageError, UsageError
 from forage.mapping.map_files import is_output
-from forage.mapping.pipeline import absolute
 from forage.mapping.species_map import SpeciesMap
+from forage.outputs import absolute, subfolders
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike
@@ -34,10 +34,13 @@ Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
 
 @dataclass(frozen=True, eq=False)
 class Input:
+    """One picture of a batch. `subfolder` sets its map apart from those of its namesakes."""
+
     source: PictureLike
     site: str | None = None
     date: str | None = None
     model: Path | None = None
+    subfolder: Path = Path()
 
     @property
     def path(self) -> Path | None:
@@ -46,6 +49,11 @@ class Input:
         if isinstance(self.source, DatasetReaderBase):
             return Path(self.source.name) if Path(self.source.name).is_file() else None
         return self.source if isinstance(self.source, Path) else None
+
+    @cached_property
+    def weight(self) -> int:
+        """A stand-in for the work in it, known without opening it."""
+        return max(1, self.path.stat().st_size) if self.path and self.path.is_file() else 1
 
     def __str__(self) -> str:
         return str(self.path or "a picture in memory")
@@ -61,7 +69,8 @@ def is_one_picture(images: Any) -> bool:
 
 def find_inputs(images: Images, site: str | None, date: str | dt.date | None) -> list[Input]:
     """Expand folders, patterns, lists and flight sheets. A file that is named twice is mapped once."""
-    site, date = site and site.strip(), parse_date(date)
+    site = site and site.strip()
+    date = parse_date(date)
     inputs: dict[object, Input] = {}
     for found in _expand(images):
         for option, given, listed in (("site", site, found.site), ("date", date, found.date)):
@@ -73,7 +82,8 @@ def find_inputs(images: Images, site: str | None, date: str | dt.date | None) ->
             inputs[key] = replace(found, site=found.site or site or None, date=found.date or date)
     if not inputs:
         raise UsageError("There is nothing to map. Give pictures, folders, patterns or a sheet of flights.")
-    return list(inputs.values())
+    folders = subfolders([each.path for each in inputs.values()])
+    return [replace(each, subfolder=folder) for each, folder in zip(inputs.values(), folders, strict=True)]
 
 
 def _expand(images: Any) -> Iterator[Input]:
@@ -146,6 +156,12 @@ class Outcome:
     status: str
     map: SpeciesMap | None = None
     error: Exception | None = None
+
+    def result(self) -> SpeciesMap:
+        """Return the map, or raise the error."""
+        if self.map is None:
+            raise self.error or ForageError(f"{self.input} wasn't mapped.")
+        return self.map
 
 
 @dataclass(frozen=True)

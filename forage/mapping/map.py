@@ -2,6 +2,7 @@
 
 import datetime as dt
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from forage.errors import ForageError
 from forage.mapping.batch import (
@@ -22,14 +23,24 @@ from forage.mapping.batch import (
     find_inputs,
     is_one_picture,
 )
-from forage.mapping.pipeline import Job, make_map
-from forage.mapping.placement import claim, subfolders
+from forage.mapping.job import Job, claim
+from forage.mapping.map_files import MapFiles
+from forage.mapping.pipeline import make_map
 from forage.mapping.species_map import SpeciesMap, open_map
 from forage.models.model import Model, load_model
 from forage.outputs import needed
-from forage.parallel import SMALL_PX, Runner, dask_runner, run_here, run_on, thread_count, thread_pool
+from forage.parallel import (
+    SMALL_PX,
+    Runner,
+    Workers,
+    dask_runner,
+    run_here,
+    run_on,
+    thread_count,
+    thread_pool,
+)
 from forage.progress import Advance, progress
-from forage.raster.reader import Bands, open_picture
+from forage.raster.reader import Bands, PictureOptions
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -76,7 +87,7 @@ def map(
     bands
         Numbers of the red, green and blue bands. Default: as each file names them.
     gsd_cm
-        Ground size of a pixel, for pictures without a CRS.
+        The pixel size, for pictures without a CRS.
     full_scale
         The value that is white in 16-bit or float pictures. Default: the model's.
     scheduler
@@ -94,57 +105,56 @@ def map(
     """
     threads = thread_count(threads)
     inputs = find_inputs(images, site, date)
-    options = {"bands": bands if bands is None or isinstance(bands, str) else ",".join(f"{n}" for n in bands)}
     models = _load_models(inputs, model)
+    options = PictureOptions(bands, gsd_cm, full_scale)
+
     what = inputs[0] if len(inputs) == 1 else f"{len(inputs):,} pictures"
     with (
         nullcontext() if scheduler is None else dask_runner(scheduler) as cluster,
-        progress(f"Mapping {what}", sum(_weight(each) for each in inputs)) as advance,
+        progress(f"Mapping {what}", sum(each.weight for each in inputs)) as advance,
     ):
-        run = _Run(needed(output), models, {**options, "gsd_cm": gsd_cm}, full_scale, overwrite, advance)
-        batch = run.map_all(inputs, threads, cluster)
+        batch = _Mapper(needed(output), models, options, overwrite, advance).map_all(inputs, threads, cluster)
+    _warn_of_doubtful_maps(batch, models)
 
-    _warn(batch, models)
     if is_one_picture(images):
-        if error := batch.outcomes[0].error:
-            raise error
-        return batch[0]
+        return batch.outcomes[0].result()
     if batch.failures:
         raise IncompleteBatch(batch)
     return batch
 
 
 @dataclass
-class _Run:
+class _Mapper:
+    """What the pictures of one call have in common."""
+
     output: Path
     models: Models
-    options: dict[str, Any]
-    full_scale: float | None
+    options: PictureOptions
     overwrite: bool
     advance: Advance
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def map_all(self, inputs: list[Input], threads: int, cluster: Runner | None) -> MapBatch:
-        places = list(zip(inputs, subfolders([each.path for each in inputs]), strict=True))
+        """First the small pictures, a thread each. Then the large ones in turn, each on all the threads."""
+        outcomes: dict[Input, Outcome | None] = {}
         with thread_pool(threads) as pool:
             try:
-                early: list[Outcome | None] = [None] * len(places)
-                if len(places) > 1:
-                    alone = partial(self._try, cluster or run_here, 1, None if cluster else SMALL_PX)
-                    early = list(pool.map(alone, *zip(*places, strict=True)))
-                shared = cluster or partial(run_on, pool, lambda: threads)
-                outcomes = [
-                    outcome or self._try(shared, threads, None, *place)
-                    for outcome, place in zip(early, places, strict=True)
-                ]
-                return MapBatch(tuple(filter(None, outcomes)))
+                if len(inputs) > 1:
+                    # With a cluster the threads only write, so each can take a picture of any size.
+                    alone = Workers(cluster or run_here, threads=1)
+                    map_if_small = partial(
+                        self._try, workers=alone, most_px=math.inf if cluster else SMALL_PX
+                    )
+                    outcomes.update(zip(inputs, pool.map(map_if_small, inputs), strict=True))
+                together = Workers(cluster or partial(run_on, pool, lambda: threads), threads)
+                for each in inputs:
+                    outcomes[each] = outcomes.get(each) or self._try(each, together)
             finally:
                 self.stopped.set()
+        return MapBatch(tuple(filter(None, outcomes.values())))
 
-    def _try(
-        self, run: Runner, threads: int, most_px: int | None, each: Input, subfolder: Path
-    ) -> Outcome | None:
-        """Map one input, or return None if it has more than `most_px` pixels."""
+    def _try(self, each: Input, workers: Workers, most_px: float = math.inf) -> Outcome | None:
+        """Map one input, or return None if it has more than `most_px` pixels. A failure is an outcome too."""
         done = 0.0
 
         def advance(share: float) -> None:
@@ -152,37 +162,37 @@ class _Run:
             if self.stopped.is_set():
                 raise CancelledError
             done += share
-            self.advance(share * _weight(each))
+            self.advance(share * each.weight)
 
         try:
-            job = self._job(each, threads)
-            if most_px and job.picture.grid.width * job.picture.grid.height > most_px:
+            job = self._open(each, workers.threads)
+            if job.picture.grid.width * job.picture.grid.height > most_px:
                 return None
-            outcome = Outcome(str(each), *self._map(job, subfolder, run, threads, advance))
+            with claim(job, self.output, each.subfolder, self.overwrite, partial(advance, 0)) as files:
+                status = self._bring_up_to_date(job, files, workers, advance)
+                outcome = Outcome(str(each), status, open_map(files.species))
         except (ForageError, OSError) as error:
             outcome = Outcome(str(each), "failed", error=error)
         advance(1 - done)
         return outcome
 
-    def _job(self, each: Input, threads: int) -> Job:
+    def _open(self, each: Input, threads: int) -> Job:
         model = self.models[each.model]
-        options = {**self.options, "full_scale": self.full_scale or model.full_scale or 255}
-        picture = open_picture(each.source, **options, threads=threads)
+        options = self.options.for_model(model.full_scale)
+        picture = options.open(each.source, threads)
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
         return Job(picture, options, model, each.site, each.date)
 
-    def _map(
-        self, job: Job, subfolder: Path, run: Runner, threads: int, advance: Advance
-    ) -> tuple[str, SpeciesMap]:
-        with claim(job, self.output, subfolder, self.overwrite, partial(advance, 0)) as files:
-            if files.species.exists() and not self.overwrite:
-                job = job.keeping_flight_of(open_map(files.species))
-                if not (changes := job.changes(files)):
-                    log.info("%s is up to date", files.species)
-                    return "up to date", open_map(files.species)
-                log.info("Mapping %s again: %s", job.picture, ", ".join(changes))
-            make_map(job, files, run, threads, advance)
-            return "mapped", open_map(files.species)
+    def _bring_up_to_date(self, job: Job, files: MapFiles, workers: Workers, advance: Advance) -> str:
+        if files.species.exists() and not self.overwrite:
+            job = job.keeping_flight_of(open_map(files.species))
+            changes = job.changes(files)
+            if not changes:
+                log.info("%s is up to date", files.species)
+                return "up to date"
+            log.info("Mapping %s again: %s", job.picture, ", ".join(changes))
+        make_map(job, files, workers, advance)
+        return "mapped"
 
 
 def _load_models(inputs: list[Input], default: str | os.PathLike[str] | Model | None) -> Models:
@@ -193,12 +203,7 @@ def _load_models(inputs: list[Input], default: str | os.PathLike[str] | Model | 
     return models
 
 
-def _weight(each: Input) -> int:
-    """A stand-in for the work in an input, known without opening it."""
-    return max(1, each.path.stat().st_size) if each.path and each.path.is_file() else 1
-
-
-def _warn(batch: MapBatch, models: Models) -> None:
+def _warn_of_doubtful_maps(batch: MapBatch, models: Models) -> None:
     def warn_about(fault: Callable[[SpeciesMap], bool], message: str) -> None:
         if names := [str(found.path) for found in batch.maps if fault(found)]:
             others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
@@ -207,10 +212,10 @@ def _warn(batch: MapBatch, models: Models) -> None:
     sized = {model.digest for model in models.values() if model.gsd_m}
     warn_about(
         lambda found: found.model_digest in sized and not found.grid.gsd_m,
-        "the picture has no ground size, so it was taken to have the model's. If it doesn't, pass --gsd-cm.",
+        "the picture has no pixel size, so it was taken to have the model's. If it doesn't, pass --gsd-cm.",
     )
     warn_about(
         lambda found: found.summary["unfamiliar_share"] > UNFAMILIAR_WARNING_SHARE,
         f"over {UNFAMILIAR_WARNING_SHARE:.0%} of the picture is unlike the model's training data, so the map "
-        "may be wrong there. See where in the .unfamiliarity.tif, label some of that ground and train again.",
+        "may be wrong there. See where in the .unfamiliarity.tif, label some of that area and train again.",
     )

@@ -1,17 +1,22 @@
 """The files that make up one map."""
 
 import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from forage.outputs import needed
+from forage.outputs import needed, read_record
 
 SPECIES_SUFFIX = ".species.tif"
+_USUAL_LAYERS = ("probability", "unfamiliarity")
+"""Those that every model has, and that a summary without a list of layers stands for."""
 
 
 def is_output(path: Path) -> bool:
     """Whether a picture is one that `map` wrote, and so no input."""
-    return path in MapFiles(path.parent, Path(path.stem).stem).all
+    files = MapFiles(path.parent, Path(path.stem).stem)
+    return path in files.listed_in(read_record(files.summary))
 
 
 @dataclass(frozen=True)
@@ -31,13 +36,8 @@ class MapFiles:
     def categories(self) -> Path:
         return self._file(SPECIES_SUFFIX + ".aux.xml")
 
-    @property
-    def probability(self) -> Path:
-        return self._file(".probability.tif")
-
-    @property
-    def unfamiliarity(self) -> Path:
-        return self._file(".unfamiliarity.tif")
+    def layer(self, name: str) -> Path:
+        return self._file(f".{name}.tif")
 
     @property
     def preview(self) -> Path:
@@ -47,22 +47,14 @@ class MapFiles:
     def summary(self) -> Path:
         return self._file(".summary.json")
 
-    @property
-    def all(self) -> list[Path]:
-        """The summary is last, because it marks a finished run."""
-        return [
-            self.species,
-            self.categories,
-            self.probability,
-            self.unfamiliarity,
-            self.preview,
-            self.summary,
-        ]
+    def listed_in(self, summary: Mapping[str, Any]) -> list[Path]:
+        """All the files of the map that has this summary."""
+        layers = map(self.layer, summary.get("layers", _USUAL_LAYERS))
+        return [self.species, self.categories, *layers, self.preview, self.summary]
 
-    @property
-    def gis_sidecars(self) -> list[Path]:
+    def gis_sidecars(self, layer_names: Iterable[str]) -> list[Path]:
         """Pyramids and statistics that a GIS may have added, which would show an old map over a new one."""
-        layers = self.probability, self.unfamiliarity
+        layers = [self.layer(name) for name in layer_names]
         pyramids = [Path(f"{path}.ovr") for path in (self.species, *layers)]
         return pyramids + [Path(f"{path}.aux.xml") for path in layers]
 

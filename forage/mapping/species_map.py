@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,21 +17,24 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, Colour, class_colours, count_classes
 from forage.errors import ImageError, UsageError
-from forage.geo.components import Indices, Runs
 from forage.geo.grid import Grid, overlap, paste
 from forage.jit import kernel
 from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
 from forage.outputs import read_record
 from forage.raster.datasets import open_raster
-from forage.raster.identity import Footprint
+from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.picture import Picture
-from forage.raster.reader import PictureLike, open_picture
+from forage.raster.reader import PictureLike, PictureOptions
 from forage.results import Part, Result, Table
+
+if TYPE_CHECKING:
+    from forage.geo.components import Runs
 
 log = logging.getLogger(__name__)
 
-
 PREVIEW_PX = 1200
+NO_IMAGERY = (32, 32, 32)
+"""The colour in which a photo's no data is shown."""
 _COUNTING_PX = 2048
 
 
@@ -103,8 +106,19 @@ class SpeciesMap(Result):
         return self.tags.get("SOURCE_FINGERPRINT")
 
     @property
+    def picture(self) -> PictureIdentity:
+        """Which picture and flight it is a map of."""
+        return PictureIdentity(
+            self.name, self.grid, self.source_fingerprint, self.source, self.site, self.date
+        )
+
+    @property
+    def picture_options(self) -> PictureOptions:
+        """How the picture was read when it was mapped."""
+        return PictureOptions(**self.source_options)
+
+    @property
     def source_options(self) -> dict[str, Any]:
-        """The arguments with which ``open_picture`` reads the source as it was mapped."""
         return json.loads(self.tags.get("SOURCE_OPTIONS", "{}"))
 
     @property
@@ -118,18 +132,26 @@ class SpeciesMap(Result):
 
     @cached_property
     def footprints(self) -> tuple[Footprint, ...]:
-        """The ground that the model was trained on."""
+        """The places that the model was trained on."""
         return tuple(Footprint(**record) for record in json.loads(self.tags.get("FOOTPRINTS", "[]")))
 
     @property
     def probability(self) -> Layer | None:
         """One band a class: the share of each cell that it is expected to cover. None if there is no file."""
-        return _layer(self.files.probability)
+        return self.layer("probability")
 
     @property
     def unfamiliarity(self) -> Layer | None:
         """One band: above 1, a cell is unlike the training data. None if there is no file."""
-        return _layer(self.files.unfamiliarity)
+        return self.layer("unfamiliarity")
+
+    def layer(self, name: str) -> Layer | None:
+        """Any layer that the model gave, from ``NAME.LAYER.tif``. None if there is no file."""
+        path = self.files.layer(name)
+        if not path.is_file():
+            return None
+        with open_raster(path) as dataset:
+            return Layer(path, Grid.of(dataset))
 
     @cached_property
     def areas(self) -> dict[str, dict[str, Any]]:
@@ -170,12 +192,8 @@ class SpeciesMap(Result):
         `image` is taken in its place, and refused unless it is of the map's size.
         """
         if image is None:
-            if not (self.source and self.source.is_file()):
-                return None
-            picture = open_picture(self.source, **self.source_options)
-            is_same = (picture.fingerprint, picture.grid.shape) == (self.source_fingerprint, self.grid.shape)
-            return picture if is_same else None
-        picture = open_picture(image, **self.source_options)
+            return self.picture.reopen(self.picture_options)
+        picture = self.picture_options.open(image)
         if picture.grid.shape != self.grid.shape:
             raise ImageError(
                 f"{picture} is {picture.grid.width} x {picture.grid.height} px, but {self.path} is "
@@ -194,7 +212,7 @@ class SpeciesMap(Result):
 
     def describe(self) -> list[Part]:
         size = f"{self.grid.width:,} x {self.grid.height:,} px"
-        size += f" of {100 * self.grid.gsd_m:.3g} cm" if self.grid.gsd_m else ", ground size unknown"
+        size += f" of {100 * self.grid.gsd_m:.3g} cm" if self.grid.gsd_m else ", pixel size unknown"
         lines = [f"{self.path}: " + ", ".join(filter(None, [size, self.site, self.date]))]
         if "MODEL" in self.tags:
             lines.append(f"Model: {self.tags['MODEL']}")
@@ -212,27 +230,27 @@ class SpeciesMap(Result):
         from forage.figures.previews import preview_png
 
         small = self.grid.fitted(PREVIEW_PX)
-        codes, shrunk = self.thumbnail(PREVIEW_PX), self.grid.width / small.width
-        return preview_png(None, codes, self.classes, self.colours, self.name, small.gsd_m, shrunk)
+        return preview_png(
+            None,
+            self.thumbnail(PREVIEW_PX),
+            labels=self.classes,
+            colours=self.colours,
+            title=self.name,
+            gsd_m=small.gsd_m,
+            pixels_per_pixel=self.grid.width / small.width,
+        )
 
 
 def class_areas(classes: Iterable[str], counts: NDArray[np.int64], grid: Grid) -> dict[str, dict[str, Any]]:
-    total, pixel_area_m2 = int(counts.sum()), grid.pixel_area_m2
+    total = int(counts.sum())
     return {
         name: {
             "pixels": pixels,
-            "area_m2": pixel_area_m2 and pixels * pixel_area_m2,
+            "area_m2": grid.pixel_area_m2 and pixels * grid.pixel_area_m2,
             "share": pixels / total if total else None,
         }
         for name, pixels in zip(classes, counts.tolist(), strict=True)
     }
-
-
-def _layer(path: Path) -> Layer | None:
-    if not path.is_file():
-        return None
-    with open_raster(path) as dataset:
-        return Layer(path, Grid.of(dataset))
 
 
 MapLike: TypeAlias = str | os.PathLike[str] | DatasetReaderBase | SpeciesMap
@@ -331,9 +349,10 @@ class Cells:
         """For each pixel, whether its cell's chance of any flower is above `probability`."""
         return (1 - self.probability[GROUND] > probability)[:, self.columns][self.rows]
 
-    def sum_along(self, runs: Runs) -> NDArray[np.float32]:
+    def sum_along(self, runs: "Runs") -> NDArray[np.float32]:
         """For each run, the sum over its pixels of its own species' probability."""
-        rows, left = self.rows[runs.row - self.window.row_off], self.window.col_off
+        rows = self.rows[runs.row - self.window.row_off]
+        left = self.window.col_off
         return _sum_along(
             self.probability, runs.code, rows, runs.start - left, runs.stop - left, self.columns
         )
@@ -344,8 +363,8 @@ def _sum_along(
     probability: NDArray[np.float32],
     code: NDArray[np.uint8],
     row: NDArray[np.int64],
-    start: Indices,
-    stop: Indices,
+    start: NDArray[np.integer],
+    stop: NDArray[np.integer],
     columns: NDArray[np.int64],
 ) -> NDArray[np.float32]:
     sums = np.zeros(len(code), np.float32)
@@ -355,10 +374,6 @@ def _sum_along(
             total += probability[code[run], row[run], column]
         sums[run] = total
     return sums
-
-
-NO_IMAGERY = (32, 32, 32)
-"""The colour in which a photo's no data is shown."""
 
 
 def photo_of(species_map: SpeciesMap, image: PictureLike | None) -> Picture | None:
@@ -376,5 +391,5 @@ def photo_of(species_map: SpeciesMap, image: PictureLike | None) -> Picture | No
 def require_ground_size(species_map: SpeciesMap, purpose: str) -> None:
     if species_map.grid.pixel_area_m2 is None:
         raise ImageError(
-            f"{species_map.path} has no ground size, which {purpose} needs. Map the picture with --gsd-cm."
+            f"{species_map.path} has no pixel size, which {purpose} needs. Map the picture with --gsd-cm."
         )

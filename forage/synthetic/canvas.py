@@ -16,6 +16,13 @@ _SUN_RISE_PX = 1.7
 _SUNLIGHT = np.array([0.62, 0.58, 0.48], np.float32)
 _SKYLIGHT = np.array([0.42, 0.46, 0.54], np.float32)
 
+_DAMP_SOIL = np.array([118, 98, 76], np.float32)
+_DRY_SOIL = np.array([182, 162, 132], np.float32)
+_LUSH_GRASS = np.array([84, 116, 54], np.float32)
+_THIN_GRASS = np.array([138, 148, 80], np.float32)
+_STRAW = (186, 172, 118)
+_STONE = (214, 208, 194)
+
 
 class Scene(NamedTuple):
     """A generated picture, (3, height, width), and the code into `classes` of each of its pixels."""
@@ -29,7 +36,8 @@ class Canvas:
     """The colour and the height of every pixel. All lengths are in pixels."""
 
     def __init__(self, rng: np.random.Generator, width: int, height: int) -> None:
-        self.rng, self.width, self.height = rng, width, height
+        self.rng = rng
+        self.width, self.height = width, height
         self.colour: Floats = np.zeros((height, width, 3), np.float32)
         self.relief: Floats = np.zeros((height, width), np.float32)
 
@@ -93,7 +101,8 @@ def _paint_ellipses(colour: Floats, relief: Floats, ellipses: Floats, colours: F
     rows, columns = relief.shape
     for index in range(len(ellipses)):
         x, y, top, length, width, angle = ellipses[index]
-        cos, sin, reach = math.cos(angle), math.sin(angle), max(length, width) / 2
+        cos, sin = math.cos(angle), math.sin(angle)
+        reach = max(length, width) / 2
         for row in range(max(int(y - reach), 0), min(int(y + reach) + 2, rows)):
             for column in range(max(int(x - reach), 0), min(int(x + reach) + 2, columns)):
                 along = 2 * ((column - x) * cos + (row - y) * sin) / length
@@ -105,12 +114,6 @@ def _paint_ellipses(colour: Floats, relief: Floats, ellipses: Floats, colours: F
                     relief[row, column] = height
                     for band in range(3):
                         colour[row, column, band] = colours[index, band]
-
-
-_DAMP_SOIL, _DRY_SOIL = np.array([118, 98, 76], np.float32), np.array([182, 162, 132], np.float32)
-_LUSH_GRASS, _THIN_GRASS = np.array([84, 116, 54], np.float32), np.array([138, 148, 80], np.float32)
-_STRAW = (186, 172, 118)
-_STONE = (214, 208, 194)
 
 
 def draw_ground(canvas: Canvas, trodden: Floats | float = 0.0) -> None:

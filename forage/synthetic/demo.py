@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 
 
 _GSD_M = 0.015
-_CRS, _FIRST_CORNER, _PLOTS_APART_M = "EPSG:32611", (434_000, 3_774_000), 200
+_CRS = "EPSG:32611"
+_FIRST_CORNER = 434_000, 3_774_000
+_PLOTS_APART_M = 200
 _SPECIES = (
     Kind(Foliage((98, 120, 68), 8, 2.8), "clarkia", (216, 116, 182), bloom_cover=0.26),
     Kind(Foliage((104, 126, 58), 9, 2.6), "goldenrod", (226, 198, 60), bloom_cover=0.3),
@@ -41,7 +43,13 @@ _SAGE = Kind(Foliage((140, 152, 126), 6, 2.4))
 _KINDS = (*_SPECIES, _SAGE, *(Kind(species.foliage) for species in _SPECIES[1::2]))
 _TREE = Kind(Foliage((84, 104, 62), 7, 3.5))
 _BOUGHS = 45
-_PX_PER_SHRUB, _PX_PER_TREE = 6_000, 1_300_000
+_PX_PER_SHRUB = 6_000
+_PX_PER_TREE = 1_300_000
+
+CAVEAT = "These meadows are synthetic. The scores show that forage runs, not how well it maps real flowers."
+_MARKER = "SYNTHETIC.txt"
+_LABELLED_PX = 2200, 1600
+_SURVEY_PX = 2200, 1400
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,7 @@ def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: i
     """Generate a meadow, and save it as an RGBA GeoTIFF of 1.5 cm pixels with LabelMe labels beside it.
 
     Four species bloom in it. Their look-alikes are pale stones, straw and shrubs not in bloom. Trees cast
-    shadows, and the survey's rim is ragged. Every plant in bloom is outlined, and nothing else.
+    shadows, and the mosaic's rim is ragged. Every plant in bloom is outlined, and nothing else.
 
     Parameters
     ----------
@@ -69,7 +77,8 @@ def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: i
         In pixels. From about 600 each, all the species are there.
     """
     canvas = Canvas(np.random.default_rng(seed), width, height)
-    surveyed, trail = _surveyed(canvas), _trail(canvas)
+    surveyed = _surveyed(canvas)
+    trail = _trail(canvas)
     shrubs = _plant(canvas, (trail < 0.02) & surveyed)
     draw_ground(canvas, trail)
     scene = draw_scene(canvas, shrubs)
@@ -96,7 +105,8 @@ def _surveyed(canvas: Canvas) -> NDArray[np.bool_]:
 
 def _trail(canvas: Canvas) -> Floats:
     """A footpath that winds from west to east: 1 along its middle, and 0 beside it."""
-    rng, columns = canvas.rng, np.arange(canvas.width)
+    rng = canvas.rng
+    columns = np.arange(canvas.width)
     bends = sum(
         length / 14 * np.sin(2 * np.pi * columns / length + rng.uniform(0, 7)) for length in (1900, 640)
     )
@@ -107,7 +117,8 @@ def _trail(canvas: Canvas) -> Floats:
 
 def _plant(canvas: Canvas, open_ground: NDArray[np.bool_]) -> list[Shrub]:
     """A few trees, and then shrubs in drifts."""
-    rng, pixels = canvas.rng, open_ground.size
+    rng = canvas.rng
+    pixels = open_ground.size
     richness = np.exp(0.9 * canvas.noise(380)) * open_ground
 
     def places(count: int, weights: NDArray) -> NDArray[np.float64]:
@@ -140,11 +151,6 @@ def _labelme(shrubs: Sequence[Shrub], picture: str, grid: Grid) -> dict[str, obj
         "imageHeight": grid.height,
         "imageWidth": grid.width,
     }
-
-
-CAVEAT = "These meadows are synthetic. The scores show that forage runs, not how well it maps real flowers."
-_MARKER = "SYNTHETIC.txt"
-_LABELLED_PX, _SURVEY_PX = (2200, 1600), (2200, 1400)
 
 
 @dataclass(frozen=True)
@@ -203,7 +209,9 @@ def run_demo(folder: str | os.PathLike[str] = "forage-demo", *, seed: int = 0) -
     log.info("Generating two synthetic meadows in %s", folder)
     labelled = write_meadow(folder / "labelled" / "plot.tif", 2 * seed, *_LABELLED_PX).mosaic.parent
     survey = write_meadow(folder / "survey" / "meadow.tif", 2 * seed + 1, *_SURVEY_PX)
-    model, maps, scores = folder / "model.forage", folder / "maps", folder / "comparison"
+    model = folder / "model.forage"
+    maps = folder / "maps"
+    scores = folder / "comparison"
     commands = []
 
     def announce(*words: object) -> None:

@@ -53,6 +53,16 @@ class Shrub:
         return float(np.pi * np.mean(self.radii_px**2))
 
 
+_FOLIAGE = Foliage((92, 118, 66), leaf_length_px=8, leaf_width_px=3.5)
+_KINDS = (
+    Kind(_FOLIAGE, "clarkia", (214, 112, 176), bloom_cover=0.1),
+    Kind(_FOLIAGE),
+    Kind(_FOLIAGE, "goldenrod", (228, 200, 62), bloom_cover=0.1),
+    Kind(_FOLIAGE),
+    Kind(_FOLIAGE, "yarrow", (228, 226, 212), bloom_cover=0.1),
+)
+
+
 def place_shrubs(
     rng: np.random.Generator,
     kinds: Sequence[Kind],
@@ -90,7 +100,8 @@ def draw_scene(canvas: Canvas, shrubs: Sequence[Shrub]) -> Scene:
 
 
 def _draw_leaves(canvas: Canvas, shrub: Shrub) -> None:
-    rng, foliage = canvas.rng, shrub.kind.foliage
+    rng = canvas.rng
+    foliage = shrub.kind.foliage
     per_sprig = 9
     sprigs = round(5 * shrub.area_px / (foliage.leaf_length_px * foliage.leaf_width_px * per_sprig))
     x, y, top = (np.repeat(values, per_sprig) for values in _on_dome(rng, shrub, sprigs))
@@ -130,16 +141,6 @@ def _on_dome(rng: np.random.Generator, shrub: Shrub, count: int) -> tuple[NDArra
     distance = outwards * (np.interp(bearing, _BEARINGS, shrub.radii_px, period=2 * np.pi) - 2)
     top = shrub.stem_px + 0.55 * shrub.radii_px.mean() * np.sqrt(1 - 0.9 * outwards**2)
     return shrub.x + distance * np.cos(bearing), shrub.y + distance * np.sin(bearing), top
-
-
-_FOLIAGE = Foliage((92, 118, 66), leaf_length_px=8, leaf_width_px=3.5)
-_KINDS = (
-    Kind(_FOLIAGE, "clarkia", (214, 112, 176), bloom_cover=0.1),
-    Kind(_FOLIAGE),
-    Kind(_FOLIAGE, "goldenrod", (228, 200, 62), bloom_cover=0.1),
-    Kind(_FOLIAGE),
-    Kind(_FOLIAGE, "yarrow", (228, 226, 212), bloom_cover=0.1),
-)
 
 
 def bloom_scene(seed: int = 0, size_px: int = 1000) -> Scene:

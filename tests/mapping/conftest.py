@@ -8,8 +8,8 @@ from tests.raster.scenes import TILED, ragged, save, scene, with_alpha
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch, tmp_path):
     """Treat the small scene as a large mosaic: several blocks and lanes, and streamed if it isn't tiled."""
-    monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 240)
-    monkeypatch.setattr("forage.mapping.blocks._LANE_PX", 300)
+    monkeypatch.setattr("forage.mapping.pipeline.BLOCK_PX", 240)
+    monkeypatch.setattr("forage.mapping.pipeline._LANE_PX", 300)
     monkeypatch.setattr("forage.raster.picture._PHOTO_PX", 100_000)
     monkeypatch.setattr("forage.mapping.map.SMALL_PX", 100_000)
     monkeypatch.chdir(tmp_path)

@@ -21,11 +21,11 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals"
 ROOT = Path(__file__).parents[2]
 EXPECTED = ColourRule().predict(scene(), ragged()).species
 GATED_COMMAND = """
-import signal, sys, forage.cli, forage.mapping
+import signal, sys, forage.cli, forage.mapping.map
 from tests.mapping.rules import GatedRule, colour_model
 signal.signal(signal.SIGINT, signal.default_int_handler)
-forage.mapping.blocks.BLOCK_PX = 240
-forage.mapping.run.load_model = lambda path: colour_model(GatedRule(gate="gate"), gsd_m=float(sys.argv[1]))
+forage.mapping.pipeline.BLOCK_PX = 240
+forage.mapping.map.load_model = lambda path: colour_model(GatedRule(gate="gate"), gsd_m=float(sys.argv[1]))
 forage.cli.main(["map", "--threads", "1", *sys.argv[2:]])
 """
 
@@ -129,7 +129,7 @@ def test_a_read_only_install_with_no_home(mosaic, start):
 
 
 def test_mapping_imports_nothing_heavy():
-    script = "import sys, forage.cli, forage.mapping, forage.model; print(*sys.modules)"
+    script = "import sys, forage.cli, forage.mapping.map, forage.models.window.predictor; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     heavy = {
         "sklearn",

@@ -12,8 +12,8 @@ from rasterio import Affine
 
 import forage
 from forage.errors import ImageError
-from forage.geo.grid import Grid
-from forage.mapping.blocks import Grids, plan_blocks
+from forage.geo.grid import Grid, window_on
+from forage.mapping.pipeline import plan_blocks
 from forage.mapping.species_map import SpeciesMap, find_maps
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.reader import open_picture
@@ -105,13 +105,12 @@ def test_a_resampled_map_is_on_the_inputs_grid(tmp_path, gsd_m, layout):
 def test_blocks_tile_every_grid(width, height, fineness, by_rows):
     picture = Grid(width, height)
     model = picture.resized(max(1, round(width / fineness)), max(1, round(height / fineness)))
-    grids = Grids(picture, model, model.coarsened(10), picture.fitted(97))
-    blocks = [block for lane in plan_blocks(grids, ColourRule(), by_rows) for block in lane]
+    blocks = [block for lane in plan_blocks(picture, model, ColourRule(), by_rows) for block in lane]
     assert all(block.outer.col_off % 20 == block.outer.row_off % 20 == 0 for block in blocks)
-    for grid in (picture, model, grids.preview):
+    for grid in (picture, model, picture.fitted(97)):
         covered = np.zeros(grid.shape, np.uint8)
         for block in blocks:
-            covered[block.on(grid).toslices()] += 1
+            covered[window_on(grid, block.core, model).toslices()] += 1
         assert (covered == 1).all()
 
 
@@ -166,7 +165,7 @@ def test_bad_input_gets_one_message_and_no_output(tmp_path, mosaic, forage_map, 
 
 
 def test_every_sample_is_mapped_or_refused_for_a_true_reason(shared, forage_map, monkeypatch):
-    monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 4000)
+    monkeypatch.setattr("forage.mapping.pipeline.BLOCK_PX", 4000)
     folders = [shared / "formats/orthos", shared / "formats/rasters"]
     report = json.loads(forage_map(*folders, "--json").out)
     causes = ("one band", "no valid pixel", "--full-scale")

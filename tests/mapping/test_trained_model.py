@@ -13,7 +13,7 @@ from tests.raster.scenes import save
 
 
 def test_blocks_and_threads_dont_change_the_map(meadow, meadow_model, monkeypatch):
-    monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 2 * meadow_model.predictor.halo_px + 500)
+    monkeypatch.setattr("forage.mapping.pipeline.BLOCK_PX", 2 * meadow_model.predictor.halo_px + 500)
     one, three = (forage.map(meadow.mosaic, meadow_model, f"maps{n}", threads=n) for n in (1, 3))
     np.testing.assert_array_equal(one.read(), three.read())
     np.testing.assert_array_equal(one.probability.read(), three.probability.read())

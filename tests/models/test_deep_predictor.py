@@ -111,7 +111,7 @@ def test_blocks_threads_and_dask_dont_change_the_map(model, tmp_path, monkeypatc
     path = save(tmp_path / "mosaic.tif", blotches(900, 1300), tiled=True)
     whole = forage.map(path, model.path, tmp_path / "whole", threads=1).read()
     assert len(np.unique(whole)) == 3
-    monkeypatch.setattr("forage.mapping.blocks.BLOCK_PX", 640)
+    monkeypatch.setattr("forage.mapping.pipeline.BLOCK_PX", 640)
     np.testing.assert_array_equal(forage.map(path, model, tmp_path / "blocks", threads=3).read(), whole)
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": tmp_path, "n_workers": 1}
     with distributed.LocalCluster(**options) as cluster:
