@@ -5,13 +5,12 @@ import json
 import logging
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
@@ -20,23 +19,35 @@ from rasterio.windows import Window
 from forage.errors import ImageError, OutputError, UsageError
 from forage.figures.error_maps import contact_sheet
 from forage.figures.previews import encode_png
-from forage.geo.grid import overlap
-from forage.labelling.drafts import draft
-from forage.labelling.selection import Look, choose, look_at
+from forage.labelling.selection import Place, PlaceStatistics, choose, measure, places_in, sampled
 from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, PNG_KEY, Chip
+from forage.labels.plants import MIN_PLANT_PX
+from forage.labels.shapes import HOLE_NAME
 from forage.mapping.batch import Images, Input, find_inputs
 from forage.models.model import Model, load_model
+from forage.models.predict import predict_window
 from forage.outputs import needed, replacing_all, safe_name
-from forage.parallel import run_on, thread_count, thread_pool
+from forage.parallel import thread_count
 from forage.progress import progress
 from forage.raster.picture import Picture
-from forage.raster.reader import Bands, open_picture
+from forage.raster.reader import Bands, PictureOptions
 from forage.results import Part, Result, Table
 
 log = logging.getLogger(__name__)
 
+MIN_SIZE_PX = 64
+MAX_SIZE_PX = 8192
+MAX_PLACES = 2000
+"""With more places than this, or than hold `_MOST_MEASURED_PX`, a random sample of them is measured."""
+_MOST_MEASURED_PX = 2_100_000_000
 
-_THUMBNAIL_PX, _ACROSS, _MOST_SHOWN = 200, 5, 40
+# In a draft, every corner and every hole is something that a person may have to drag or delete.
+_TOLERANCE_PX = 1.5
+_MIN_HOLE_PX = 100
+
+_THUMBNAIL_PX = 200
+_THUMBNAILS_ACROSS = 5
+_MOST_THUMBNAILS = 40
 
 
 @dataclass(frozen=True)
@@ -51,18 +62,17 @@ class CutChip:
 
     def to_dict(self) -> dict[str, Any]:
         column, row, width, height = self.place.window.flatten()
-        place = {
+        return {
+            "path": str(self.path),
+            "uncertainty": self.uncertainty,
+            "unfamiliar_share": self.unfamiliar_share,
+            "drafted_shapes": self.drafted_shapes,
             "mosaic": str(self.place.mosaic),
             "column": column,
             "row": row,
             "width": width,
             "height": height,
         }
-        return (
-            {name: value for name, value in vars(self).items() if name != "place"}
-            | place
-            | {"path": str(self.path)}
-        )
 
 
 @dataclass(frozen=True)
@@ -99,37 +109,17 @@ class Chips(Result):
         }
 
     def illustration(self) -> bytes:
-        tiles = [
+        thumbnails = [
             (f"column {chip.place.window.col_off}, row {chip.place.window.row_off}", _thumbnail(chip.path))
-            for chip in self.chips[:_MOST_SHOWN]
+            for chip in self.chips[:_MOST_THUMBNAILS]
         ]
-        return encode_png(contact_sheet(tiles, _ACROSS))
+        return encode_png(contact_sheet(thumbnails, _THUMBNAILS_ACROSS))
 
 
 def _thumbnail(path: Path) -> NDArray[np.uint8]:
     with Image.open(path) as picture:
         picture.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX))
         return np.asarray(picture.convert("RGB"))
-
-
-MIN_SIZE_PX, MAX_SIZE_PX = 64, 8192
-MAX_PLACES = 2000
-"""With more places than this, or than hold the pixels below, a random sample of them is looked at."""
-_MOST_PX, _MOST_PX_DEEP = 2_100_000_000, 210_000_000
-
-
-@dataclass(frozen=True)
-class _Place:
-    picture: Picture
-    chip: Chip
-    taken: bool
-    """It was cut before, or trained on."""
-
-    @property
-    def stem(self) -> str:
-        """The fingerprint tells apart mosaics of one name, in this run and in later ones."""
-        column, row, _, _ = self.chip.window.flatten()
-        return f"{safe_name(self.picture.name)}-{self.picture.fingerprint[:6]}_x{column}_y{row}"
 
 
 def chips(
@@ -156,7 +146,7 @@ def chips(
     images
         Mosaics, in any form that `map` takes.
     model
-        Prefer places where this model is uncertain or on unfamiliar ground, and draft their labels.
+        Prefer places where this model is uncertain or that are unfamiliar to it, and draft their labels.
         Default: no model. Places are then chosen for their variety alone.
     output
         The folder for the chips.
@@ -173,105 +163,79 @@ def chips(
         raise UsageError(
             f"--count must be at least 1, and --size-px between {MIN_SIZE_PX} and {MAX_SIZE_PX} pixels."
         )
-    folder, threads = needed(output), thread_count(threads)
+    folder = needed(output)
+    threads = thread_count(threads)
+    options = PictureOptions(bands, gsd_cm, full_scale)
     if model is not None:
         model = load_model(model)
-        full_scale = full_scale or model.full_scale or 255
+        options = options.for_model(model.full_scale)
         log.info("Choosing and drafting with %s", model.path or "the model given")
-    inputs = find_inputs(images, site, date)
-    pictures = [
-        open_picture(each.source, bands=bands, gsd_cm=gsd_cm, full_scale=full_scale) for each in inputs
-    ]
+    opened = [(options.open(each.source), each) for each in find_inputs(images, site, date)]
     # A copy of a mosaic has the same places.
-    mosaics = {picture.fingerprint: (picture, each) for picture, each in zip(pictures, inputs, strict=True)}
-    earlier = [chip for chip in map(Chip.of, folder.rglob("*.png")) if chip and chip.fingerprint in mosaics]
+    pictures = {picture.fingerprint: picture for picture, _ in opened}
+    flights = {picture.fingerprint: flight for picture, flight in opened}
+
+    earlier = [chip for chip in map(Chip.of, folder.rglob("*.png")) if chip and chip.fingerprint in pictures]
+    places = _places(list(pictures.values()), size_px, earlier, model, folder)
+    most_px = _MOST_MEASURED_PX / (model.predictor.relative_cost if model else 1)
+    most = max(count, min(MAX_PLACES, int(most_px / size_px**2)))
+    measured = measure(sampled(places, most, seed), model, threads)
+    chosen = _most_useful(measured, count, list(pictures.values()))
+    return Chips(folder, _write(folder, chosen, flights, model), len(earlier))
+
+
+def _places(
+    pictures: Sequence[Picture], size_px: int, earlier: Sequence[Chip], model: Model | None, folder: Path
+) -> list[Place]:
+    # A label file keeps its place taken, even if its chip is gone.
     stems = {path.stem for path in folder.glob("*")}
-    places = [
-        replace(place, taken=place.taken or place.stem in stems)
-        for picture, flight in mosaics.values()
-        for place in _places(picture, flight, size_px, earlier, model)
-    ]
-    most_px = _MOST_PX_DEEP if model and model.predictor.kind == "deep" else _MOST_PX
-    most = max(count, min(MAX_PLACES, most_px // size_px**2))
-    seen = _survey(_sampled(places, most, seed), model, threads)
-    if all(place.taken for place, _ in seen):
-        left = "has all been cut or trained on already" if seen else "has no place that is mostly imagery"
+    places = []
+    for picture in pictures:
+        cut = [chip.window for chip in earlier if chip.fingerprint == picture.fingerprint]
+        places += [
+            replace(place, taken=place.taken or chip_name(picture, place.window) in stems)
+            for place in places_in(picture, size_px, cut, model)
+        ]
+    return places
+
+
+def _most_useful(
+    measured: Mapping[Place, PlaceStatistics], count: int, pictures: Sequence[Picture]
+) -> dict[Place, PlaceStatistics]:
+    places = list(measured)
+    if all(place.taken for place in places):
+        left = "has all been cut or trained on already" if places else "has no place that is mostly imagery"
         raise ImageError(
             f"{', '.join(map(str, pictures[:3]))} {left}. Give another mosaic, or a smaller --size-px."
         )
-    chosen = choose([look for _, look in seen], [place.taken for place, _ in seen], count)
+    chosen = choose(list(measured.values()), [place.taken for place in places], count)
     if len(chosen) < count:
         log.warning(
             "There is room for only %d of %d new chips. A smaller --size-px gives more.", len(chosen), count
         )
-    return Chips(folder, _write(folder, [seen[index] for index in chosen], model), len(earlier))
+    return {places[index]: measured[places[index]] for index in chosen}
 
 
-def _places(
-    picture: Picture, flight: Input, size_px: int, earlier: list[Chip], model: Model | None
-) -> Iterator[_Place]:
-    """Squares that don't overlap, so that no pixel is labelled twice. Slivers at the rim are left out."""
-    grid = picture.grid
-    used = [chip.window for chip in earlier if chip.fingerprint == picture.fingerprint]
-    for footprint in model.footprints if model else ():
-        if footprint.fingerprint == picture.fingerprint:
-            used += [Window(*box) for box in footprint.boxes]
-    taken = {
-        tile
-        for window in used
-        if (part := overlap(window, grid.whole))
-        for tile in grid.tiles_under(part, size_px)
-    }
-    mosaic = picture.path or Path(picture.name)
-    for window in grid.windows(size_px):
-        if 2 * window.width >= min(size_px, grid.width) and 2 * window.height >= min(size_px, grid.height):
-            chip = Chip(
-                mosaic, picture.fingerprint, grid, window, picture.full_scale, flight.site, flight.date
-            )
-            yield _Place(picture, chip, window in taken)
-
-
-def _sampled(places: list[_Place], most: int, seed: int) -> list[_Place]:
-    """Up to `most` free places, and as many taken ones, in their order."""
-    taken = np.array([place.taken for place in places])
-    rng = np.random.default_rng(seed)
-    kept = [rng.permutation(np.flatnonzero(kind))[:most] for kind in (~taken, taken)]
-    return [places[index] for index in np.sort(np.concatenate(kept))]
-
-
-def _survey(places: list[_Place], model: Model | None, threads: int) -> list[tuple[_Place, Look]]:
-    """The places that are mostly imagery, in their order, with what each looks like."""
-
-    def look(index: int, excerpt: Picture) -> tuple[int, Look | None]:
-        return index, look_at(excerpt, places[index].chip.window, model)
-
-    by_picture = (list(group) for _, group in groupby(places, lambda place: place.picture.fingerprint))
-    excerpts = chain.from_iterable(
-        own[0].picture.excerpts([place.chip.window for place in own]) for own in by_picture
-    )
-    tasks = (partial(look, index, excerpt) for index, excerpt in enumerate(excerpts))
-    looks: list[Look | None] = [None] * len(places)
-    with thread_pool(threads) as pool, progress("Looking over the places", len(places)) as advance:
-        for index, found in run_on(pool, lambda: threads, tasks):
-            looks[index] = found
-            advance(1)
-    return [(place, found) for place, found in zip(places, looks, strict=True) if found]
-
-
-def _write(folder: Path, chosen: list[tuple[_Place, Look]], model: Model | None) -> tuple[CutChip, ...]:
+def _write(
+    folder: Path, chosen: Mapping[Place, PlaceStatistics], flights: Mapping[str, Input], model: Model | None
+) -> tuple[CutChip, ...]:
+    pngs = {place: folder / f"{chip_name(place.picture, place.window)}.png" for place in chosen}
     suffixes = (".json", ".png") if model else (".png",)
-    paths = [folder / (place.stem + suffix) for place, _ in chosen for suffix in suffixes]
+    paths = [png.with_suffix(suffix) for png in pngs.values() for suffix in suffixes]
     cut = []
     with replacing_all(paths) as temporaries, progress("Cutting chips", len(chosen)) as advance:
         temporary = dict(zip(paths, temporaries, strict=True))
-        for place, look in chosen:
-            png, shapes = folder / f"{place.stem}.png", None
-            _write_png(temporary[png], place, folder)
+        for place, statistics in chosen.items():
+            png = pngs[place]
+            flight = flights[place.picture.fingerprint]
+            chip = Chip.cut_from(place.picture, place.window, flight.site, flight.date)
+            _write_png(temporary[png], place.picture, chip, folder)
+            drafted = None
             if model:
-                document = draft(model, place.picture, place.chip.window, png.name)
+                document = _draft(model, place, png.name)
                 temporary[png.with_suffix(".json")].write_text(json.dumps(document, indent=1))
-                shapes = len(document["shapes"])
-            cut.append(CutChip(png, place.chip, look.uncertainty, look.unfamiliar_share, shapes))
+                drafted = len(document["shapes"])
+            cut.append(CutChip(png, chip, statistics.uncertainty, statistics.unfamiliar_share, drafted))
             advance(1)
         # Another run, or a person, may have been at work in the folder meanwhile.
         if arrived := next(filter(Path.exists, paths), None):
@@ -279,9 +243,56 @@ def _write(folder: Path, chosen: list[tuple[_Place, Look]], model: Model | None)
     return tuple(cut)
 
 
-def _write_png(path: Path, place: _Place, folder: Path) -> None:
-    rgb, valid = place.picture.read(place.chip.window)
+def chip_name(picture: Picture, window: Window) -> str:
+    """A chip's file name, without its suffix. The fingerprint tells apart mosaics of one name."""
+    return f"{safe_name(picture.name)}-{picture.fingerprint[:6]}_x{window.col_off}_y{window.row_off}"
+
+
+def _write_png(path: Path, picture: Picture, chip: Chip, folder: Path) -> None:
+    rgb, valid = picture.read(chip.window)
     bands = [*rgb] if valid.all() else [*rgb, valid.astype(np.uint8) * 255]
     record = PngImagePlugin.PngInfo()
-    record.add_text(PNG_KEY, place.chip.to_text(folder))
-    Image.fromarray(np.dstack(bands)).save(path, pnginfo=record, compress_level=1)
+    record.add_text(PNG_KEY, chip.to_text(folder))
+    Image.fromarray(np.dstack(bands)).save(path, "PNG", pnginfo=record, compress_level=1)
+
+
+def _draft(model: Model, place: Place, image_name: str) -> dict[str, Any]:
+    """The model's guess, as a LabelMe document. Its unticked flag keeps it out of training and scoring."""
+    prediction = predict_window(model.predictor, place.picture, place.window, gsd_m=model.gsd_m)
+    return {
+        "version": "5.0.1",
+        "flags": {CHECKED_FLAG: False, COMPLETE_FLAG: True},
+        "shapes": outlines(prediction.species, model.classes),
+        "imagePath": image_name,
+        "imageData": None,
+        "imageHeight": place.window.height,
+        "imageWidth": place.window.width,
+    }
+
+
+def outlines(species: NDArray[np.uint8], classes: tuple[str, ...]) -> list[dict[str, Any]]:
+    """LabelMe polygons, the largest first, so that holes and what grows in them cover what is round them."""
+    rings = []
+    for code, name in enumerate(classes[1:], 1):
+        contours, family = cv2.findContours(
+            (species == code).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+        )
+        for index, contour in enumerate(contours):
+            is_hole = family[0, index, 3] >= 0
+            # A contour runs through the centres of the outermost pixels.
+            area = cv2.contourArea(contour)
+            pixels = area + cv2.arcLength(contour, closed=True) / 2 + 1
+            corners = cv2.approxPolyDP(contour, _TOLERANCE_PX, closed=True)[:, 0]
+            if pixels >= (_MIN_HOLE_PX if is_hole else MIN_PLANT_PX) and len(corners) >= 3:
+                rings.append((area, HOLE_NAME if is_hole else name, corners.tolist()))
+    return [
+        {
+            "label": name,
+            "points": corners,
+            "group_id": None,
+            "description": "model-labelled",
+            "shape_type": "polygon",
+            "flags": {},
+        }
+        for _, name, corners in sorted(rings, key=lambda ring: -ring[0])
+    ]

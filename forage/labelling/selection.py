@@ -1,8 +1,9 @@
-"""Which places to label next."""
+"""Which places of a mosaic to label next."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import partial
+from itertools import chain, groupby
 
 import cv2
 import numpy as np
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 from scipy.spatial.distance import cdist
 
-from forage.models.base import Prediction
+from forage.evaluation.leakage import TrainingIndex
+from forage.geo.grid import overlap
+from forage.models.base import is_unfamiliar
+from forage.models.model import Model
+from forage.models.predict import Block, predict_window
+from forage.parallel import run_on, thread_pool
+from forage.progress import progress
 from forage.raster.picture import Picture
-from forage.raster.pixels import HeldPixels, Pixels
-
-if TYPE_CHECKING:
-    from forage.models.model import Model
-
+from forage.raster.pixels import HeldPixels
 
 MIN_VALID_SHARE = 0.5
 _COLOUR_BINS = 6
@@ -24,8 +27,17 @@ _COLOUR_BINS = 6
 _RARE_SHARE = 2e-4
 
 
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A square that could become a chip. It is `taken` if it was cut before, or trained on."""
+
+    picture: Picture
+    window: Window
+    taken: bool = False
+
+
 @dataclass(frozen=True)
-class Look:
+class PlaceStatistics:
     """One place, in numbers. Without a model, only `colours` is known.
 
     Attributes
@@ -44,52 +56,97 @@ class Look:
     unfamiliar_share: float | None = None
 
 
-def look_at(picture: Picture, window: Window, model: "Model | None") -> Look | None:
-    """None where the window is mostly without imagery."""
-    pixels = picture.read(window)
-    if pixels.valid.mean() < MIN_VALID_SHARE:
-        return None
-    histogram = cv2.calcHist(
-        list(pixels.rgb), [0, 1, 2], pixels.valid.view(np.uint8), [_COLOUR_BINS] * 3, [0, 256] * 3
+def places_in(picture: Picture, size_px: int, cut: Iterable[Window], model: Model | None) -> Iterator[Place]:
+    """Squares that don't overlap, so that no pixel is labelled twice. Slivers at the rim are left out."""
+    grid = picture.grid
+    under_chips = {
+        square
+        for window in cut
+        if (part := overlap(window, grid.whole))
+        for square in grid.tiles_under(part, size_px)
+    }
+    trained = TrainingIndex(model.footprints if model else ()).in_picture(grid, picture.fingerprint)
+    for window in grid.windows(size_px):
+        if 2 * window.width >= min(size_px, grid.width) and 2 * window.height >= min(size_px, grid.height):
+            yield Place(picture, window, taken=window in under_chips or trained.overlaps(window))
+
+
+def sampled(places: Sequence[Place], most: int, seed: int) -> list[Place]:
+    """Up to `most` free places, and as many taken ones, in their order."""
+    taken = np.array([place.taken for place in places], bool)
+    rng = np.random.default_rng(seed)
+    kept = [rng.permutation(np.flatnonzero(kind))[:most] for kind in (~taken, taken)]
+    return [places[index] for index in np.sort(np.concatenate(kept))]
+
+
+def measure(places: Sequence[Place], model: Model | None, threads: int) -> dict[Place, PlaceStatistics]:
+    """The places that are mostly imagery, in their order, with their statistics."""
+
+    def measure_one(index: int, excerpt: Picture) -> tuple[int, PlaceStatistics | None]:
+        return index, _statistics(replace(places[index], picture=excerpt), model)
+
+    by_picture = (list(group) for _, group in groupby(places, lambda place: place.picture.fingerprint))
+    excerpts = chain.from_iterable(
+        own[0].picture.excerpts([_with_surroundings(place, model) for place in own]) for own in by_picture
     )
+    tasks = (partial(measure_one, index, excerpt) for index, excerpt in enumerate(excerpts))
+    measured = {}
+    with thread_pool(threads) as pool, progress("Looking over the places", len(places)) as advance:
+        for index, statistics in run_on(pool, lambda: threads, tasks):
+            measured[index] = statistics
+            advance(1)
+    return {place: found for index, place in enumerate(places) if (found := measured[index])}
+
+
+def _with_surroundings(place: Place, model: Model | None) -> Window:
+    """The pixels that predicting a place draws on."""
+    if model is None:
+        return place.window
+    model_grid = place.picture.at_resolution(model.gsd_m).grid
+    return Block.around(model.predictor, place.picture.grid, model_grid, place.window).source
+
+
+def _statistics(place: Place, model: Model | None) -> PlaceStatistics | None:
+    """None where the place is mostly without imagery."""
+    needed = _with_surroundings(place, model)
+    decoded = replace(
+        place.picture, source=HeldPixels(place.picture.grid, needed, place.picture.read(needed))
+    )
+    rgb, valid = decoded.read(place.window)
+    if valid.mean() < MIN_VALID_SHARE:
+        return None
+    histogram = cv2.calcHist(list(rgb), [0, 1, 2], valid.view(np.uint8), [_COLOUR_BINS] * 3, [0, 256] * 3)
     colours = _presence(histogram.ravel() / histogram.sum())
     if model is None:
-        return Look(colours)
-    layers = predict(model, picture, window, pixels)
-    seen = ~np.isnan(layers.unfamiliarity)
-    probability = layers.probability[:, seen]
-    return Look(
-        colours,
-        _presence(probability[1:].mean(axis=1)),
-        float(1 - probability.max(axis=0).mean()),
-        float((layers.unfamiliarity[seen] > 1).mean()),
+        return PlaceStatistics(colours)
+    prediction = predict_window(model.predictor, decoded, place.window, gsd_m=model.gsd_m)
+    seen = ~np.isnan(prediction.unfamiliarity)
+    probability = prediction.probability[:, seen]
+    return PlaceStatistics(
+        colours=colours,
+        species=_presence(probability[1:].mean(axis=1)),
+        uncertainty=float(1 - probability.max(axis=0).mean()),
+        unfamiliar_share=float(is_unfamiliar(prediction.unfamiliarity[seen]).mean()),
     )
-
-
-def predict(model: "Model", picture: Picture, window: Window, pixels: Pixels) -> Prediction:
-    """The model's answer, at its own resolution, for the `pixels` of one window of a picture."""
-    grid = picture.grid.cropped(window)
-    piece = replace(picture, source=HeldPixels(grid, grid.whole, pixels))
-    return model.predictor.predict(*piece.at_resolution(model.gsd_m).read())
 
 
 def _presence(shares: np.ndarray) -> NDArray[np.float64]:
     return np.log1p(shares.astype(np.float64) / _RARE_SHARE)
 
 
-def choose(looks: Sequence[Look], taken: Sequence[bool], count: int) -> list[int]:
+def choose(places: Sequence[PlaceStatistics], taken: Sequence[bool], count: int) -> list[int]:
     """The positions of up to `count` places that aren't `taken`, the most useful first.
 
-    Each pick is the place that brings the others nearest to a labelled place, so a kind of ground gets one
+    Each pick is the place that brings the others nearest to a labelled place, so a kind of place gets one
     chip before any gets two, and a lone oddity waits its turn. With a model, places count for more the more
     uncertain and unfamiliar it finds them.
     """
-    distances = _distances([look.colours for look in looks])
-    need = np.ones(len(looks))
-    if looks[0].species is not None:
-        distances += _distances([look.species for look in looks])
-        uncertainty = np.array([look.uncertainty for look in looks], float)
-        need = _relative(uncertainty) + np.array([look.unfamiliar_share for look in looks], float)
+    distances = _distances([place.colours for place in places])
+    need = np.ones(len(places))
+    if places[0].species is not None:
+        distances += _distances([place.species for place in places])
+        uncertainty = np.array([place.uncertainty for place in places], float)
+        need = _relative(uncertainty) + np.array([place.unfamiliar_share for place in places], float)
 
     free = ~np.array(taken, bool)
     nearest = distances[~free].min(axis=0, initial=distances.max())

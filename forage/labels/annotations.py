@@ -57,6 +57,18 @@ class Chip:
     site: str | None = None
     date: str | None = None
 
+    @classmethod
+    def cut_from(cls, picture: Picture, window: Window, site: str | None, date: str | None) -> "Chip":
+        return cls(
+            mosaic=picture.path or Path(picture.name),
+            fingerprint=picture.fingerprint,
+            grid=picture.grid,
+            window=window,
+            full_scale=picture.full_scale,
+            site=site,
+            date=date,
+        )
+
     @property
     def parent(self) -> PictureIdentity:
         return PictureIdentity(

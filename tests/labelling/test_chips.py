@@ -10,8 +10,8 @@ from rasterio.windows import Window
 import forage
 from forage.errors import ImageError, LabelError, OutputError, UsageError
 from forage.labelling import chips as cutting
-from forage.labelling.drafts import outlines
-from forage.labelling.selection import Look, choose
+from forage.labelling.chips import outlines
+from forage.labelling.selection import PlaceStatistics, choose
 from forage.raster.identity import Footprint
 from forage.raster.reader import open_picture
 from tests.faults import disk_full_at
@@ -140,11 +140,11 @@ def test_the_choice_depends_on_the_seed_but_not_on_threads(ortho, monkeypatch):
     assert runs[0] == runs[1] != runs[2]
 
 
-def test_a_model_steers_the_choice_and_its_training_ground_is_skipped(ortho):
+def test_a_model_steers_the_choice_and_what_it_was_trained_on_is_skipped(ortho):
     result = cut(ortho, colour_model(), count=2)
-    looks = dict(zip(corners(result), result.chips, strict=True))
-    assert set(looks) == {(200, 100), (400, 300)}
-    assert looks[400, 300].unfamiliar_share == 0.8 and looks[200, 100].uncertainty > 0
+    places = dict(zip(corners(result), result.chips, strict=True))
+    assert set(places) == {(200, 100), (400, 300)}
+    assert places[400, 300].unfamiliar_share == 0.8 and places[200, 100].uncertainty > 0
     trained = Footprint(
         "ortho", open_picture(ortho).fingerprint, 600, 400, None, TRANSFORM[:6], [(210, 110, 20, 20)]
     )
@@ -152,11 +152,18 @@ def test_a_model_steers_the_choice_and_its_training_ground_is_skipped(ortho):
 
 
 def test_choosing_weighs_need_and_does_not_repeat_a_kind():
-    def look(colour, uncertainty=0.0, unfamiliar=0.0):
-        return Look(np.array([colour]), np.zeros(1), uncertainty, unfamiliar)
+    def place(colour, uncertainty=0.0, unfamiliar=0.0):
+        return PlaceStatistics(np.array([colour]), np.zeros(1), uncertainty, unfamiliar)
 
-    looks = [look(0), look(5, 0.01), look(10, 0.4), look(10.1, 0.4), look(-9, 0.01, 0.6), look(0.1, 0.4)]
-    chosen = choose(looks, [True] + [False] * 5, 2)
+    places = [
+        place(0),
+        place(5, 0.01),
+        place(10, 0.4),
+        place(10.1, 0.4),
+        place(-9, 0.01, 0.6),
+        place(0.1, 0.4),
+    ]
+    chosen = choose(places, [True] + [False] * 5, 2)
     assert chosen[0] in (2, 3) and chosen[1] == 4
 
 
