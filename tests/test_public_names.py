@@ -39,8 +39,7 @@ def test_the_manual_lists_each_function_with_its_arguments():
     actual = {}
     for name, function in FUNCTIONS.items():
         arguments = inspect.getfullargspec(function)
-        # `grids` is how compare places labels on a map whose picture is gone.
-        actual[name] = arguments.args, set(arguments.kwonlyargs) - {"grids"}
+        actual[name] = arguments.args, set(arguments.kwonlyargs)
     assert listed == actual
     assert set(re.findall(r"`forage\.([A-Z]\w+)`", PAGE)) == set(forage.__all__) - set(FUNCTIONS)
 

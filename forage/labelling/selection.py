@@ -12,7 +12,7 @@ from rasterio.windows import Window
 from scipy.spatial.distance import cdist
 
 from forage.evaluation.leakage import TrainingIndex
-from forage.geo.grid import overlap
+from forage.geo.grid import Grid, overlap
 from forage.models.base import is_unfamiliar
 from forage.models.model import Model
 from forage.models.predict import Block, predict_window
@@ -65,7 +65,9 @@ def places_in(picture: Picture, size_px: int, cut: Iterable[Window], model: Mode
         if (part := overlap(window, grid.whole))
         for square in grid.tiles_under(part, size_px)
     }
-    trained = TrainingIndex(model.footprints if model else ()).in_picture(grid, picture.fingerprint)
+    # Without its georeferencing, since a place that was labelled on another flight needs labels on this one.
+    unplaced = Grid(grid.width, grid.height)
+    trained = TrainingIndex(model.footprints if model else ()).on_picture(unplaced, picture.fingerprint)
     for window in grid.windows(size_px):
         if 2 * window.width >= min(size_px, grid.width) and 2 * window.height >= min(size_px, grid.height):
             yield Place(picture, window, taken=window in under_chips or trained.overlaps(window))

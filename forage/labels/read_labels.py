@@ -49,7 +49,6 @@ def read_labels(
     full_scale: float | None = None,
     site: str | None = None,
     date: str | dt.date | None = None,
-    grids: Mapping[str, Grid] | None = None,
 ) -> LabelSet:
     """Read labels of any kinds into one set, with one `Labels` for each picture.
 
@@ -92,7 +91,7 @@ def read_labels(
         date=date,
         picture=PictureOptions(bands, gsd_cm, full_scale),
     )
-    return read_label_set(sources, options, grids=grids)
+    return read_label_set(sources, options)
 
 
 def read_label_set(

@@ -37,14 +37,6 @@ _EDGES_AT_ONCE = 2048
 Figure = Literal["polygon", "rectangle", "ellipse", "line"]
 
 
-class Box:
-    """Only until evaluation has moved to windows."""
-
-    @staticmethod
-    def of(window: Window) -> Window:
-        return window
-
-
 class Region(Protocol):
     @property
     def window(self) -> Window:
@@ -94,10 +86,6 @@ class Area:
     edges: NDArray[np.float64]
     """Rows of x0, y0, x1, y1, in pixels."""
     window: Window
-
-    @property
-    def box(self) -> "Area":
-        return self
 
     @classmethod
     def each(cls, polygons: NDArray[np.object_]) -> list["Area"]:
