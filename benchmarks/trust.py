@@ -16,10 +16,11 @@ import forage
 from forage.classes import UNKNOWN
 from forage.dataset.prepare import prepare
 from forage.diagnostics.findings import ALARM, judge_scores, judge_shortcuts, judge_species
-from forage.diagnostics.held_out import by_folds
-from forage.diagnostics.label_errors import find_mistakes, find_suspects, portray, tell_species_apart
+from forage.diagnostics.held_out import map_by_folds
+from forage.diagnostics.label_errors import describe_plants, find_mistakes, find_suspects, tell_species_apart
 from forage.diagnostics.shortcuts import find_shortcuts
 from forage.models.window.fit import Settings, fit_stages
+from forage.models.window.learner import WindowLearner
 from forage.parallel import single_threaded_libraries, thread_count
 from forage.raster.reader import open_picture
 from forage.training.cross_validation import score_tiles
@@ -33,7 +34,7 @@ PLANTED = {"peanut": ("peanut", "soy"), "soy": ("caruru_weed", "peanut")}
 class Bench:
     def __init__(self, options, scratch):
         self.options, self.scratch, self.seed = options, scratch, options.seed
-        self.recipe, self.threads = Settings(effort=options.effort), thread_count(options.threads)
+        self.settings, self.threads = Settings(effort=options.effort), thread_count(options.threads)
 
     def rng(self):
         return np.random.default_rng(self.seed)
@@ -41,11 +42,11 @@ class Bench:
     def labels(self, name, split="train"):
         return forage.read_labels(SHARED / "data" / name / split)
 
-    def ground(self, labels):
-        return prepare(labels, self.recipe.grid.wide_px, seed=self.seed)
+    def dataset(self, labels):
+        return prepare(labels, self.settings.grid.wide_px, seed=self.seed)
 
-    def trial(self, labels):
-        return by_folds(self.ground(labels), self.recipe, self.seed, self.threads)
+    def held_out(self, labels):
+        return map_by_folds(self.dataset(labels), WindowLearner(self.settings), self.seed, self.threads)
 
     def model(self, name):
         path = (self.options.models or self.scratch) / f"{name}-{self.seed}.forage"
@@ -71,7 +72,7 @@ def shortcuts(bench):
             cases[f"pictures of {species} darkened"] = planting.darkened(labels, species)
             cases[f"{species} on other soil"] = planting.on_one_background(labels, species, soil, bench.rng())
         for case, altered in cases.items():
-            found = find_shortcuts(bench.ground(altered).tiles, labels.classes, bench.seed)
+            found = find_shortcuts(bench.dataset(altered).tiles, labels.classes, bench.seed)
             best = [f"{max(each.auc for each in found if each.cue == cue):.2f}" for cue in cues]
             yield f"{name}, {case}", *best, alarms(judge_shortcuts(found))
 
@@ -104,14 +105,16 @@ def shuffled(bench):
         ("labels shuffled among pictures", planting.with_labels_shuffled),
         ("species shuffled among plants", planting.with_species_shuffled),
     ):
-        trial = bench.trial(shuffle(bench.labels("peanut"), bench.rng()))
-        aucs = tell_species_apart(portray(trial.labelled, bench.threads), trial.classes, bench.seed)
+        held_out = bench.held_out(shuffle(bench.labels("peanut"), bench.rng()))
+        aucs = tell_species_apart(
+            describe_plants(held_out.labelled, bench.threads), held_out.classes, bench.seed
+        )
         scores = (
-            trial.validation.mean_iou,
-            trial.validation.guessing_iou,
+            held_out.validation.mean_iou,
+            held_out.validation.guessing_iou,
             max(auc.value for auc in aucs.values()),
         )
-        verdicts = [*judge_scores(trial.validation, trial.findings), *judge_species(aucs)]
+        verdicts = [*judge_scores(held_out.validation, held_out.findings), *judge_species(aucs)]
         yield f"peanut, {case}", *(f"{score:.2f}" for score in scores), alarms(verdicts)
 
 
@@ -119,9 +122,9 @@ def wrong_species(bench):
     yield "Set", "Plants given a wrong species", "Among as many top suspects"
     for name in PLANTED:
         labels, planted = planting.with_wrong_species(bench.labels(name), 0.1, bench.rng())
-        maps = bench.trial(labels).labelled
+        maps = bench.held_out(labels).labelled
         suspects = find_suspects(
-            portray(maps, bench.threads), find_mistakes(maps), labels.classes, bench.seed
+            describe_plants(maps, bench.threads), find_mistakes(maps), labels.classes, bench.seed
         )
         found = planting.found_among(suspects[: len(planted)], planted)
         yield name, len(planted), f"{found} ({found / len(planted):.1%})"
@@ -132,20 +135,20 @@ def estimates(bench):
     for name in SETS:
         model, val = bench.model(name), bench.labels(name, "val")
         on_val = forage.compare(bench.map([each.picture for each in val], name), val, None).mean_iou
-        claim = random_window_score(bench.ground(bench.labels(name)), model, bench.recipe, bench.rng())
+        claim = random_window_score(bench.dataset(bench.labels(name)), model, bench.settings, bench.rng())
         own = model.validation.mean_iou
         yield name, f"{own:.3f}", f"{on_val:.3f}", f"{own - on_val:+.3f}", f"{claim:.3f}"
 
 
-def random_window_score(ground, model, recipe, rng):
+def random_window_score(dataset, model, settings, rng):
     """Hold out a third of the cells at random, as if neighbouring windows were independent."""
-    stride, training, held_out = recipe.grid.stride_px, [], []
-    for tile in ground.tiles:
+    stride, training, held_out = settings.grid.stride_px, [], []
+    for tile in dataset.tiles:
         rows, columns = (np.arange(side) // stride for side in tile.codes.shape)
         held = (rng.random((rows[-1] + 1, columns[-1] + 1)) < 1 / 3)[rows][:, columns]
         training.append(replace(tile, codes=np.where(held, np.uint8(UNKNOWN), tile.codes)))
         held_out.append(replace(tile, codes=np.where(held, tile.codes, np.uint8(UNKNOWN))))
-    stages = fit_stages(training, len(model.classes), recipe, rng)
+    stages = fit_stages(training, len(model.classes), settings, rng)
     return score_tiles(replace(model.predictor, stages=stages), held_out, model.classes).mean_iou
 
 

@@ -9,17 +9,17 @@ from typing import Any
 from forage.dataset.prepare import prepare
 from forage.diagnostics.audit_report import Audit, audit_files, write_audit
 from forage.diagnostics.findings import gather_evidence, reach_verdicts
-from forage.diagnostics.held_out import LABELS, by_folds, on_new_ground
+from forage.diagnostics.held_out import LABELS, HeldOutMaps, map_by_folds, map_with_model
 from forage.errors import OutputError
 from forage.evaluation.leakage import TrainingIndex
-from forage.labels.read_labels import read_labels
-from forage.models.deep.predictor import DeepPredictor
-from forage.models.inspection import windows_of
+from forage.labels.label_set import LabelSet
+from forage.labels.read_labels import read_label_set
+from forage.labels.sources import LabelOptions
 from forage.models.model import Model, load_model
-from forage.models.window.fit import Settings
+from forage.models.window.learner import WindowLearner
 from forage.outputs import refuse_existing
 from forage.parallel import thread_count
-from forage.raster.reader import Bands, PictureLike
+from forage.raster.reader import Bands, PictureLike, PictureOptions
 
 
 def audit(
@@ -50,9 +50,9 @@ def audit(
     sources, image, unlabelled, class_field, class_names, extent, species, bands, gsd_cm, full_scale
         As for `read_labels`. So are `site` and `date`.
     model
-        It is judged itself if it has seen none of the labelled ground. Otherwise, and by default, models are
-        fitted to folds of the labels as `train` does it, with this one's window and stride. They can't stand
-        in for a deep model, so then only the labels are checked, beside the scores from its training.
+        It is judged itself if it has seen none of the labelled places. Otherwise, and by default, models like
+        it are cross-validated on the labels, as `train` does it. That would take too long for a deep model,
+        so then only the labels are checked, beside the scores from its training.
     output
         A folder for the report and the list of suspects. None writes nothing.
     group, seed, threads
@@ -65,28 +65,46 @@ def audit(
     LabelError, ImageError, ModelError, OutputError
         If the inputs can't be used, the labels are too few to hold any out, or the report can't be written.
     """
-    threads, folder = thread_count(threads), None if output is None else Path(output)
+    threads = thread_count(threads)
+    folder = None if output is None else Path(output)
     if folder:
-        if folder.is_file():
-            raise OutputError(f"{folder} is a file. Give a folder for the audit.")
-        for path in audit_files(folder):
-            refuse_existing(path, overwrite)
+        _check_output(folder, overwrite)
     given = None if model is None else load_model(model)
-    labels = read_labels(
-        sources, image=image, unlabelled=unlabelled, class_field=class_field, class_names=class_names,
-        extent=extent, species=species, bands=bands, gsd_cm=gsd_cm, site=site, date=date,
-        full_scale=full_scale or (given.full_scale or 255 if given else None),
-    )  # fmt: skip
-
-    recipe = Settings(windows_of(given.predictor).stages.grid) if given else Settings()
-    if given and not any(map(TrainingIndex(given.footprints).overlaps, labels)):
-        trial = on_new_ground(labels, given, seed, threads)
-    else:
-        trial = by_folds(prepare(labels, recipe.grid.wide_px, group, seed), recipe, seed, threads)
-        if given and isinstance(given.predictor, DeepPredictor):
-            trial = replace(trial, judged=LABELS)
-    evidence = gather_evidence(trial, recipe, seed, threads)
+    picture = PictureOptions(bands, gsd_cm, full_scale)
+    options = LabelOptions(
+        image=image,
+        unlabelled=unlabelled,
+        class_field=class_field,
+        class_names=class_names,
+        extent=extent,
+        species=species,
+        site=site,
+        date=date,
+        picture=picture.for_model(given.full_scale) if given else picture,
+    )
+    labels = read_label_set(sources, options)
+    maps = _map_held_out(labels, given, group, seed, threads)
+    evidence = gather_evidence(maps, seed, threads)
     result = Audit(reach_verdicts(evidence, given), evidence, given, folder)
     if folder:
         write_audit(result, folder)
     return result
+
+
+def _check_output(folder: Path, overwrite: bool) -> None:
+    if folder.is_file():
+        raise OutputError(f"{folder} is a file. Give a folder for the audit.")
+    for path in audit_files(folder):
+        refuse_existing(path, overwrite)
+
+
+def _map_held_out(
+    labels: LabelSet, model: Model | None, group: str | None, seed: int, threads: int
+) -> HeldOutMaps:
+    """No predictor is ever judged on labels that it has learned from."""
+    if model and not any(map(TrainingIndex(model.footprints).overlaps, labels)):
+        return map_with_model(labels, model, seed, threads)
+    own_learner = model.predictor.learner() if model else None
+    learner = own_learner or WindowLearner()
+    maps = map_by_folds(prepare(labels, learner.context_px, group, seed), learner, seed, threads)
+    return replace(maps, judged=LABELS) if model and not own_learner else maps

@@ -9,30 +9,30 @@ from typing import Any
 import geopandas
 import numpy as np
 import pandas
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio import Affine
 from rasterio.features import shapes
 
 from forage.diagnostics.findings import Evidence, Verdict
-from forage.diagnostics.held_out import FOLDS, LABELS, MODEL, Patch
+from forage.diagnostics.held_out import FOLDS, LABELS, MODEL, TileMask
 from forage.diagnostics.label_errors import COLUMNS, FALSE_ALARM, KINDS, Mistake, Suspect
+from forage.diagnostics.model_checks import Importance
 from forage.diagnostics.shortcuts import CUES
-from forage.features.extract import CELL, WIDE, WINDOW, WindowGrid
-from forage.features.families import FAMILIES
 from forage.figures.error_maps import confusion_figure
 from forage.figures.model_plots import close_up, curves_figure, importance_figure, learning_figure
 from forage.figures.pages import render_page
-from forage.models.inspection import QUESTIONS, windows_of
+from forage.geo.crs import gis_transform
+from forage.geo.vectors import write_layer
 from forage.models.model import Model
-from forage.models.window.inspector import Importance
-from forage.outputs import replacing_all, write_failure
+from forage.outputs import replacing_all
 from forage.results import Part, Result, Table
 from forage.tables.sheet import write_sheet
 
 REPORT, SHEET, LAYER = "report.html", "suspects.csv", "suspects.gpkg"
 _SUSPECTS_PRINTED = 10
+_SUSPECTS_SHOWN = 60
+_MISTAKES_OF_A_KIND = 6
+_NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +57,7 @@ class Audit(Result):
     folder: Path | None
 
     def __repr__(self) -> str:
-        return f"<Audit of {', '.join(self.evidence.trial.classes[1:])}>"
+        return f"<Audit of {', '.join(self.evidence.maps.classes[1:])}>"
 
     @property
     def suspects(self) -> list[Suspect]:
@@ -67,22 +67,23 @@ class Audit(Result):
     @property
     def subject(self) -> str:
         """What was judged, in a sentence."""
-        trial, name = self.evidence.trial, f"The model {(self.model and self.model.path) or 'given'}"
-        if trial.judged == MODEL:
-            return f"{name} has not seen this ground, so it was judged itself."
-        fitted = f"{len(trial.folds)} window models were fitted as `forage train` fits them"
-        unseen = f"ground that it had not seen (folds by {trial.validation.split})"
-        seen = f"{name} has seen this ground, so it can't be judged here."
-        if trial.judged == LABELS:
+        maps, name = self.evidence.maps, f"The model {(self.model and self.model.path) or 'given'}"
+        if maps.judged == MODEL:
+            return f"{name} has not seen these places, so it was judged itself."
+        fitted = f"{len(maps.held_out)} models were fitted as `forage train` fits them"
+        unseen = f"places that it had not seen (folds by {maps.validation.split})"
+        seen = f"{name} has seen these places, so it can't be judged here."
+        if maps.judged == LABELS:
             return (
                 f"{seen} To find suspect labels, {fitted}, and each mapped {unseen}. They may confuse "
                 "look-alike species that the network tells apart."
             )
-        return f"{seen} Instead, " * bool(self.model) + f"{fitted}, and each was judged on {unseen}."
+        judged = f"{fitted}, and each was judged on {unseen}."
+        return f"{seen} Instead, {judged}" if self.model else judged
 
     def own_scores(self) -> list[Part]:
         """What the given model's training found, unless the audit has measured the same thing again."""
-        model, judged = self.model, self.evidence.trial.judged
+        model, judged = self.model, self.evidence.maps.judged
         if not model or judged == FOLDS:
             return []
         scores = model.validation.describe() if model.validation else []
@@ -91,13 +92,13 @@ class Audit(Result):
 
     def scores(self) -> Table | None:
         """Of whatever was judged. None where that is only the labels."""
-        if self.evidence.trial.judged == LABELS:
+        if self.evidence.maps.judged == LABELS:
             return None
         precision = {each.species: each.average_precision for each in self.evidence.curves}
-        plants = {row[0]: row[2] for row in self.evidence.trial.labels.counts().rows}
+        plants = {row[0]: row[2] for row in self.evidence.maps.labels.counts().rows}
         rows = [
             (s.name, plants[s.name], s.iou, s.precision, s.recall, s.area_ratio, precision.get(s.name))
-            for s in self.evidence.trial.validation.species
+            for s in self.evidence.maps.validation.species
         ]
         return Table(
             ["species", "plants", "IoU", "precision", "recall", "area ratio", "average precision"], rows
@@ -112,10 +113,17 @@ class Audit(Result):
             parts += ["The model's own scores, from its training:", *own]
         if self.suspects:
             rows = [
-                (s.kind, s.doubt, s.labelled, s.looks_like, Path(s.file).name, shape_numbers(s)[:20],
-                 f"{s.column},{s.row}")
+                (
+                    s.kind,
+                    s.doubt,
+                    s.labelled,
+                    s.looks_like,
+                    Path(s.file).name,
+                    shape_numbers(s)[:20],
+                    f"{s.column},{s.row}",
+                )
                 for s in self.suspects[:_SUSPECTS_PRINTED]
-            ]  # fmt: skip
+            ]
             parts.append(Table(["suspect", "doubt", "labelled", "looks like", "file", "shapes", "at"], rows))
         if self.folder:
             parts.append(
@@ -124,15 +132,15 @@ class Audit(Result):
         return parts
 
     def to_dict(self) -> dict[str, Any]:
-        found, trial, model = self.evidence, self.evidence.trial, self.model
+        found, maps, model = self.evidence, self.evidence.maps, self.model
         learning, files = found.learning, {"report": REPORT, "sheet": SHEET, "layer": LAYER}
         document = {
             "verdicts": [asdict(verdict) for verdict in self.verdicts],
-            "judged": trial.judged,
+            "judged": maps.judged,
             "not_applicable": list(found.not_applicable),
             "model": model and model.to_dict(),
-            "classes": list(trial.classes),
-            "validation": {"mean_iou": trial.validation.mean_iou, **asdict(trial.validation)},
+            "classes": list(maps.classes),
+            "validation": {"mean_iou": maps.validation.mean_iou, **asdict(maps.validation)},
             "species_auc": {name: auc.value for name, auc in found.species_auc.items()},
             "unfamiliar_share": found.unfamiliar_share,
             "shortcuts": [asdict(each) for each in found.shortcuts],
@@ -150,66 +158,63 @@ def shape_numbers(suspect: Suspect) -> str:
     return " ".join(map(str, suspect.shapes))
 
 
-_SCALE_MEANINGS = {CELL: "close up", WINDOW: "the window", WIDE: "the wider surroundings"}
-_SUSPECTS_SHOWN = 60
-_MISTAKES_OF_A_KIND = 6
-
-
 def audit_page(audit: Audit) -> str:
-    found, trial = audit.evidence, audit.evidence.trial
-    colours = dict(zip(trial.classes, trial.labels.colours, strict=True))
-    mapped = {score.name: (score.recall, score.precision) for score in trial.validation.species}
+    found, maps = audit.evidence, audit.evidence.maps
+    colours = dict(zip(maps.classes, maps.labels.colours, strict=True))
+    mapped = {score.name: (score.recall, score.precision) for score in maps.validation.species}
     curve = found.learning
     return render_page(
         "audit.html",
-        title=f"Audit of {', '.join(dict.fromkeys(Path(rule.source).name for rule in trial.labels.rules))}",
+        title=f"Audit of {', '.join(dict.fromkeys(Path(rule.source).name for rule in maps.labels.rules))}",
         audit=audit,
-        validation=trial.validation,
+        validation=maps.validation,
         not_applicable=found.not_applicable,
-        rules=[str(rule) for rule in trial.labels.rules],
-        confusion=trial.judged != LABELS
-        and confusion_figure(trial.classes, np.array(trial.validation.confusion)),
+        rules=[str(rule) for rule in maps.labels.rules],
+        confusion=maps.judged != LABELS
+        and confusion_figure(maps.classes, np.array(maps.validation.confusion)),
         curves=[
-            (each.species, curves_figure(each.species, (each.recall, each.precision),
-                                         mapped[each.species], (each.promised, each.found, each.pixels)))
+            (
+                each.species,
+                curves_figure(
+                    each.species,
+                    (each.recall, each.precision),
+                    mapped[each.species],
+                    (each.promised, each.found, each.pixels),
+                ),
+            )
             for each in found.curves
         ],
         learning=curve and learning_figure(curve.shares, curve.species_iou, curve.fold_mean_iou, colours),
-        importance=_importance(found.importance, windows_of(trial.scored[0].predictor).stages.grid),
+        importance=_importance(found.importance),
         shortcuts=_shortcuts(found),
         exposure=_exposure(found),
-        mistakes={kind: _gallery(kind, found.mistakes, trial.classes) for kind in KINDS},
+        mistakes={kind: _gallery(kind, found.mistakes, maps.classes) for kind in KINDS},
         suspects=[
-            {**suspect.to_dict(), "shapes": shape_numbers(suspect), "name": Path(suspect.file).name,
-             "photo": _photo(suspect.patch)}
+            {
+                **suspect.to_dict(),
+                "shapes": shape_numbers(suspect),
+                "name": Path(suspect.file).name,
+                "photo": _photo(suspect.area),
+            }
             for suspect in audit.suspects[:_SUSPECTS_SHOWN]
         ],
         sheet=SHEET,
         layer=LAYER,
-    )  # fmt: skip
+    )
 
 
-def _importance(losses: Sequence[Importance], grid: WindowGrid) -> list[tuple[str, bytes]]:
-    meanings = {name: family.meaning for name, family in FAMILIES.items()}
-    for scale, meaning in _SCALE_MEANINGS.items():
-        meanings[scale] = f"{meaning} ({grid.cells_at(scale) * grid.stride_px} px)"
-    figures = []
-    for stage, question in QUESTIONS.items():
-        own = [each for each in losses if each.stage == stage]
-        parts = {
-            f"by {by}": {meanings[each.name]: each.fold_losses for each in own if each.by == by}
-            for by in ("family", "scale")
-        }
-        if all(parts.values()):
-            figures.append((question, importance_figure(question.capitalize(), parts)))
-    return figures
+def _importance(losses: Sequence[Importance]) -> list[tuple[str, bytes]]:
+    bars: dict[str, dict[str, dict[str, Sequence[float]]]] = defaultdict(lambda: defaultdict(dict))
+    for each in sorted(losses, key=lambda each: (each.stage, each.by)):
+        bars[each.question][f"by {each.by}"][each.meaning] = each.fold_losses
+    return [(question, importance_figure(question.capitalize(), parts)) for question, parts in bars.items()]
 
 
 def _shortcuts(found: Evidence) -> Table:
     aucs = {(each.species, each.cue): f"{each.auc:.2f}" for each in found.shortcuts}
     rows = [
         (name or "any flower, against ground", *(aucs.get((name, cue)) for cue in CUES))
-        for name in (None, *found.trial.classes[1:])
+        for name in (None, *found.maps.classes[1:])
     ]
     return Table(["", *CUES.values()], rows)
 
@@ -230,25 +235,22 @@ def _gallery(kind: str, mistakes: Sequence[Mistake], classes: Sequence[str]) -> 
     for mistake in mistakes:
         is_gap = mistake.kind == FALSE_ALARM and mistake.beside_plant > 1 / 3
         if mistake.kind == kind and not is_gap and len(chosen) < _MISTAKES_OF_A_KIND:
-            chosen.setdefault(mistake.patch.block, mistake)
+            chosen.setdefault(mistake.area.block, mistake)
     return [
         {
             "labelled": classes[mistake.labelled],
             "mapped": classes[mistake.mapped],
             "confidence": mistake.confidence,
-            "picture": mistake.patch.tile.labels.name,
-            "at": mistake.patch.centre(),
-            "photo": _photo(mistake.patch),
+            "picture": mistake.area.tile.labels.name,
+            "at": mistake.area.centre(),
+            "photo": _photo(mistake.area),
         }
         for mistake in chosen.values()
     ]
 
 
-def _photo(patch: Patch) -> bytes:
-    return close_up(patch.tile.rgb, patch.tile.valid, patch.box, patch.mask)
-
-
-_NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'
+def _photo(area: TileMask) -> bytes:
+    return close_up(area.tile.rgb, area.tile.valid, area.slices, area.mask)
 
 
 def audit_files(folder: Path) -> list[Path]:
@@ -264,38 +266,31 @@ def write_audit(audit: Audit, folder: Path) -> None:
     table = pandas.DataFrame(rows, columns=["rank", *COLUMNS])
     with replacing_all(audit_files(folder)) as (sheet, layer, report):
         write_sheet(sheet, list(table), table.itertuples(index=False))
-        try:
-            _write_layers(layer, table, audit.suspects)
-        except (DataLayerError, DataSourceError) as error:
-            raise write_failure(layer, str(error)) from error
+        _write_layers(layer, table, audit.suspects, folder / LAYER)
         report.write_text(page, encoding="utf-8")
 
 
-def _write_layers(path: Path, table: pandas.DataFrame, suspects: Sequence[Suspect]) -> None:
+def _write_layers(path: Path, table: pandas.DataFrame, suspects: Sequence[Suspect], final_path: Path) -> None:
     """One layer for each CRS among the pictures."""
     by_crs = defaultdict(list)
     for index, suspect in enumerate(suspects):
-        by_crs[suspect.patch.tile.grid.crs].append(index)
+        by_crs[suspect.area.tile.grid.crs].append(index)
     for number, (crs, indexes) in enumerate((by_crs or {None: []}).items(), 1):
-        name, outlines = (
-            f"suspects_{number}".removesuffix("_1"),
-            [_outline(suspects[i].patch) for i in indexes],
-        )
+        outlines = [_outline(suspects[index].area) for index in indexes]
         features = geopandas.GeoDataFrame(table.iloc[indexes], geometry=outlines, crs=crs or _NO_CRS)
-        pyogrio.write_dataframe(features, path, name, driver="GPKG", geometry_type="MultiPolygon")
-        # What fails as the file is closed raises nothing.
-        if pyogrio.read_info(path, name, force_feature_count=True)["features"] != len(indexes):
-            raise DataLayerError("the GeoPackage came out incomplete")
+        name = "suspects" if number == 1 else f"suspects_{number}"
+        write_layer(path, name, [features], "MultiPolygon", final_path=final_path)
 
 
-def _outline(patch: Patch) -> shapely.MultiPolygon:
-    tile, native = patch.tile, patch.tile.labels.grid
-    # QGIS hangs a plain photo below its x axis. A chip's patches go on the picture that it was cut from.
-    is_plain = (tile.labels.chip or tile.labels).grid.transform.is_identity
-    placed = Affine.scale(1, -1 if is_plain else 1) @ native.transform
-    to_picture = Affine.scale(native.width / tile.grid.width, native.height / tile.grid.height)
+def _outline(area: TileMask) -> shapely.MultiPolygon:
+    """Where a GIS shows it. A chip's suspects go on the picture that it was cut from."""
+    tile, labels = area.tile, area.tile.labels
+    to_gis = gis_transform(labels.grid)
+    if chip := labels.chip:
+        to_gis = gis_transform(chip.grid) @ Affine.translation(chip.window.col_off, chip.window.row_off)
+    to_picture = Affine.scale(labels.grid.width / tile.grid.width, labels.grid.height / tile.grid.height)
     corner = Affine.translation(
-        tile.window.col_off + patch.box[1].start, tile.window.row_off + patch.box[0].start
+        tile.window.col_off + area.window.col_off, tile.window.row_off + area.window.row_off
     )
-    rings = shapes(patch.mask.astype(np.uint8), patch.mask, transform=placed @ to_picture @ corner)
+    rings = shapes(area.mask.astype(np.uint8), area.mask, transform=to_gis @ to_picture @ corner)
     return shapely.MultiPolygon([shapely.geometry.shape(ring) for ring, _ in rings])

@@ -1,6 +1,7 @@
 """`forage.explain`: why this class here?"""
 
 import logging
+import math
 import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -13,30 +14,28 @@ from numpy.typing import NDArray
 from skimage.segmentation import slic
 
 from forage.classes import GROUND, is_species
-from forage.errors import UsageError
-from forage.features.families import FAMILIES
+from forage.errors import ImageError, UsageError
 from forage.figures.model_plots import explanation_figure
-from forage.geo.grid import within
-from forage.models.deep.inspector import GATE, NETWORK, decider_at
-from forage.models.inspection import QUESTIONS, Place, pixel_at
+from forage.figures.previews import PAPER
+from forage.models.base import is_unfamiliar
+from forage.models.inspection import Contributions, Place
 from forage.models.model import Model, load_model
-from forage.models.window.inspector import Contributions, stage_contributions
+from forage.models.predict import predict_window
 from forage.outputs import refuse_existing, replacing, safe_name
 from forage.parallel import in_threads, single_threaded_libraries, thread_count
+from forage.raster.picture import Picture
 from forage.raster.pixels import Pixels
-from forage.raster.reader import Bands, PictureLike, open_picture
+from forage.raster.reader import Bands, PictureLike, PictureOptions
 from forage.results import Part, Result, Table
 
 log = logging.getLogger(__name__)
 
-
 ZONES = ("ground", "other plants", "the plant")
 _POOR_FIT = 0.5
-_WHO_DECIDED = {
-    NETWORK: "The network gave this answer. It has no window features, so what each family adds is left out.",
-    GATE: "The window model ruled this place out as plain ground, so the network was not asked. These are "
-    "the window model's reasons.",
-}
+_SUPERPIXELS = 40
+_LEAST_PX = 80
+_SAMPLES = 300
+_KEPT_SHARES = (0.5, 0.95)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ class Explanation(Result):
     mapped_as
         Its class, as `forage.map` gives it.
     decided_by
-        What gave it, and is explained: "windows" or, in a deep model, the "network" or the "gate".
+        What gave it, and is explained: the kind of model or, in a deep one, the "network" or the "gate".
     probabilities, unfamiliarity
         Those of its cell.
     evidence_shares, area_shares
@@ -60,6 +59,8 @@ class Explanation(Result):
         How much of the answer's variation the superpixels' weights explain.
     contributions
         For each stage that had a say. Empty where the network decided.
+    decider_remark
+        A sentence on what decided, where that is only a part of the model.
     path
         Where the picture was saved, if anywhere.
     """
@@ -75,6 +76,7 @@ class Explanation(Result):
     area_shares: dict[str, float]
     fit: float
     contributions: dict[str, Contributions]
+    decider_remark: str = ""
     png: bytes = field(default=b"", repr=False)
     path: Path | None = None
 
@@ -92,7 +94,7 @@ class Explanation(Result):
 
     def remarks(self) -> list[str]:
         """Where the evidence lies, and any reason to doubt the answer or its explanation."""
-        remarks = [_WHO_DECIDED[self.decided_by]] if self.decided_by in _WHO_DECIDED else []
+        remarks = [self.decider_remark] if self.decider_remark else []
         if not self.evidence_shares:
             remarks.append("No one part of the picture decides the answer.")
         elif self.evidence_on_plant is not None:
@@ -110,20 +112,18 @@ class Explanation(Result):
             remarks.append(
                 f"The superpixels' weights are rough here: they explain {self.fit:.0%} of the changes."
             )
-        if self.unfamiliarity > 1:
+        if is_unfamiliar(np.array(self.unfamiliarity)):
             remarks.append("This place is unlike the model's training data, so the answer may well be wrong.")
         return remarks
 
     def describe(self) -> list[Part]:
         parts: list[Part] = ["\n".join([self.headline, *self.remarks()])]
-        for stage, added in self.contributions.items():
+        for added in self.contributions.values():
             rows = sorted(added.families.items(), key=lambda row: -row[1])
             parts += [
-                f"{QUESTIONS[stage].capitalize()} Before the second look, the answer's log odds are "
+                f"{added.question.capitalize()} From the windows alone, the log odds of this class are "
                 f"{added.here:+.1f} here, and {added.elsewhere:+.1f} on {added.compared_with}.",
-                Table(
-                    ["what makes the difference", "adds"], [(FAMILIES[name].meaning, x) for name, x in rows]
-                ),
+                Table(["what makes the difference", "adds"], [(added.meanings[name], x) for name, x in rows]),
             ]
         return parts + ([f"Picture: {self.path}"] if self.path else [])
 
@@ -132,17 +132,11 @@ class Explanation(Result):
             "evidence_on_plant": self.evidence_on_plant,
             "path": self.path and str(self.path),
         }
-        del values["png"]
+        del values["png"], values["decider_remark"]
         return values
 
     def illustration(self) -> bytes:
         return self.png
-
-
-_SUPERPIXELS = 40
-_LEAST_PX = 80
-_SAMPLES = 300
-_KEPT_SHARES = (0.5, 0.95)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,10 +159,10 @@ class SuperpixelWeights:
 
 
 def superpixels(rgb: NDArray[np.uint8], zones: NDArray[np.uint8]) -> NDArray[np.intp]:
-    """Compact patches of like colour, none of which crosses from one of the `zones` into another."""
-    patches = slic(rgb, _SUPERPIXELS, compactness=20, sigma=2, channel_axis=0, start_label=1)
+    """Compact regions of like colour, none of which crosses from one of the `zones` into another."""
+    regions = slic(rgb, _SUPERPIXELS, compactness=20, sigma=2, channel_axis=0, start_label=1)
     count = int(zones.max()) + 1
-    segments = patches * count + zones
+    segments = regions * count + zones
     # The crumbs of each zone count as one.
     segments = np.where(np.bincount(segments.ravel())[segments] < _LEAST_PX, zones, segments)
     return np.unique(segments, return_inverse=True)[1].reshape(zones.shape)
@@ -177,20 +171,17 @@ def superpixels(rgb: NDArray[np.uint8], zones: NDArray[np.uint8]) -> NDArray[np.
 def weigh_superpixels(
     score: Callable[[NDArray[np.uint8]], float],
     pixels: Pixels,
-    view: tuple[slice, slice],
     segments: NDArray[np.intp],
     rng: np.random.Generator,
     threads: int,
 ) -> SuperpixelWeights:
-    """Grey out random `segments` of the `view`, and regress the pixels' `score` on which were kept."""
-    count, shown = segments.max() + 1, pixels.rgb[:, *view]
-    grey = np.uint8(np.median(shown[:, pixels.valid[view]]))
+    """LIME: grey out random `segments` of the pixels, and regress their `score` on which were kept."""
+    count = segments.max() + 1
+    grey = np.uint8(np.median(pixels.rgb[:, pixels.valid]))
     kept = rng.random((_SAMPLES, count)) < rng.uniform(*_KEPT_SHARES, (_SAMPLES, 1))
 
     def score_with(keep: NDArray[np.bool_]) -> float:
-        altered = pixels.rgb.copy()
-        altered[:, *view] = np.where(keep[segments], shown, grey)
-        return score(altered)
+        return score(np.where(keep[segments], pixels.rgb, grey))
 
     scores = np.array(in_threads(score_with, list(kept), threads, "Greying out parts of the picture"))
     inputs, scores = kept - kept.mean(axis=0), scores - scores.mean()
@@ -218,7 +209,7 @@ def explain(
 ) -> Explanation:
     """Show which parts of a picture, and which features, gave one pixel its class.
 
-    A deep model's network has no features to show, so only the parts are weighed where it decides.
+    The parts are weighed for any kind of model. Features are shown where what decided has any.
 
     Parameters
     ----------
@@ -240,69 +231,101 @@ def explain(
     UsageError, ImageError, ModelError, OutputError
         If the place is outside the picture or has no imagery, or a file can't be read or written.
     """
-    model, threads = load_model(model), thread_count(threads)
+    threads = thread_count(threads)
+    model = load_model(model)
     log.info("Model: %s", model.path or "in memory")
-    picture = open_picture(
-        image, bands=bands, gsd_cm=gsd_cm, full_scale=full_scale or model.full_scale or 255
-    )
-    column, row = pixel_at(picture, at, units)
-    path = None if output is None else Path(output)
-    if path:
-        if path.suffix.lower() != ".png":
-            path /= f"{safe_name(picture.name)}.{column}_{row}.png"
-        if picture.path and path.exists() and path.samefile(picture.path):
-            raise UsageError(f"{path} is the picture to explain. Choose another output.")
-        refuse_existing(path, overwrite)
-
+    picture = PictureOptions(bands, gsd_cm, full_scale).for_model(model.full_scale).open(image)
+    column, row = _pixel_at(picture, at, units)
+    path = None if output is None else _output_path(Path(output), picture, column, row, overwrite)
     with single_threaded_libraries():
-        place = Place(picture, column, row, model)
-        explanation = _explain(place, picture.name, (column, row), model, seed, threads)
+        explanation = _explain(picture, column, row, model, seed, threads)
     if path:
         with replacing(path) as temporary:
             temporary.write_bytes(explanation.png)
     return replace(explanation, path=path)
 
 
-def _explain(
-    place: Place, name: str, at: tuple[int, int], model: Model, seed: int, threads: int
-) -> Explanation:
-    block, rng = place.mapped, np.random.default_rng(seed)
-    layers, cell = model.predictor.predict(*block.pixels, block.core_slices), place.cell_in(block.core)
-    species, pixel = layers.species[within(place.view, block.core)], place.pixel_in(place.view)
-    code, zones, decider = int(species[pixel]), _zones(species, pixel), decider_at(place, model.predictor)
+def _pixel_at(picture: Picture, at: tuple[float, float], units: str | None) -> tuple[int, int]:
+    """The column and row."""
+    grid = picture.grid
+    readings = {"pixels": at} | ({"map": ~grid.transform @ at} if grid.is_placed else {})
+    if units not in (None, *readings):
+        raise UsageError(f"{picture} has places in {' or '.join(readings)} units, not {units!r}.")
+    inside = {
+        (math.floor(x), math.floor(y))
+        for name, (x, y) in readings.items()
+        if units in (None, name) and 0 <= x < grid.width and 0 <= y < grid.height
+    }
+    place = f"{at[0]:.12g},{at[1]:.12g}"
+    if len(inside) > 1:
+        raise UsageError(
+            f"{place} lies in {picture} both as pixels and on the map. Pass --units pixels or map."
+        )
+    if not inside:
+        centre = grid.transform @ (grid.width / 2, grid.height / 2)
+        on_map = f", or x,y in its own CRS, where its centre is {centre[0]:.9g},{centre[1]:.9g}"
+        raise UsageError(
+            f"{place} is outside {picture}. Give column,row within its {grid.width} x {grid.height} pixels"
+            f"{on_map if 'map' in readings else ''}."
+        )
+    return inside.pop()
 
-    rgb, valid = place.read(place.view)
-    found = weigh_superpixels(
-        lambda altered: decider.log_odds(altered, code), decider.block.pixels,
-        within(place.view, decider.block.window), superpixels(rgb, zones), rng, threads,
-    )  # fmt: skip
-    areas = np.bincount(zones[valid], minlength=len(ZONES)) / valid.sum()
+
+def _output_path(output: Path, picture: Picture, column: int, row: int, overwrite: bool) -> Path:
+    is_file = output.suffix.lower() == ".png"
+    path = output if is_file else output / f"{safe_name(picture.name)}.{column}_{row}.png"
+    if picture.path and path.exists() and path.samefile(picture.path):
+        raise UsageError(f"{path} is the picture to explain. Choose another output.")
+    refuse_existing(path, overwrite)
+    return path
+
+
+def _explain(picture: Picture, column: int, row: int, model: Model, seed: int, threads: int) -> Explanation:
+    rng = np.random.default_rng(seed)
+    place = Place.at(picture, column, row, model.predictor, model.gsd_m)
+    view = place.picture.read(place.view)
+    pixel = place.pixel_in(place.view)
+    if not view.valid[pixel]:
+        raise ImageError(f"{picture} has no imagery at {column},{row}. Choose a place inside the survey.")
+    mapped = predict_window(model.predictor, place.picture, place.view)
+    code = int(mapped.species[pixel])
+    zones = _zones(mapped.species, pixel)
+
+    inspector = model.predictor.inspector()
+    component = inspector.component(place)
+    weighed = weigh_superpixels(
+        lambda rgb: component.log_odds(place, rgb, code), view, superpixels(view.rgb, zones), rng, threads
+    )
+    areas = np.bincount(zones[view.valid], minlength=len(ZONES)) / view.valid.sum()
+    probabilities = mapped.per_pixel(mapped.probability)[:, *pixel]
     explanation = Explanation(
-        name,
-        *at,
-        model.classes[code],
-        decider.name,
-        dict(zip(model.classes, layers.probability[:, *cell].tolist(), strict=True)),
-        float(layers.unfamiliarity[cell]),
-        _evidence_shares(found, zones),
-        dict(zip(ZONES, areas.tolist(), strict=True)),
-        found.fit,
-        stage_contributions(place, decider.windows, code, rng) if decider.windows else {},
+        picture=picture.name,
+        column=column,
+        row=row,
+        mapped_as=model.classes[code],
+        decided_by=component.name,
+        probabilities=dict(zip(model.classes, probabilities.tolist(), strict=True)),
+        unfamiliarity=mapped.per_pixel(mapped.unfamiliarity)[..., *pixel].item(),
+        evidence_shares=_evidence_shares(weighed, zones),
+        area_shares=dict(zip(ZONES, areas.tolist(), strict=True)),
+        fit=weighed.fit,
+        contributions=inspector.contributions(place, code, rng),
+        decider_remark=component.remark,
     )
     bars = {
-        f"{QUESTIONS[stage].capitalize()} Here against {added.compared_with}": {
-            FAMILIES[family].meaning: value for family, value in added.families.items()
+        f"{added.question.capitalize()} Here against {added.compared_with}": {
+            added.meanings[family]: value for family, value in added.families.items()
         }
-        for stage, added in explanation.contributions.items()
+        for added in explanation.contributions.values()
     }
     png = explanation_figure(
-        [explanation.headline, *explanation.remarks()],
-        np.moveaxis(np.where(valid, rgb, np.uint8(255)), 0, 2),
-        pixel[::-1],
-        zones == len(ZONES) - 1,
-        found.segments,
-        found.weights,
-        bars,
+        sentences=[explanation.headline, *explanation.remarks()],
+        photo=view.shown(PAPER),
+        at=pixel[::-1],
+        plant=zones == len(ZONES) - 1,
+        segments=weighed.segments,
+        weights=weighed.weights,
+        bars=bars,
     )
     return replace(explanation, png=png)
 
@@ -312,8 +335,8 @@ def _zones(species: NDArray[np.uint8], pixel: tuple[int, ...]) -> NDArray[np.uin
     disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (9, 9))
     zones = cv2.dilate(is_species(species).view(np.uint8), disc)
     if species[pixel] != GROUND:
-        pieces = cv2.connectedComponents(cv2.dilate((species == species[pixel]).view(np.uint8), disc))[1]
-        zones[pieces == pieces[pixel]] = len(ZONES) - 1
+        components = cv2.connectedComponents(cv2.dilate((species == species[pixel]).view(np.uint8), disc))[1]
+        zones[components == components[pixel]] = len(ZONES) - 1
     return np.asarray(zones, np.uint8)
 
 

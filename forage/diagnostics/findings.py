@@ -4,35 +4,53 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from forage.diagnostics.held_out import LABELS, TileMap, Trial
+from forage.diagnostics.held_out import LABELS, HeldOutMaps, TileMap
 from forage.diagnostics.label_errors import (
     Mistake,
     Suspect,
+    describe_plants,
     find_mistakes,
     find_suspects,
-    portray,
     tell_species_apart,
 )
 from forage.diagnostics.model_checks import (
     ExposureEffect,
+    Importance,
     LearningCurve,
     SpeciesCurves,
     exposure_effects,
     learning_curve,
+    permutation_importance,
     species_curves,
 )
 from forage.diagnostics.shortcuts import Auc, Shortcut, find_shortcuts
 from forage.labels.label_set import LabelSet
 from forage.mapping.map import UNFAMILIAR_WARNING_SHARE
+from forage.models.base import is_unfamiliar
 from forage.models.model import Model
 from forage.models.validation import Finding, Validation
-from forage.models.window.fit import Settings
-from forage.models.window.inspector import Importance, permutation_importance
 from forage.parallel import single_threaded_libraries
 
+LEVELS = ALARM, CAUTION, NOTE, PASSED = "alarm", "caution", "note", "passed"
+"""The scores or maps can't be trusted; they can, within a limit; advice; checked and found sound."""
+_AUC_SLACK = 0.1
+"""How far below a limit the lower bound may lie. Further, and a few places could be all there is to it."""
+_WEAK_IOU = 0.3
+_CHANCE_AUC = 0.6
+_AREA_SHIFT = 1.25
+_CALIBRATION_ERROR = 0.2
+_WORTHWHILE_GAIN = 0.015
+
+
 _OF_A_MODEL = (
-    "validation", "species_auc", "curves", "exposure", "unfamiliar_share", "importance", "learning_curve",
-)  # fmt: skip
+    "validation",
+    "species_auc",
+    "curves",
+    "exposure",
+    "unfamiliar_share",
+    "importance",
+    "learning_curve",
+)
 
 
 @dataclass(frozen=True)
@@ -42,16 +60,16 @@ class Evidence:
     Attributes
     ----------
     species_auc
-        How well the trial's maps tell each species' plants from the others'.
+        How well the held-out maps tell each species' plants from the others'.
     unfamiliar_share
-        Of the labelled ground, to the predictors that were judged on it.
+        Of the labelled imagery, to the predictors that were judged on it.
     learning
         None where the labels are too few to thin.
     not_applicable
         The checks that were not run, because they can't be for this model, by their keys in the JSON.
     """
 
-    trial: Trial
+    maps: HeldOutMaps
     shortcuts: list[Shortcut]
     suspects: list[Suspect]
     species_auc: dict[str, Auc]
@@ -64,29 +82,31 @@ class Evidence:
     learning: LearningCurve | None = None
 
 
-def gather_evidence(trial: Trial, recipe: Settings, seed: int, threads: int) -> Evidence:
-    classes, maps = trial.classes, trial.scored
+def gather_evidence(maps: HeldOutMaps, seed: int, threads: int) -> Evidence:
+    classes = maps.classes
     with single_threaded_libraries():
-        portraits, mistakes = portray(trial.labelled, threads), find_mistakes(trial.labelled)
+        plants = describe_plants(maps.labelled, threads)
+        mistakes = find_mistakes(maps.labelled)
         of_labels = Evidence(
-            trial,
-            find_shortcuts(trial.tiles, classes, seed),
-            find_suspects(portraits, mistakes, classes, seed),
-            tell_species_apart(portraits, classes, seed),
-            _OF_A_MODEL,
+            maps=maps,
+            shortcuts=find_shortcuts(maps.tiles, classes, seed),
+            suspects=find_suspects(plants, mistakes, classes, seed),
+            species_auc=tell_species_apart(plants, classes, seed),
+            not_applicable=_OF_A_MODEL,
         )
-        if trial.judged == LABELS:
+        if maps.judged == LABELS:
             return of_labels
-        needs = {"importance": trial.held_out, "learning_curve": trial.folds}
+        importance = permutation_importance(maps.held_out, seed, threads)
+        possible = {"importance": importance, "learning_curve": maps.learner}
         return replace(
             of_labels,
-            not_applicable=tuple(check for check, needed in needs.items() if not needed),
-            curves=species_curves(maps, classes),
-            exposure=exposure_effects(maps, classes, threads),
+            not_applicable=tuple(check for check, is_possible in possible.items() if not is_possible),
+            curves=species_curves(maps.scored, classes),
+            exposure=exposure_effects(maps.scored, classes, threads),
             mistakes=mistakes,
-            unfamiliar_share=_unfamiliar_share(maps),
-            importance=permutation_importance(trial.held_out, seed, threads) if trial.held_out else (),
-            learning=learning_curve(trial, recipe, seed, threads) if trial.folds else None,
+            unfamiliar_share=_unfamiliar_share(maps.scored),
+            importance=importance,
+            learning=learning_curve(maps, seed, threads) if maps.learner else None,
         )
 
 
@@ -94,13 +114,9 @@ def _unfamiliar_share(maps: Sequence[TileMap]) -> float:
     unfamiliar = labelled = 0.0
     for each in maps:
         pixels = each.labelled_in_cells().sum(axis=0)
-        unfamiliar += pixels[each.layers.unfamiliarity > 1].sum()
+        unfamiliar += pixels[is_unfamiliar(each.prediction.unfamiliarity)].sum()
         labelled += pixels.sum()
     return float(unfamiliar / labelled)
-
-
-LEVELS = ALARM, CAUTION, NOTE, PASSED = "alarm", "caution", "note", "passed"
-"""The scores or maps can't be trusted; they can, within a limit; advice; checked and found sound."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +127,6 @@ class Verdict:
     kind: str
     species: tuple[str, ...]
     message: str
-
-
-_AUC_SLACK = 0.1
-"""How far below a limit the lower bound may lie. Further, and a few places could be all there is to it."""
 
 
 @dataclass(frozen=True)
@@ -144,34 +156,49 @@ class _CueRule:
 
 _CUE_RULES = (
     _CueRule(
-        "light", 0.75, 0.8, "The brightness of the surrounding ground",
+        "light",
+        0.75,
+        0.8,
+        "The brightness of the surrounding ground",
         "The labels tie a class to one light, so the scores may not hold in another. Label each class in sun "
         "and in shade, on the same flights as the others.",
     ),
     # A species' pictures also hold other plants, which share their light, so it takes more to mislead.
     _CueRule(
-        "picture_light", 0.85, 0.95, "The brightness of a picture",
+        "picture_light",
+        0.85,
+        0.95,
+        "The brightness of a picture",
         "The pictures that hold it are darker or brighter than the rest, so it is untested in their light. "
         "Label it in that light too.",
     ),
     _CueRule(
-        "background", 0.75, 0.8, "The look of the surrounding ground",
+        "background",
+        0.75,
+        0.8,
+        "The look of the surrounding ground",
         "The labels tie a class to one background, so the scores may not hold on another. Label it on other "
         "ground, and label the other classes on this ground.",
     ),
     # Plants grow in clumps, so some of this is always there.
     _CueRule(
-        "picture", 0.8, 0.9, "The source picture",
+        "picture",
+        0.8,
+        0.9,
+        "The source picture",
         "Whatever sets those pictures apart can stand in for the class. Label several classes in each "
         "picture, and each class in many.",
     ),
     # A white flower really is brighter than a purple one.
     _CueRule(
-        "own_brightness", 0.8, 0.9, "The plant's own brightness",
+        "own_brightness",
+        0.8,
+        0.9,
+        "The plant's own brightness",
         "That is natural for very pale or dark flowers. If these are not, check their pictures' exposure.",
         gravest=CAUTION,
     ),
-)  # fmt: skip
+)
 
 
 def judge_shortcuts(shortcuts: Sequence[Shortcut]) -> Iterator[Verdict]:
@@ -188,20 +215,13 @@ def judge_shortcuts(shortcuts: Sequence[Shortcut]) -> Iterator[Verdict]:
         )
 
 
-_WEAK_IOU = 0.3
-_CHANCE_AUC = 0.6
-_AREA_SHIFT = 1.25
-_CALIBRATION_ERROR = 0.2
-_WORTHWHILE_GAIN = 0.015
-
-
 def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
     """The gravest first. `model` is the one that was given."""
-    trial = evidence.trial
-    scores = [*judge_scores(trial.validation, trial.findings), *judge_species(evidence.species_auc)]
+    maps = evidence.maps
+    scores = [*judge_scores(maps.validation, maps.findings), *judge_species(evidence.species_auc)]
     # A model that has learned nothing can't advise on labels.
     can_advise = not any(verdict.kind == "no_better_than_baseline" for verdict in scores)
-    if model and trial.judged == LABELS:
+    if model and maps.judged == LABELS:
         scores = [
             replace(verdict, message=f"From its training: {verdict.message}")
             for verdict in judge_scores(model.validation, model.findings)
@@ -211,7 +231,7 @@ def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
         *_left_out(evidence),
         *judge_shortcuts(evidence.shortcuts),
         *judge_exposure(evidence.exposure),
-        *_sparse_ground(trial.labels),
+        *_sparse_ground(maps.labels),
         *_calibration(evidence.curves),
         *_unfamiliar(evidence.unfamiliar_share),
         *judge_learning(evidence.learning if can_advise else None),
@@ -250,7 +270,7 @@ def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> 
         PASSED,
         "beats_baseline",
         (),
-        f"The model beats the baseline on held-out ground: mean IoU {validation.mean_iou:.2f}, where "
+        f"The model beats the baseline on held-out labels: mean IoU {validation.mean_iou:.2f}, where "
         f"guessing gives {validation.guessing_iou:.2f}.",
     )
 
@@ -321,18 +341,15 @@ def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
 
 
 def _left_out(evidence: Evidence) -> Iterator[Verdict]:
-    if evidence.trial.judged == LABELS:
+    if evidence.maps.judged == LABELS:
         message = (
-            "This deep model was trained on this ground, and an audit doesn't train another. So the checks "
-            "of calibration, exposure, unfamiliar ground and mistakes don't apply, nor do feature importance "
-            "and the learning curve. To test the model itself, audit it with labels that it has not seen."
+            "This model was trained on these places, and an audit doesn't train another of its kind. So "
+            "calibration, exposure, unfamiliar imagery, mistakes, feature importance and the learning curve "
+            "don't apply. To test the model itself, audit it with labels that it has not seen."
         )
         yield Verdict(NOTE, "not_applicable", (), message)
     elif "importance" in evidence.not_applicable:
-        message = (
-            "Feature importance and the learning curve are of window models, and don't apply to a deep one. "
-            "`forage explain` shows what it looks at."
-        )
+        message = "This kind of model has no features to weigh. `forage explain` shows what it looks at."
         yield Verdict(NOTE, "not_applicable", (), message)
 
 
@@ -364,7 +381,7 @@ def _unfamiliar(share: float) -> Iterator[Verdict]:
             CAUTION,
             "unfamiliar",
             (),
-            f"{share:.0%} of the held-out ground is unlike the ground that its model learned from. "
+            f"{share:.0%} of the held-out imagery is unlike that which its model learned from. "
             "Train on labels from each kind of place and light.",
         )
 
@@ -383,6 +400,6 @@ def _labels(suspects: Sequence[Suspect], can_advise: bool) -> Iterator[Verdict]:
             NOTE,
             "suspect_labels",
             (),
-            f"Labels worth a second look: {len(suspects)} ({kinds}). "
+            f"Labels worth checking: {len(suspects)} ({kinds}). "
             "Work down the list until most that you check are right.",
         )

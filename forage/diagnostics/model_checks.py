@@ -1,24 +1,30 @@
-"""Checks of a model on held-out labels: precision-recall, calibration, exposure, the learning curve."""
+"""Checks of a model on held-out labels: precision-recall, calibration, exposure, labels, features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from forage.classes import GROUND, UNKNOWN, is_species
 from forage.dataset.augment import with_collages
+from forage.dataset.splits import Fold
 from forage.dataset.tiles import Tile, class_pixels
-from forage.diagnostics.held_out import TileMap, Trial
+from forage.diagnostics.held_out import HeldOutMaps, TileMap
 from forage.metrics import Confusion, share
-from forage.models.window.fit import Settings, fit_stages
-from forage.models.window.predictor import WindowPredictor
+from forage.models.inspection import FeatureSet
 from forage.parallel import in_threads
-from forage.training.cross_validation import score_tiles
+from forage.training.cross_validation import HeldOut, score_tiles
 
+STOPS = (-1, 1)
+SHARES = (0.25, 0.5, 1.0)
 _LEVELS = 200
 _CALIBRATION_BINS = 10
+_GAMMA = 2.2
+_EFFORT = 0.3
+"""Of the learner's, at every share, so that the points can be compared with each other."""
+_LEAST_PX = 500
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ def species_curves(maps: Sequence[TileMap], classes: Sequence[str]) -> list[Spec
         known = counts.any(axis=0)
         labelled = counts.sum(axis=0)[known]
         for code in range(1, len(classes)):
-            probability = each.layers.probability[code][known]
+            probability = each.prediction.probability[code][known]
             level = np.minimum((probability * _LEVELS).astype(int), _LEVELS - 1)
             for row, weights in enumerate([labelled, counts[code][known], labelled * probability]):
                 totals[code, row] += np.bincount(level, weights, _LEVELS)
@@ -64,7 +70,8 @@ def species_curves(maps: Sequence[TileMap], classes: Sequence[str]) -> list[Spec
 
 def _curves(species: str, pixels: NDArray, hits: NDArray, promised: NDArray) -> SpeciesCurves:
     falling = np.flatnonzero(pixels)[::-1]
-    precision, recall = hits[falling].cumsum() / pixels[falling].cumsum(), hits[falling].cumsum() / hits.sum()
+    precision = hits[falling].cumsum() / pixels[falling].cumsum()
+    recall = hits[falling].cumsum() / hits.sum()
     average_precision = precision @ np.diff(recall, prepend=0)
 
     tenths = np.array([pixels, hits, promised]).reshape(3, _CALIBRATION_BINS, -1).sum(axis=2)
@@ -74,10 +81,6 @@ def _curves(species: str, pixels: NDArray, hits: NDArray, promised: NDArray) -> 
     return SpeciesCurves(
         species, float(average_precision), float(error), *(tuple(each.tolist()) for each in series)
     )
-
-
-STOPS = (-1, 1)
-_GAMMA = 2.2
 
 
 @dataclass(frozen=True)
@@ -101,8 +104,9 @@ class ExposureEffect:
 def exposure_effects(maps: Sequence[TileMap], classes: Sequence[str], threads: int) -> list[ExposureEffect]:
     def changes(tile_map: TileMap) -> NDArray[np.float64]:
         """(stops, classes before, classes after)"""
-        tile, (rgb, valid) = tile_map.tile, tile_map.tile.pixels
-        before = np.where(tile.codes == UNKNOWN, np.uint8(UNKNOWN), tile_map.layers.species)
+        tile = tile_map.tile
+        rgb, valid = tile.pixels
+        before = np.where(tile.codes == UNKNOWN, np.uint8(UNKNOWN), tile_map.prediction.species)
         after = (tile_map.predictor.predict(exposed(rgb, stops), valid).species for stops in STOPS)
         return tile.weight * np.array([Confusion.from_codes(classes, before, each).counts for each in after])
 
@@ -121,12 +125,6 @@ def exposed(rgb: NDArray[np.uint8], stops: float) -> NDArray[np.uint8]:
     [0, 137, 255]
     """
     return np.rint(np.arange(256) * 2 ** (stops / _GAMMA)).clip(max=255).astype(np.uint8).take(rgb)
-
-
-SHARES = (0.25, 0.5, 1.0)
-_EFFORT = 0.3
-"""Of the recipe's, at every share, so that the points can be compared with each other."""
-_LEAST_PX = 500
 
 
 @dataclass(frozen=True)
@@ -153,11 +151,13 @@ class LearningCurve:
         return float(np.polyfit(np.log2(self.shares), scores, 1)[0])
 
 
-def learning_curve(trial: Trial, recipe: Settings, seed: int, threads: int) -> LearningCurve | None:
-    """None where no fold has enough labels to thin. Each model keeps its fold's calibration."""
-    classes, recipe = trial.classes, replace(recipe, effort=recipe.effort * _EFFORT)
+def learning_curve(maps: HeldOutMaps, seed: int, threads: int) -> LearningCurve | None:
+    """None where no fold has enough labels to thin."""
+    assert maps.dataset and maps.learner
+    classes, dataset = maps.classes, maps.dataset
+    learner = maps.learner.with_effort(_EFFORT)
     usable = []
-    for fold, held_out in zip(trial.folds, trial.held_out, strict=True):
+    for fold, held_out in zip(learner.affordable_folds(dataset), maps.held_out, strict=False):
         subsets = [thinned(fold.training, share, len(classes), seed) for share in SHARES]
         fewest = class_pixels(subsets[0], len(classes)).sum(axis=0)
         has_flowers = class_pixels(held_out.tiles, len(classes))[:, 1:].any()
@@ -167,9 +167,11 @@ def learning_curve(trial: Trial, recipe: Settings, seed: int, threads: int) -> L
         return None
 
     def score(job: tuple[int, int]) -> Confusion:
-        (subsets, held_out), rng = usable[job[0]], np.random.default_rng([seed, *job])
-        stages = fit_stages(with_collages(subsets[job[1]], len(classes), rng), len(classes), recipe, rng)
-        return score_tiles(WindowPredictor(stages, held_out.predictor.refinement), held_out.tiles, classes)
+        fold_index, share_index = job
+        subsets, held_out = usable[fold_index]
+        rng = np.random.default_rng([seed, *job])
+        fitted = learner.fit(Fold(with_collages(subsets[share_index], len(classes), rng), []), classes, rng)
+        return score_tiles(learner.calibrate(fitted, [], dataset), held_out.tiles, classes)
 
     jobs = list(product(range(len(usable)), range(len(SHARES))))
     scores = in_threads(score, jobs, threads, "Fitting to fewer labels")
@@ -192,7 +194,8 @@ def thinned(tiles: Sequence[Tile], share: float, class_count: int, seed: int) ->
     wanted = share * np.array([counts[:, GROUND].sum(), counts[:, 1:].sum()])
     kept = []
     for index in np.random.default_rng(seed).permutation(len(tiles)):
-        tile, codes = tiles[index], tiles[index].codes.copy()
+        tile = tiles[index]
+        codes = tile.codes.copy()
         for side, pixels in enumerate([tile.codes == GROUND, is_species(tile.codes)]):
             in_row = np.count_nonzero(pixels, axis=1)
             beyond = in_row.cumsum() - in_row >= wanted[side]
@@ -200,6 +203,30 @@ def thinned(tiles: Sequence[Tile], share: float, class_count: int, seed: int) ->
             wanted[side] -= in_row[~beyond].sum()
         kept.append(replace(tile, codes=codes))
     return kept
+
+
+@dataclass(frozen=True)
+class Importance(FeatureSet):
+    """The average precision that is lost without some features: the mean, and in each fold that can tell."""
+
+    loss: float
+    fold_losses: tuple[float, ...]
+
+
+def permutation_importance(folds: Sequence[HeldOut], seed: int, threads: int) -> list[Importance]:
+    """The largest loss first. Empty for a kind of model that has no features to shuffle."""
+
+    def losses(job: tuple[HeldOut, np.random.Generator]) -> dict[FeatureSet, float]:
+        fold, rng = job
+        return fold.predictor.inspector().importance(fold.tiles, rng)
+
+    jobs = list(zip(folds, np.random.default_rng(seed).spawn(len(folds)), strict=True))
+    by_fold = in_threads(losses, jobs, threads, "Weighing the features")
+    found = []
+    for features in dict.fromkeys(chain(*by_fold)):
+        lost = tuple(fold[features] for fold in by_fold if features in fold)
+        found.append(Importance(**vars(features), loss=float(np.mean(lost)), fold_losses=lost))
+    return sorted(found, key=lambda importance: -importance.loss)
 
 
 def _iou_of_labelled(scores: Sequence[Confusion]) -> dict[str, tuple[float, ...]]:

@@ -1,7 +1,7 @@
-"""Can something other than the plant predict its class? These checks read the labelled ground, not a model.
+"""Can something other than the plant predict its class? These checks read the labelled imagery, not a model.
 
-Training varies the light and moves plants about, which blunts a shortcut but also hides it: held-out ground
-has the same accident of sampling, so its scores say nothing about a place without it.
+Training varies the light and moves plants about, which blunts a shortcut but also hides it: held-out labels
+have the same accident of sampling, so their scores say nothing about a place without it.
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -11,14 +11,33 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from rasterio.windows import Window
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
 
 from forage.classes import GROUND
 from forage.dataset.tiles import Tile, class_pixels
-from forage.diagnostics.held_out import Box, Patch, grown_box, largest_parts
+from forage.diagnostics.held_out import TileMask, grown_in, plants_by_tile
 from forage.models.validation import MIN_PLANTS
 
+CUES = {
+    "light": "brightness of the ground around a plant",
+    "picture_light": "brightness of the pictures that hold it",
+    "background": "colour and grain of the ground around a plant",
+    "picture": "which picture a plant is in",
+    "own_brightness": "brightness of the plant itself",
+}
+
+_GAP_PX = 8
+"""Ground nearer than this to a plant may be a leaf that its outline missed."""
+_REACH_PX = 50
+_LEAST_GROUND_PX = 200
+_GROUND_SPOTS = 600
+_FOLDS = 5
+_MOST_GROUPS = 300
+"""Beyond this many, blocks are dealt into folds in bundles: the splitter is slow for each."""
+_NOISE = 0.02
+"""Rounding and JPEG add about this much spread, and more in the dark."""
 _RESAMPLES = 200
 
 
@@ -47,32 +66,13 @@ def auc(truth: NDArray[np.bool_], scores: NDArray, blocks: NDArray[np.intp], rng
 
 
 def numbered(keys: Iterable[Hashable]) -> NDArray[np.intp]:
-    """
+    """Number the distinct keys in the order in which they first appear.
+
     >>> numbered("abca").tolist()
     [0, 1, 2, 0]
     """
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.intp)
-
-
-CUES = {
-    "light": "brightness of the ground around a plant",
-    "picture_light": "brightness of the pictures that hold it",
-    "background": "colour and grain of the ground around a plant",
-    "picture": "which picture a plant is in",
-    "own_brightness": "brightness of the plant itself",
-}
-
-_GAP_PX = 8
-"""Ground nearer than this to a plant may be a leaf that its outline missed."""
-_REACH_PX = 50
-_LEAST_GROUND_PX = 200
-_GROUND_SPOTS = 600
-_FOLDS = 5
-_MOST_GROUPS = 300
-"""Beyond this many, blocks are dealt into folds in bundles: the splitter is slow for each."""
-_NOISE = 0.02
-"""Rounding and JPEG add about this much spread, and more in the dark."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Shortcut:
     auc_low: float
 
 
-class _Place(NamedTuple):
+class _Sample(NamedTuple):
     """A plant, or a spot on the ground."""
 
     code: int
@@ -107,12 +107,11 @@ class _Place(NamedTuple):
 def find_shortcuts(tiles: Sequence[Tile], classes: Sequence[str], seed: int) -> list[Shortcut]:
     """Try each cue on each class that has enough plants, in enough places, to be judged."""
     rng = np.random.default_rng(seed)
-    places = list(_places(tiles, len(classes), rng))
-    codes, own = (
-        np.array([each.code for each in places]),
-        np.array([[each.own_brightness] for each in places]),
-    )
-    pictures, blocks = numbered(each.picture for each in places), numbered(each.block for each in places)
+    places = list(_samples(tiles, len(classes), rng))
+    codes = np.array([each.code for each in places])
+    own = np.array([[each.own_brightness] for each in places])
+    pictures = numbered(each.picture for each in places)
+    blocks = numbered(each.block for each in places)
     around = np.array([each.surroundings for each in places])
     has_ground = ~np.isnan(around[:, 0])
     lit_blocks, counts = np.unique(blocks[has_ground], return_counts=True)
@@ -145,22 +144,23 @@ def find_shortcuts(tiles: Sequence[Tile], classes: Sequence[str], seed: int) -> 
     return found
 
 
-def _places(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> Iterator[_Place]:
-    plants = largest_parts(tiles)
+def _samples(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> Iterator[_Sample]:
+    plants = plants_by_tile(tiles)
     ground = class_pixels(tiles, class_count)[:, GROUND] * [tile.weight for tile in tiles]
     for tile, count in zip(tiles, rng.poisson(_GROUND_SPOTS * ground / max(ground.sum(), 1)), strict=True):
-        patches = [(plant.code, patch) for plant, patch in plants[tile]]
+        areas = [(plant.code, area) for plant, area in plants[tile]]
         for spot in rng.choice(np.flatnonzero(tile.codes == GROUND), count):
-            row, column = divmod(spot, tile.codes.shape[1])
-            box = grown_box(np.s_[row : row + 1, column : column + 1], 2 * _GAP_PX)
-            patches.append((GROUND, Patch(tile, box, tile.codes[box] == GROUND)))
+            row, column = divmod(int(spot), tile.codes.shape[1])
+            window = grown_in(tile, Window(column, row, 1, 1), 2 * _GAP_PX)
+            areas.append((GROUND, TileMask(tile, window, tile.codes[window.toslices()] == GROUND)))
 
-        labels, planes = tile.labels, _Planes(tile)
+        labels = tile.labels
+        planes = _Planes(tile)
         # A chip was cut from a picture, and a crop's picture is known only by its source.
         picture = labels.chip.fingerprint if labels.chip else labels.source if labels.cutout else labels
-        for code, patch in patches:
-            own = float(planes.brightness[patch.box][patch.mask].mean())
-            yield _Place(code, picture, patch.block, own, planes.around(patch.box))
+        for code, area in areas:
+            own = float(planes.brightness[area.slices][area.mask].mean())
+            yield _Sample(code, picture, area.block, own, planes.around(area))
 
 
 class _Planes:
@@ -175,9 +175,9 @@ class _Planes:
         # Not unlabelled pixels: round a point, in a crop or in a stand, those are the plant itself.
         self.clear = cv2.erode((tile.codes == GROUND).view(np.uint8), square)
 
-    def around(self, box: Box) -> NDArray[np.float64]:
-        """Mean brightness and colour, and the spreads of all five planes, of the ground near a box."""
-        near = grown_box(box, _REACH_PX)
+    def around(self, area: TileMask) -> NDArray[np.float64]:
+        """Mean brightness and colour, and the spreads of all five planes, of the ground near an area."""
+        near = grown_in(area.tile, area.window, _REACH_PX).toslices()
         if np.count_nonzero(clear := self.clear[near]) < _LEAST_GROUND_PX:
             return np.full(3 + len(self.planes), np.nan)
         means, spreads = np.squeeze([cv2.meanStdDev(plane[near], mask=clear) for plane in self.planes]).T
@@ -194,12 +194,13 @@ def _held_out(
         return None
     standard = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-6)
     # The second half lets a class lie in the middle of a range.
-    inputs, scores = np.hstack([standard, np.sqrt(1 + standard**2)]), np.zeros(len(truth))
+    inputs = np.hstack([standard, np.sqrt(1 + standard**2)])
+    scores = np.zeros(len(truth))
     splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=seed)
     for training, held_out in splitter.split(inputs, truth, blocks):
         if truth[training].any() and not truth[training].all() and len(held_out):
             fitted = LogisticRegression(class_weight="balanced")
-            # Light samples are a strong penalty. Its own argument has another name from scikit-learn 1.10 on.
+            # Strong L2 regularisation, as C=0.1 gives: that argument is renamed in scikit-learn 1.10.
             fitted.fit(inputs[training], truth[training], sample_weight=0.1)
             scores[held_out] = fitted.decision_function(inputs[held_out])
     return scores

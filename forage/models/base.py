@@ -16,6 +16,7 @@ from forage.results import Part
 if TYPE_CHECKING:
     from forage.dataset.prepare import Dataset
     from forage.dataset.splits import Fold
+    from forage.models.inspection import Inspector
 
 Slices = tuple[slice, slice]
 """Rows and columns of an array."""
@@ -173,6 +174,12 @@ class Predictor(ABC):
         if not issubclass(found := _KINDS[kind], cls):
             raise TypeError(f"it has a {kind!r} predictor in the wrong place")
         return found.from_state(stored)
+
+    def inspector(self) -> "Inspector[Any]":
+        """How `audit` and `explain` look into it. By default, as a black box."""
+        from forage.models.inspection import Inspector
+
+        return Inspector(self)
 
     def learner(self) -> "Learner | None":
         """One that fits predictors like this one, if that is quick enough to do fold by fold."""

@@ -1,128 +1,161 @@
-"""The pixel that a user asks about, and the ground around it at a model's resolution."""
+"""What `audit` and `explain` need of a kind of model. The default treats it as a black box."""
 
-import math
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
 
 import numpy as np
-from rasterio.windows import Window, union
+from numpy.typing import NDArray
+from rasterio.windows import Window
 
-from forage.errors import ImageError, UsageError
-from forage.features.extract import BlockFeatures, FeatureGroup
-from forage.geo.grid import grown, within
+from forage.dataset.tiles import Tile
+from forage.geo.grid import grown, nearest_pixels, paste
 from forage.models.base import Predictor
-from forage.models.deep.predictor import DeepPredictor
-from forage.models.model import Model
-from forage.models.window.mlp import Stage
-from forage.models.window.predictor import WindowPredictor
+from forage.models.predict import Block
 from forage.raster.picture import Picture
-from forage.raster.pixels import Pixels
+from forage.raster.pixels import HeldPixels, Pixels
 
-QUESTIONS = {"flower": "flower or ground?", "species": "which species?"}
-"""What each stage answers."""
+NEARBY_PX = 600
+"""How far from a pixel an inspector may look for other places to compare it with."""
 
+_LEAST_VIEW_RADIUS_PX = 60
+_LEAST_PROBABILITY = 1e-4
 
-def windows_of(predictor: Predictor) -> WindowPredictor:
-    """The predictor itself, or a deep one's gate, whose features say nothing of the network's reasons."""
-    windows = predictor.gate if isinstance(predictor, DeepPredictor) else predictor
-    assert isinstance(windows, WindowPredictor)
-    return windows
-
-
-def input_groups(stage: Stage, survey: BlockFeatures) -> list[FeatureGroup]:
-    """The group that each of a stage's inputs belongs to."""
-    return [group for group in stage.groups for _ in survey.matrix([group], np.array([0]))]
+Kind = TypeVar("Kind", bound=Predictor)
+Positions = tuple[NDArray[np.intp], NDArray[np.intp]]
+"""The rows and the columns of some pixels."""
 
 
-_NEARBY_PX = 600
-
-
-def pixel_at(picture: Picture, at: tuple[float, float], units: str | None) -> tuple[int, int]:
-    """The column and row."""
-    grid = picture.grid
-    readings = {"pixels": at} | ({} if grid.transform.is_identity else {"map": ~grid.transform @ at})
-    if units not in (None, *readings):
-        raise UsageError(f"{picture} has places in {' or '.join(readings)} units, not {units!r}.")
-    inside = {
-        (math.floor(x), math.floor(y))
-        for name, (x, y) in readings.items()
-        if units in (None, name) and 0 <= x < grid.width and 0 <= y < grid.height
-    }
-    place = f"{at[0]:.12g},{at[1]:.12g}"
-    if len(inside) > 1:
-        raise UsageError(
-            f"{place} lies in {picture} both as pixels and on the map. Pass --units pixels or map."
-        )
-    if not inside:
-        centre = grid.transform @ (grid.width / 2, grid.height / 2)
-        on_map = f", or x,y in its own CRS, where its centre is {centre[0]:.9g},{centre[1]:.9g}"
-        raise UsageError(
-            f"{place} is outside {picture}. Give column,row within its {grid.width} x {grid.height} pixels"
-            f"{on_map if 'map' in readings else ''}."
-        )
-    return inside.pop()
-
-
-class Block(NamedTuple):
-    """The `pixels` of `window`, which is a `core` and its halo."""
-
-    pixels: Pixels
-    window: Window
-    core: Window
-
-    @property
-    def core_slices(self) -> tuple[slice, slice]:
-        return within(self.core, self.window)
-
-
+@dataclass(frozen=True)
 class Place:
-    """Windows are in the model's pixels, and blocks are aligned as a map's are, so answers are the map's.
+    """A pixel and its surroundings, in memory and at a model's pixel size, to which all windows refer.
 
     Attributes
     ----------
+    picture
+        It has imagery for the view's block, and `NEARBY_PX` around that.
     view
-        What the `pixel`'s widest window sees.
-    mapped
-        The block whose core holds the view.
-    nearby
-        Enough ground to compare the pixel with others.
+        The imagery that chiefly decides the pixel's class.
     """
 
-    def __init__(self, picture: Picture, column: int, row: int, model: Model) -> None:
-        resampled = picture.at_resolution(model.gsd_m)
-        predictor, windows = model.predictor, windows_of(model.predictor)
-        self.grid, self.stride_px, sizes = resampled.grid, predictor.stride_px, windows.stages.grid
-        x = int((column + 0.5) * self.grid.width / picture.grid.width)
-        y = int((row + 0.5) * self.grid.height / picture.grid.height)
-        self.pixel = Window(x, y, 1, 1)
-        self.view = grown(self.pixel, min(sizes.wide_px // 2 + sizes.stride_px, windows.halo_px), self.grid)
+    picture: Picture
+    pixel: Window
+    view: Window
 
-        mapped = self.view, predictor.alignment_px, predictor.halo_px
-        nearby = self.pixel, windows.alignment_px, max(sizes.aligned(_NEARBY_PX), windows.halo_px)
+    @classmethod
+    def at(
+        cls, picture: Picture, column: int, row: int, predictor: Predictor, gsd_m: float | None
+    ) -> "Place":
+        resampled = picture.at_resolution(gsd_m)
+        grid = resampled.grid
+        rows, columns = nearest_pixels(Window(column, row, 1, 1), picture.grid, grid)
+        pixel = Window(columns.item(), rows.item(), 1, 1)
+        radius_px = min(predictor.context_px // 2 + predictor.stride_px, predictor.halo_px)
+        view = grown(pixel, max(radius_px, _LEAST_VIEW_RADIUS_PX), grid)
         # One read, since strips and JPEG are decoded from the top each time.
-        self._held = union(self._windows(*mapped)[0], self._windows(*nearby)[0])
-        self._pixels = resampled.read(self._held)
-        if not self.read(self.pixel).valid.all():
-            raise ImageError(f"{picture} has no imagery at {column},{row}. Choose a place inside the survey.")
-        self.mapped, self.nearby = self.block(*mapped), self.block(*nearby)
+        held = grown(Block.around(predictor, grid, grid, view).outer, NEARBY_PX, grid)
+        return cls(replace(resampled, source=HeldPixels(grid, held, resampled.read(held))), pixel, view)
 
-    def read(self, window: Window) -> Pixels:
-        pixels = Pixels.blank(window)
-        self._pixels.paste_into(self._held, pixels, window)
-        return pixels
-
-    def block(self, wanted: Window, alignment_px: int, halo_px: int) -> Block:
-        """The smallest whose core holds `wanted`."""
-        window, core = self._windows(wanted, alignment_px, halo_px)
-        return Block(self.read(window), window, core)
+    def block(self, predictor: Predictor, window: Window) -> Block:
+        """The smallest that classifies `window` just as a map does."""
+        return Block.around(predictor, self.picture.grid, self.picture.grid, window)
 
     def pixel_in(self, window: Window) -> tuple[int, int]:
         """The row and column."""
         return self.pixel.row_off - window.row_off, self.pixel.col_off - window.col_off
 
-    def cell_in(self, window: Window) -> tuple[int, int]:
+    def cell_in(self, window: Window, stride_px: int) -> tuple[int, int]:
         row, column = self.pixel_in(window)
-        return row // self.stride_px, column // self.stride_px
+        return row // stride_px, column // stride_px
 
-    def _windows(self, wanted: Window, alignment_px: int, halo_px: int) -> tuple[Window, Window]:
-        core = union(*self.grid.tiles_under(wanted, alignment_px))
-        return grown(core, halo_px, self.grid), core
+
+@dataclass(frozen=True)
+class Component:
+    """The part of a model that gave a pixel its class.
+
+    Attributes
+    ----------
+    name
+        For programs.
+    window
+        The imagery that it is shown.
+    probabilities
+        Of each class at the pixel, given the pixels of `window`.
+    remark
+        A sentence for the reader, if this is only a part of the model.
+    """
+
+    name: str
+    window: Window
+    probabilities: Callable[[Pixels], NDArray[np.floating]]
+    remark: str = ""
+
+    def log_odds(self, place: Place, view_rgb: NDArray[np.uint8], code: int) -> float:
+        """Of a class, if the place's view had other colours."""
+        rgb, valid = place.picture.read(self.window)
+        paste(view_rgb, place.view, rgb, self.window)
+        chances = self.probabilities(Pixels(rgb, valid)).astype(np.float64) + _LEAST_PROBABILITY
+        return float(np.log(chances[code] / (chances.sum() - chances[code])))
+
+
+@dataclass(frozen=True)
+class Contributions:
+    """One stage's log odds for a class: `elsewhere`, plus what each of the `families` adds, is `here`.
+
+    Attributes
+    ----------
+    question
+        What the stage decides.
+    compared_with
+        The places of which `elsewhere` is the mean.
+    meanings
+        Each family of features, in plain words.
+    """
+
+    question: str
+    compared_with: str
+    elsewhere: float
+    here: float
+    families: dict[str, float]
+    meanings: dict[str, str]
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    """Some inputs of one `stage`: those that have this `name` when they are sorted `by` family or scale."""
+
+    stage: str
+    by: str
+    name: str
+    question: str
+    meaning: str
+
+
+class Inspector(Generic[Kind]):
+    """Looks at a predictor through `predict` alone. A kind of model overrides what it knows better."""
+
+    def __init__(self, predictor: Kind) -> None:
+        self.predictor = predictor
+
+    def component(self, place: Place) -> Component:
+        """What decided the place's pixel."""
+        predictor = self.predictor
+        block = place.block(predictor, place.pixel)
+        row, column = place.cell_in(block.core, predictor.stride_px)
+
+        def probabilities(pixels: Pixels) -> NDArray[np.floating]:
+            return predictor.predict(*pixels, block.core_slices).probability[:, row, column]
+
+        return Component(predictor.kind, block.outer, probabilities)
+
+    def contributions(self, place: Place, code: int, rng: np.random.Generator) -> dict[str, Contributions]:
+        """By stage, what each family of features adds to the pixel's class. Empty if there are none."""
+        return {}
+
+    def importance(self, tiles: Sequence[Tile], rng: np.random.Generator) -> dict[FeatureSet, float]:
+        """The average precision that is lost on some tiles when each set of features is shuffled."""
+        return {}
+
+    def embed(self, tile: Tile, plants: Sequence[Positions]) -> NDArray[np.float64]:
+        """(plants, features) what the model itself sees in each of a tile's plants. There may be none."""
+        return np.empty((len(plants), 0))

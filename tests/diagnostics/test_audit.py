@@ -10,11 +10,11 @@ from PIL import Image
 
 import forage
 from benchmarks import planting
-from forage.diagnostics import audit as auditing
 from forage.diagnostics import findings as evidence
 from forage.diagnostics.model_checks import learning_curve
 from forage.errors import LabelError
 from forage.models.validation import Finding
+from forage.models.window.learner import WindowLearner
 from tests.diagnostics.plots import BRIEF, Disc, write_labels, write_plots
 
 HOSTILE = "=<img src=x onerror=alert(1)>$a^$"
@@ -28,8 +28,8 @@ def without_slow_checks(monkeypatch):
     monkeypatch.setattr(evidence, "permutation_importance", lambda *_: [])
 
 
-def curve_of_one_fold(trial, *options):
-    return learning_curve(replace(trial, folds=trial.folds[:1], held_out=trial.held_out[:1]), *options)
+def curve_of_one_fold(maps, *options):
+    return learning_curve(replace(maps, held_out=maps.held_out[:1]), *options)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def spoilt(tmp_path_factory):
             picture, [each._replace(species=each.species.replace("poppy", HOSTILE)) for each in discs]
         )
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(auditing, "Recipe", lambda: BRIEF)
+        patch.setattr("forage.diagnostics.audit.WindowLearner", lambda: WindowLearner(BRIEF))
         patch.setattr(evidence, "learning_curve", curve_of_one_fold)
         return forage.audit(folder / "labels", output=folder / "audit", threads=1), faults
 

@@ -9,45 +9,55 @@ from sklearn.metrics import average_precision_score
 
 from forage.dataset.tiles import class_pixels
 from forage.diagnostics.findings import judge_exposure, judge_learning
-from forage.diagnostics.held_out import TileMap, on_new_ground
-from forage.diagnostics.model_checks import LearningCurve, exposure_effects, species_curves, thinned
+from forage.diagnostics.held_out import TileMap, map_with_model
+from forage.diagnostics.model_checks import (
+    LearningCurve,
+    exposure_effects,
+    permutation_importance,
+    species_curves,
+    thinned,
+)
 from forage.features.extract import FeatureGroup
 from forage.models.base import Prediction
-from forage.models.inspection import input_groups
-from forage.models.window.inspector import permutation_importance
+from forage.models.window.inspector import input_groups
 from forage.models.window.mlp import MLP
 from forage.training.cross_validation import HeldOut
 
 
 @pytest.fixture(scope="module")
-def trial(model, new_plots):
-    return on_new_ground(new_plots, model, seed=0, threads=1)
+def held_out(model, new_plots):
+    return map_with_model(new_plots, model, seed=0, threads=1)
 
 
-def test_curves_agree_with_scikit_learn_and_show_timid_probabilities(trial):
-    maps = trial.scored
+def test_curves_agree_with_scikit_learn_and_show_timid_probabilities(held_out):
+    maps = held_out.scored
     truth = np.concatenate([each.tile.codes.ravel() == 1 for each in maps])
-    given = np.concatenate([each.layers.probability[1].repeat(20, 0).repeat(20, 1).ravel() for each in maps])
-    flax = species_curves(maps, trial.classes)[0]
+    given = np.concatenate(
+        [each.prediction.probability[1].repeat(20, 0).repeat(20, 1).ravel() for each in maps]
+    )
+    flax = species_curves(maps, held_out.classes)[0]
     assert flax.average_precision == pytest.approx(average_precision_score(truth, given), abs=0.01)
     assert sum(flax.pixels) == len(truth)
     assert flax.calibration_error < 0.1
 
     timid = [
-        each._replace(layers=replace(each.layers, probability=each.layers.probability / 3)) for each in maps
+        each._replace(
+            prediction=replace(each.prediction, layers={"probability": each.prediction.probability / 3})
+        )
+        for each in maps
     ]
-    assert species_curves(timid, trial.classes)[0].calibration_error == pytest.approx(0.5, abs=0.05)
+    assert species_curves(timid, held_out.classes)[0].calibration_error == pytest.approx(0.5, abs=0.05)
 
 
-def test_only_the_features_that_a_stage_reads_are_important(trial):
-    predictor = trial.held_out[0].predictor
+def test_only_the_features_that_a_stage_reads_are_important(held_out):
+    predictor = held_out.held_out[0].predictor
     stages, stage = predictor.stages, predictor.stages.flower
-    groups = input_groups(stage, stages.extract(*trial.tiles[0].pixels))
+    groups = input_groups(stage, stages.extract(*held_out.tiles[0].pixels))
     bloom_share = np.arange(len(groups)) == groups.index(FeatureGroup("bloom", "cell"))
     narrow = replace(stage, network=MLP((np.float32([bloom_share]),), (np.float32([0]),)))
     blinkered = replace(predictor, stages=replace(stages, flower=narrow))
 
-    found = permutation_importance([HeldOut(blinkered, trial.tiles)], seed=0, threads=1)
+    found = permutation_importance([HeldOut(blinkered, held_out.tiles)], seed=0, threads=1)
     assert {each.name for each in found if each.stage == "flower" and abs(each.loss) > 1e-6} == {
         "bloom",
         "cell",
@@ -73,14 +83,16 @@ class Threshold:
     ],
     ids=["by brightness", "by hue"],
 )
-def test_exposure_moves_a_rule_of_brightness_and_not_one_of_hue(trial, rule, kind):
-    maps = [TileMap(tile, Threshold(rule), Threshold(rule).predict(*tile.pixels)) for tile in trial.tiles]
-    assert [each.kind for each in judge_exposure(exposure_effects(maps, trial.classes, threads=1))] == [kind]
+def test_exposure_moves_a_rule_of_brightness_and_not_one_of_hue(held_out, rule, kind):
+    maps = [TileMap(tile, Threshold(rule), Threshold(rule).predict(*tile.pixels)) for tile in held_out.tiles]
+    assert [each.kind for each in judge_exposure(exposure_effects(maps, held_out.classes, threads=1))] == [
+        kind
+    ]
 
 
-def test_thinned_labels_have_their_share_and_are_nested(trial):
-    whole = class_pixels(trial.tiles, 3).sum(axis=0)
-    subsets = [thinned(trial.tiles, share, 3, seed=0) for share in (0.25, 0.5, 1)]
+def test_thinned_labels_have_their_share_and_are_nested(held_out):
+    whole = class_pixels(held_out.tiles, 3).sum(axis=0)
+    subsets = [thinned(held_out.tiles, share, 3, seed=0) for share in (0.25, 0.5, 1)]
     for share, subset in zip((0.25, 0.5, 1), subsets, strict=True):
         kept = class_pixels(subset, 3).sum(axis=0)
         assert [kept[0] / whole[0], kept[1:].sum() / whole[1:].sum()] == pytest.approx([share] * 2, abs=0.01)

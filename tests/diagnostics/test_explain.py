@@ -124,7 +124,7 @@ def test_superpixels_get_the_weights_of_a_known_score():
         is_coloured = altered[0] > altered[2]
         return 3 * is_coloured[57, 57] - 1 * is_coloured[10, 100]
 
-    found = weigh_superpixels(score, Pixels(rgb, zones < 9), np.s_[:, :], segments, rng, threads=2)
+    found = weigh_superpixels(score, Pixels(rgb, zones < 9), segments, rng, threads=2)
     expected = np.zeros(segments.max() + 1)
     expected[[segments[57, 57], segments[10, 100]]] = 3, -1
     assert found.weights == pytest.approx(expected, abs=0.1)

@@ -1,70 +1,56 @@
-"""Which part of a model gave the answer at a place. Only that part is explained."""
+"""A deep model opened up: a pixel was decided by the network, or else ruled out by the gate."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from forage.models.base import Predictor
-from forage.models.deep.predictor import STEP_PX, DeepPredictor, Graph
-from forage.models.inspection import Block, Place, windows_of
+from forage.dataset.tiles import Tile
+from forage.geo.grid import spanning
+from forage.models.deep.predictor import STEP_PX, DeepPredictor
+from forage.models.inspection import Component, Contributions, Inspector, Place, Positions
 from forage.models.window.mlp import softmax
-from forage.models.window.predictor import WindowPredictor
+from forage.raster.pixels import Pixels
 
-WINDOWS, NETWORK, GATE = "windows", "network", "gate"
-
-_LEAST_PROBABILITY = 1e-4
-
-
-@dataclass(frozen=True)
-class Decider:
-    """A window model, a deep model's network, or its gate where that ruled the place out.
-
-    Attributes
-    ----------
-    probabilities
-        Of each class at the place, if `block` had other colours.
-    windows
-        The window model whose features are the reasons. None for the network.
-    """
-
-    name: str
-    block: Block
-    probabilities: Callable[[NDArray[np.uint8]], NDArray[np.floating]]
-    windows: WindowPredictor | None
-
-    def log_odds(self, rgb: NDArray[np.uint8], code: int) -> float:
-        chances = self.probabilities(rgb).astype(np.float64) + _LEAST_PROBABILITY
-        return float(np.log(chances[code] / (chances.sum() - chances[code])))
+_BY_NETWORK = "The network gave this answer. It has no window features, so what each family adds is left out."
+_BY_GATE = (
+    "The window model ruled this place out as plain ground, so the network was not asked. These are the "
+    "window model's reasons."
+)
 
 
-def decider_at(place: Place, predictor: Predictor) -> Decider:
-    if not isinstance(predictor, DeepPredictor):
-        return _by_windows(WINDOWS, place, windows_of(predictor))
-    block = place.mapped
-    row, column = place.cell_in(block.core)
-    pieces = predictor.open_boxes(predictor.gate.predict(*block.pixels, block.core_slices))
-    if any(down.start <= row < down.stop and across.start <= column < across.stop for down, across in pieces):
-        return _by_network(place, predictor.network)
-    return _by_windows(GATE, place, predictor.gate)
+class DeepInspector(Inspector[DeepPredictor]):
+    """The gate's features never pass for the network's reasons."""
 
+    def component(self, place: Place) -> Component:
+        """The network goes without its gate, which would shut on a greyed-out plant."""
+        if not self._asks_network(place):
+            return replace(self.predictor.gate.inspector().component(place), name="gate", remark=_BY_GATE)
+        window = spanning(place.picture.grid.tiles_under(place.view, STEP_PX))
+        row, column = place.pixel_in(window)
 
-def _by_windows(name: str, place: Place, windows: WindowPredictor) -> Decider:
-    block = place.block(place.pixel, windows.alignment_px, windows.halo_px)
-    valid, cell = block.pixels.valid, place.cell_in(block.core)
-    return Decider(
-        name, block, lambda rgb: windows.predict(rgb, valid, block.core_slices).probability[:, *cell], windows
-    )
+        def probabilities(pixels: Pixels) -> NDArray[np.floating]:
+            logits = self.predictor.network.logits(*pixels)[:, row, column]
+            ground, flower = softmax(np.array([0, logits[0]]))
+            return np.r_[ground, flower * softmax(logits[1:])]
 
+        return Component("network", window, probabilities, _BY_NETWORK)
 
-def _by_network(place: Place, network: Graph) -> Decider:
-    """Without the gate, which would shut on a greyed-out plant and so pass for the network's reason."""
-    block = place.block(place.view, STEP_PX, 0)
+    def contributions(self, place: Place, code: int, rng: np.random.Generator) -> dict[str, Contributions]:
+        if self._asks_network(place):
+            return {}
+        return self.predictor.gate.inspector().contributions(place, code, rng)
 
-    def probabilities(rgb: NDArray[np.uint8]) -> NDArray[np.floating]:
-        logits = network.logits(rgb, block.pixels.valid)[:, *place.pixel_in(block.window)]
-        ground, flower = softmax(np.array([0, logits[0]]))
-        return np.r_[ground, flower * softmax(logits[1:])]
+    def embed(self, tile: Tile, plants: Sequence[Positions]) -> NDArray[np.float64]:
+        return self.predictor.gate.inspector().embed(tile, plants)
 
-    return Decider(NETWORK, block, probabilities, None)
+    def _asks_network(self, place: Place) -> bool:
+        predictor = self.predictor
+        block = place.block(predictor, place.pixel)
+        row, column = place.cell_in(block.core, predictor.stride_px)
+        by_gate = predictor.gate.predict(*place.picture.read(block.outer), block.core_slices)
+        return any(
+            rows.start <= row < rows.stop and columns.start <= column < columns.stop
+            for rows, columns in predictor.open_boxes(by_gate)
+        )

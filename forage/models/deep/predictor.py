@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, astuple, dataclass, field
 from functools import lru_cache
 from threading import Lock
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import cv2
 import numpy as np
@@ -19,6 +19,9 @@ from forage.models.file import State
 from forage.models.window.mlp import softmax
 from forage.models.window.predictor import WindowPredictor
 from forage.results import Part, Table
+
+if TYPE_CHECKING:
+    from forage.models.deep.inspector import DeepInspector
 
 STEP_PX = 32
 """A network's coarsest cells. Its input is a whole number of them."""
@@ -220,6 +223,11 @@ class DeepPredictor(Predictor):
 
     def describe(self) -> list[Part]:
         return self.fine_tuning.describe() if self.fine_tuning else []
+
+    def inspector(self) -> "DeepInspector":
+        from forage.models.deep.inspector import DeepInspector
+
+        return DeepInspector(self)
 
     def to_dict(self) -> dict[str, Any]:
         return {"fine_tuning": self.fine_tuning and asdict(self.fine_tuning)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import cv2
 import numpy as np
@@ -25,6 +25,9 @@ from forage.models.window.refine import (
     species_terms,
     to_spots,
 )
+
+if TYPE_CHECKING:
+    from forage.models.window.inspector import WindowInspector
 
 MAX_LOGIT = 10
 """Beyond this a classifier is only extrapolating, and would outvote its neighbours."""
@@ -228,6 +231,11 @@ class WindowPredictor(Predictor):
     @property
     def context_px(self) -> int:
         return self.stages.grid.wide_px
+
+    def inspector(self) -> "WindowInspector":
+        from forage.models.window.inspector import WindowInspector
+
+        return WindowInspector(self)
 
     def learner(self) -> Learner:
         from forage.models.window.fit import Settings
