@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
-from sklearn.preprocessing import scale
+from sklearn.preprocessing import StandardScaler
 
 from forage.classes import GROUND, GROUND_NAME, UNKNOWN, is_species
 from forage.diagnostics.held_out import TileMap, TileMask, grown_in, plants_by_tile
@@ -233,7 +233,7 @@ def _of_another_species(
     if len(species) < 2:
         return
     appearance = [np.r_[each.appearance, each.species_logits - each.species_logits.mean()] for each in judged]
-    inputs = scale(np.hstack([appearance, [each.embedding for each in judged]]))
+    inputs = StandardScaler().fit_transform(np.hstack([appearance, [each.embedding for each in judged]]))
     inputs[:, : len(appearance[0])] *= _APPEARANCE_WEIGHT
     _, doubts = _vote(inputs, own, np.ones(len(own), np.bool_), seed)
     # Then again without the suspects' votes. Half of a species always stays, or a rare one could vanish.

@@ -47,13 +47,21 @@ def test_tiles_leave_no_seam(deep_model, other_meadow):
     assert np.mean(whole != tiled) < 0.001
 
 
-def test_explain_and_audit_take_it(deep_model, other_meadow):
+def test_explain_and_audit_take_it(deep_model, other_meadow, tmp_path):
     column, row = np.argwhere(other_meadow.scene.truth.T == 1)[500].tolist()
     assert (
         forage.explain(other_meadow.mosaic, (column, row), deep_model, None).to_dict()["decided_by"]
         == "network"
     )
-    assert forage.audit(other_meadow.labels, deep_model, None).to_dict()["not_applicable"]
+    audit = forage.audit(other_meadow.labels, deep_model, None).to_dict()
+    compared = forage.compare(
+        forage.map(other_meadow.mosaic, deep_model, tmp_path), other_meadow.labels, None
+    )
+    assert (audit["judged"], audit["not_applicable"]) == ("model", ["importance", "learning_curve"])
+    assert audit["validation"]["mean_iou"] == pytest.approx(compared.mean_iou, abs=0.02)
+    assert [curve["species"] for curve in audit["curves"]] == list(deep_model.classes[1:])
+    assert min(curve["average_precision"] for curve in audit["curves"]) > 0.3
+    assert "no_better_than_baseline" not in [verdict["kind"] for verdict in audit["verdicts"]]
 
 
 def test_one_species_on_too_little_ground_to_hold_any_out():

@@ -11,6 +11,7 @@ import forage
 from forage.dataset.tiles import cut_tiles, footprints
 from forage.evaluation.leakage import TrainingIndex
 from forage.geo.grid import Grid
+from forage.raster.pixels import HeldPixels
 from tests.diagnostics.plots import Disc, write_labels
 
 
@@ -34,7 +35,9 @@ def test_training_ground_is_recognised_after_copying(plots, new_plots, tmp_path)
 def test_another_flight_over_the_same_place_is_recognised(plots, new_plots, epsg, east_m, seen):
     def placed(labels, epsg, east_m):
         (x,), (y,) = transform("EPSG:32611", f"EPSG:{epsg}", [500_000 + east_m], [3_774_000])
-        return replace(labels, grid=Grid(240, 240, Affine(0.02, 0, x, 0, -0.02, y), CRS.from_epsg(epsg)))
+        grid = Grid(240, 240, Affine(0.02, 0, x, 0, -0.02, y), CRS.from_epsg(epsg))
+        picture = replace(labels.picture, source=HeldPixels(grid, grid.whole, labels.picture.read()))
+        return replace(labels, grid=grid, picture=picture)
 
     pictures = [placed(new_plots[0], epsg, 100), placed(new_plots[1], epsg, east_m)]
     assert has_seen(trained_on(placed(plots[0], 32611, 0)), pictures) == seen
