@@ -150,7 +150,7 @@ def _read_first(
 
     maps = find_maps(source)
     as_mapped = {
-        name: getattr(options.picture, name) or _common(each.source_options.get(name) for each in maps)
+        name: getattr(options.picture, name) or _common(getattr(each.picture_options, name) for each in maps)
         for name in ("gsd_cm", "full_scale")
     }
     options = replace(options, picture=replace(options.picture, **as_mapped))

@@ -81,11 +81,7 @@ class MapSide(Side):
 
     @classmethod
     def of(cls, found: SpeciesMap, at_hand: Picture | None) -> "MapSide":
-        picture = PictureIdentity(
-            found.name, found.grid, found.source_fingerprint, found.source, found.site, found.date
-        )
-        options = PictureOptions(**found.source_options)
-        return cls(picture, found.classes, (str(found.path),), options, at_hand, found)
+        return cls(found.picture, found.classes, (str(found.path),), found.picture_options, at_hand, found)
 
     def read(self, window: Window) -> Codes:
         return self.species_map.read(window)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -159,7 +160,7 @@ def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: A
     """Count a pair's blocks with `run`, keeping apart what lies where the model was trained."""
     plants = list(pair.reference.plants())
     boxes = [(part, box) for part in pair.reference.parts for box in part.labels.presence]
-    zones = [_Zone(part, shape) for part, shape in (*plants, *boxes)]
+    zones = [*starmap(_Zone, plants), *starmap(_Zone, boxes)]
     zones_in = defaultdict(list)
     for index, zone in enumerate(zones):
         for block in pair.blocks_under(zone.window):
