@@ -1,9 +1,9 @@
-"""Pixel counts of truth against map, and every score that follows from them."""
+"""Maps against labels, by pixel and by bloom, and every score that follows from those counts."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import astuple, dataclass
 from statistics import fmean
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import cv2
 import numpy as np
@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND, UNKNOWN
 
+REACH_PX = 15
+"""How far from a clicked point a bloom may be counted."""
+
+_ROUNDING_PX = 1e-6
 # OpenCV counts several times as fast as np.bincount, but answers in float32.
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -168,6 +172,151 @@ class Confusion:
         ground = self.counts[GROUND]
         false_alarm_rate = None if inside[GROUND] else share(int(ground[inside].sum()), int(ground.sum()))
         return Score(tp, fp, fn, self.pixels - tp - fp - fn, false_alarm_rate)
+
+
+class Points(Protocol):
+    """Things of several species at continuous pixel positions, such as `Blooms` and `Marks`."""
+
+    @property
+    def codes(self) -> NDArray[np.uint8]: ...
+    @property
+    def columns(self) -> NDArray[np.floating]: ...
+    @property
+    def rows(self) -> NDArray[np.floating]: ...
+
+
+class Boxes(Points, Protocol):
+    """`Points` that are the centres of boxes, such as `Marks`. A box without a size is a clicked point."""
+
+    @property
+    def widths(self) -> NDArray[np.floating]: ...
+    @property
+    def heights(self) -> NDArray[np.floating]: ...
+
+
+def match_blooms(blooms: Points, marks: Boxes, reach_px: float = REACH_PX) -> NDArray[np.intp]:
+    """Pair as many blooms as can be with marks of their species, one to one.
+
+    A bloom may pair with a box that it lies in, or a point within `reach_px`. Nearer blooms are tried first.
+
+    Returns
+    -------
+    ndarray
+        For each bloom, the index of its mark, or -1.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import maximum_bipartite_matching
+
+    shape = len(marks.codes), len(blooms.codes)
+    if 0 in shape:
+        return np.full(shape[1], -1, np.intp)
+    mark, bloom, distance = _possible_pairs(blooms, marks, reach_px)
+    order = np.lexsort((distance, mark))
+    starts = np.searchsorted(mark[order], np.arange(shape[0] + 1))
+    graph = csr_array((np.ones(len(order), np.bool_), bloom[order], starts), shape)
+    return maximum_bipartite_matching(graph, perm_type="row").astype(np.intp)
+
+
+@dataclass(frozen=True)
+class CountScore:
+    """Counted blooms against marks, where every bloom was marked. A score without a denominator is ``None``.
+
+    >>> total = CountScore.of(10, counted=12, found=9) + CountScore.of(10, counted=8, found=8)
+    >>> total.f1, total.bias, total.error
+    (0.85, 0.0, 0.2)
+
+    Attributes
+    ----------
+    labelled, counted, found
+        Marks, blooms, and pairs of the two.
+    miscounted
+        How far `counted` is from `labelled`, summed over pictures so that their errors don't cancel.
+    """
+
+    labelled: int = 0
+    counted: int = 0
+    found: int = 0
+    miscounted: int = 0
+
+    @classmethod
+    def of(cls, labelled: int, counted: int, found: int) -> Self:
+        """The score of one species on one picture."""
+        return cls(int(labelled), int(counted), int(found), abs(int(counted) - int(labelled)))
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    @property
+    def precision(self) -> float | None:
+        return share(self.found, self.counted)
+
+    @property
+    def recall(self) -> float | None:
+        return share(self.found, self.labelled)
+
+    @property
+    def f1(self) -> float | None:
+        return share(2 * self.found, self.labelled + self.counted)
+
+    @property
+    def error(self) -> float | None:
+        """How far a picture's count is typically off, as a share of the labelled blooms."""
+        return share(self.miscounted, self.labelled)
+
+    @property
+    def bias(self) -> float | None:
+        """How far the total is too high, as a share of the labelled blooms."""
+        return share(self.counted - self.labelled, self.labelled)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("labelled", "counted", "found", "precision", "recall", "f1", "error", "bias")
+        return {name: getattr(self, name) for name in names}
+
+
+def score_counts(
+    blooms: Points, marks: Boxes, class_count: int, reach_px: float = REACH_PX
+) -> list[CountScore]:
+    """The score of one picture's blooms, by class code."""
+    is_found = match_blooms(blooms, marks, reach_px) >= 0
+    groups = marks.codes, blooms.codes, blooms.codes[is_found]
+    return list(map(CountScore.of, *(np.bincount(codes, minlength=class_count) for codes in groups)))
+
+
+def mean_f1(scores: Iterable[CountScore]) -> float | None:
+    """The mean over the species that were labelled or counted."""
+    present = [score.f1 for score in scores if score.f1 is not None]
+    return fmean(present) if present else None
+
+
+def _possible_pairs(
+    blooms: Points, marks: Boxes, reach_px: float
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+    """The mark, the bloom and their distance, for each pair that is allowed."""
+    from scipy.spatial import KDTree
+
+    bloom_xy = np.column_stack([blooms.columns, blooms.rows]).astype(np.float64)
+    mark_xy = np.column_stack([marks.columns, marks.rows]).astype(np.float64)
+    half_sides = np.column_stack([marks.widths, marks.heights]) / 2
+    is_point = ~half_sides.any(axis=1)
+    reach = np.where(is_point, reach_px, half_sides.max(axis=1)) + _ROUNDING_PX
+    # Marks are searched for by size, or one huge box would make every mark's search as wide as its own.
+    octaves = np.ceil(np.log2(np.maximum(reach, 1)))
+    bloom_tree = KDTree(bloom_xy, balanced_tree=False)
+    found = []
+    for octave in np.unique(octaves):
+        alike = np.flatnonzero(octaves == octave)
+        near = KDTree(mark_xy[alike], balanced_tree=False).sparse_distance_matrix(
+            bloom_tree, reach[alike].max(), p=np.inf, output_type="ndarray"
+        )
+        mark, bloom = alike[near["i"]], near["j"]
+        offsets = np.abs(bloom_xy[bloom] - mark_xy[mark])
+        distance = np.hypot(*offsets.T)
+        is_inside = (offsets <= half_sides[mark] + _ROUNDING_PX).all(axis=1)
+        allowed = np.where(is_point[mark], distance <= reach[mark], is_inside)
+        allowed &= marks.codes[mark] == blooms.codes[bloom]
+        found.append((mark[allowed], bloom[allowed], distance[allowed]))
+    mark, bloom, distance = map(np.concatenate, zip(*found, strict=True))
+    return mark, bloom, distance
 
 
 def _kappa(counts: list[list[int]]) -> float | None:
