@@ -10,7 +10,7 @@ from forage.cli import options
 
 
 def patches(
-    species_map: options.Map,
+    species_map: Annotated[list[Path], Argument(metavar="MAP", help="Species maps, or folders of them.")],
     output: Annotated[Path, Option("--output", "-o", help="The GeoPackage.")] = Path("{map}.patches.gpkg"),
     min_area_m2: Annotated[float, Option(help="Leave out smaller patches.")] = 0,
     simplify_m: Annotated[float, Option(help="Let outlines stray this far from the pixels.")] = 0,

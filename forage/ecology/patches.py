@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +21,8 @@ from forage.figures.charts import patch_figure
 from forage.geo.components import Indices, Runs, members_of, trace
 from forage.geo.crs import area_unit, transformed
 from forage.geo.vectors import write_layer
-from forage.mapping.species_map import Cells, MapLike, SpeciesMap, open_map, require_ground_size
+from forage.mapping.batch import Results, each_map
+from forage.mapping.species_map import Cells, MapLike, SpeciesMap, require_ground_size
 from forage.outputs import refuse_existing, replacing_all
 from forage.progress import progress
 from forage.results import Part, Result
@@ -93,19 +94,19 @@ class Patches(Result):
 
 
 def patches(
-    species_map: MapLike,
+    species_map: MapLike | Iterable[MapLike],
     output: str | os.PathLike[str] = "{map}.patches.gpkg",
     *,
     min_area_m2: float = 0,
     simplify_m: float = 0,
     overwrite: bool = False,
-) -> Patches:
+) -> Patches | Results[Patches]:
     """Outline and measure every patch: the pixels of one species that touch at a side or a corner.
 
     Parameters
     ----------
     species_map
-        The map.
+        A map, or several, or folders of them. Several give a sequence of results.
     output
         The GeoPackage, with a figure beside it. ``{map}`` stands for the map's path without its suffixes.
     min_area_m2
@@ -115,9 +116,17 @@ def patches(
     overwrite
         Replace an existing GeoPackage.
     """
-    species_map = open_map(species_map)
+    return each_map(
+        species_map,
+        output,
+        lambda each: _patches_of(each, each.files.output(output), min_area_m2, simplify_m, overwrite),
+    )
+
+
+def _patches_of(
+    species_map: SpeciesMap, path: Path, min_area_m2: float, simplify_m: float, overwrite: bool
+) -> Patches:
     grid = species_map.grid
-    path = species_map.files.output(output)
     if path.suffix.lower() != ".gpkg":
         raise UsageError(f"The output is {path}, but patches are a GeoPackage. End its name with .gpkg.")
     for option, value in (("--min-area-m2", min_area_m2), ("--simplify-m", simplify_m)):

@@ -3,18 +3,18 @@
 import datetime as dt
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 from rasterio.io import DatasetReaderBase
 
 from forage.errors import ForageError, ImageError, UsageError
 from forage.mapping.map_files import is_output
-from forage.mapping.species_map import SpeciesMap
+from forage.mapping.species_map import MapLike, SpeciesMap, find_maps
 from forage.outputs import absolute, subfolders
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 
 Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
+Made = TypeVar("Made", bound=Result)
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,3 +226,25 @@ class IncompleteBatch(ForageError):
         )
         super().__init__(f"{len(batch.failures)} of {len(batch.outcomes)} pictures failed:{''.join(causes)}")
         self.batch = batch
+
+
+class Results(Result, tuple[Made, ...]):
+    """What a verb made of each of several maps."""
+
+    def describe(self) -> list[Part]:
+        return [part for result in self for part in result.describe()]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"results": [result.to_dict() for result in self]}
+
+
+def each_map(
+    sources: MapLike | Iterable[MapLike], output: str | os.PathLike[str], make: Callable[[SpeciesMap], Made]
+) -> Made | Results[Made]:
+    """What `make` gives for the one map in `sources`, or for each of several."""
+    maps = find_maps(sources)
+    if len({each.files.output(output) for each in maps}) < len(maps):
+        raise UsageError(
+            f"{len(maps)} maps would all be written to {output}. Leave out -o, or put {{map}} in it."
+        )
+    return make(maps[0]) if len(maps) == 1 else Results(map(make, maps))

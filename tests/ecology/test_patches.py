@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -73,6 +74,17 @@ def test_a_map_without_bloom_gives_an_empty_layer(tmp_path, cli):
     run = cli("patches", paint_map(tmp_path / "a.species.tif", []), "--json")
     assert [row["patches"] for row in json.loads(run.out)["species"]] == [0, 0]
     assert forage.patches(tmp_path / "a.species.tif", overwrite=True).polygons.empty
+
+
+def test_each_map_of_a_folder_gets_its_patches(tmp_path, cli):
+    for name, codes in (("may", [[1, 0, 1]]), ("june", [[1, 1, 1]])):
+        write_map(tmp_path / f"{name}.species.tif", codes)
+    assert "{map}" in cli("patches", tmp_path, "-o", tmp_path / "all.gpkg").err
+    results = json.loads(cli("patches", tmp_path, "--json").out)["results"]
+    assert {Path(each["output"]).name: each["patches"] for each in results} == {
+        "june.patches.gpkg": 1,
+        "may.patches.gpkg": 2,
+    }
 
 
 def test_a_plain_photo_is_measured_in_pixels(tmp_path, cli):
