@@ -9,7 +9,7 @@ import os
 import re
 import secrets
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -22,36 +22,48 @@ _MAX_NAME_BYTES = 100
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
+class Stage:
+    """The files that a run is about to replace or remove. Calling it gives the temporary path for one."""
+
+    def __init__(self) -> None:
+        self.temporaries: dict[Path, Path] = {}
+        self.unwanted: list[Path] = []
+        self._token = secrets.token_hex(4)
+
+    def __call__(self, path: Path) -> Path:
+        if path not in self.temporaries:
+            check_writable(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.temporaries[path] = path.with_name(f".{path.stem}.partial-{self._token}{path.suffix}")
+        return self.temporaries[path]
+
+    def remove(self, path: Path) -> None:
+        self.unwanted.append(path)
+
+
 @contextmanager
-def staging(last: Path) -> Iterator[Callable[[Path], Path]]:
-    """Yield a function that gives the temporary path for a file. All the files arrive together, at the end.
+def staging(last: Path) -> Iterator[Stage]:
+    """Yield a `Stage`, all of whose changes are made together at the end.
 
     `last` vouches for the others: it is removed before any of them changes, and arrives after them. A
     temporary path lies beside its file and has its suffix. Missing folders are made.
     """
-    token = secrets.token_hex(4)
-    temporaries: dict[Path, Path] = {}
-
-    def stage(path: Path) -> Path:
-        check_writable(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return temporaries.setdefault(path, path.with_name(f".{path.stem}.partial-{token}{path.suffix}"))
-
+    stage = Stage()
     try:
         stage(last)
         yield stage
-        for temporary in temporaries.values():
+        for temporary in stage.temporaries.values():
             # Network file systems report a full disk only now.
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-        if len(temporaries) > 1:
-            last.unlink(missing_ok=True)
-        for path in sorted(temporaries, key=lambda path: path == last):
-            temporaries[path].replace(path)
+        for path in [last, *stage.unwanted] if len(stage.temporaries) > 1 else stage.unwanted:
+            path.unlink(missing_ok=True)
+        for path in sorted(stage.temporaries, key=lambda path: path == last):
+            stage.temporaries[path].replace(path)
     except OSError as error:
         raise write_failure(last, error.strerror or str(error)) from error
     finally:
-        for temporary in filter(os.path.exists, temporaries.values()):
+        for temporary in filter(os.path.exists, stage.temporaries.values()):
             temporary.unlink()
 
 

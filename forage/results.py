@@ -1,12 +1,17 @@
 """How a result shows itself: described once, rendered for a terminal, a notebook or JSON."""
 
 import base64
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from numbers import Integral, Real
 from typing import Any
+
+_NEGLIGIBLE = 1e-9
+"""A pixel of 0.1 mm has 1e-8 square metres. Less than this is left over from rounding."""
+_MOST_DECIMALS = 10
 
 
 @dataclass(frozen=True)
@@ -79,11 +84,26 @@ def data_url(picture: bytes, media_type: str = "image/png") -> str:
     return f"data:{media_type};base64,{base64.b64encode(picture).decode()}"
 
 
+def format_number(value: float) -> str:
+    """Three significant digits, without an exponent, for a number in a sentence.
+
+    >>> [format_number(value) for value in (1234.5, 12.345, 0.000012345, 0.0)]
+    ['1,234', '12.3', '0.0000123', '0']
+    """
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
 def _column(values: Sequence[object]) -> list[str]:
-    """Decimal points line up, and the smallest number keeps its digits."""
+    """Decimal points line up, and the smallest number keeps two digits."""
     sizes = [abs(float(value)) for value in values if isinstance(value, Real)]
-    smallest = min((size for size in sizes if size > 0), default=0)
-    return [_cell(value, 1 if smallest >= 10 else 3) for value in values]
+    smallest = min((size for size in sizes if size >= _NEGLIGIBLE), default=0)
+    if smallest >= 10:
+        decimals = 1
+    else:
+        digits = f"{float(f'{smallest:.2g}'):.{_MOST_DECIMALS}f}".rstrip("0")
+        decimals = max(3, len(digits.partition(".")[2]))
+    return [_cell(value, decimals) for value in values]
 
 
 def _cell(value: object, decimals: int) -> str:

@@ -41,6 +41,7 @@ class Input:
     site: str | None = None
     date: str | None = None
     model: Path | None = None
+    model_from_sheet: bool = False
     subfolder: Path = Path()
 
     @property
@@ -138,7 +139,11 @@ def _listed_pictures(path: Path) -> list[Path]:
 
 
 def _flights(sheet: "Path | DataFrame") -> Iterator[Input]:
-    return (Input(flight.mosaic, flight.site, flight.date, flight.model) for flight in read_flights(sheet))
+    flights = read_flights(sheet)
+    chooses_models = any(flight.model for flight in flights)
+    return (
+        Input(flight.mosaic, flight.site, flight.date, flight.model, chooses_models) for flight in flights
+    )
 
 
 def _is_pattern(path: Path) -> bool:
@@ -198,6 +203,7 @@ class MapBatch(Result, Sequence[SpeciesMap]):
     def describe(self) -> list[Part]:
         species = list(dict.fromkeys(name for found in self.maps for name in found.classes[1:]))
         flight = [key for key in ("site", "date") if any(getattr(found, key) for found in self.maps)]
+        counted = list(dict.fromkeys(name for found in self.maps for name in found.counted))
         rows = []
         for outcome in self.outcomes:
             summary = outcome.map.to_dict() if outcome.map else {}
@@ -210,10 +216,12 @@ class MapBatch(Result, Sequence[SpeciesMap]):
                     *(summary.get(key) for key in flight),
                     *(summary.get("classes", {}).get(name, {}).get(unit) for name in species),
                     unit.removeprefix("area_") if summary else None,
+                    *(summary.get("classes", {}).get(name, {}).get("count") for name in counted),
                     None if unfamiliar is None else round(100 * unfamiliar),
                 ]
             )
-        return [Table(["map", "status", *flight, *species, "unit", "unfamiliar %"], rows)]
+        counts = [f"{name} count" for name in counted]
+        return [Table(["map", "status", *flight, *species, "unit", *counts, "unfamiliar %"], rows)]
 
 
 class IncompleteBatch(ForageError):

@@ -49,6 +49,7 @@ class Job:
     model: Model
     site: str | None
     date: str | None
+    model_from_sheet: bool
 
     @property
     def source(self) -> Path | None:
@@ -86,6 +87,7 @@ class Job:
                 "mapped_at_gsd_m": self.picture.at_resolution(self.model.gsd_m).grid.gsd_m,
                 "stride_px": self.model.predictor.stride_px,
             },
+            "model_from_sheet": self.model_from_sheet,
             "version": __version__,
         }
 
@@ -95,11 +97,14 @@ class Job:
         if not (old and all(path.is_file() for path in files.listed_in(old))):
             return ["its map is unfinished"]
         new = self.record(files)
-        return [
-            f"{what} has changed"
+        changed = [
+            what
             for what, keys in _DECIDING_KEYS.items()
             if any(_entry(old, key) != _entry(new, key) for key in keys)
         ]
+        if self.model_from_sheet and not old.get("model_from_sheet"):
+            changed.append("the sheet's choice of models")
+        return [f"{what} has changed" for what in changed]
 
     def tags(self, files: MapFiles) -> dict[str, str]:
         """What lets the species raster stand alone."""
@@ -112,6 +117,8 @@ class Job:
             "SOURCE_OPTIONS": json.dumps(self._stored_options),
             "MODEL": model.path and absolute(model.path),
             "MODEL_SHA256": model.digest,
+            "MODEL_FROM_SHEET": self.model_from_sheet,
+            "COUNTED": model.counted and json.dumps(model.counted),
             "SITE": self.site,
             "DATE": self.date,
             "FALSE_ALARM_RATE": model.validation and json.dumps(model.validation.false_alarm_rate),

@@ -26,9 +26,9 @@ from forage.mapping.batch import (
 from forage.mapping.job import Job, claim
 from forage.mapping.map_files import MapFiles
 from forage.mapping.pipeline import make_map
-from forage.mapping.species_map import SpeciesMap, open_map
+from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap, open_map
 from forage.models.model import Model, load_model
-from forage.outputs import needed
+from forage.outputs import needed, staging
 from forage.parallel import (
     SMALL_PX,
     Runner,
@@ -49,8 +49,6 @@ log = logging.getLogger(__name__)
 
 Models = dict[Path | None, Model]
 """By the path that a flight names, or None for the default."""
-
-UNFAMILIAR_WARNING_SHARE = 0.25
 
 
 def map(
@@ -181,7 +179,7 @@ class _Mapper:
         options = self.options.for_model(model.full_scale)
         picture = options.open(each.source, threads)
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
-        return Job(picture, options, model, each.site, each.date)
+        return Job(picture, options, model, each.site, each.date, each.model_from_sheet)
 
     def _bring_up_to_date(self, job: Job, files: MapFiles, workers: Workers, advance: Advance) -> str:
         if files.species.exists() and not self.overwrite:
@@ -191,7 +189,8 @@ class _Mapper:
                 log.info("%s is up to date", files.species)
                 return "up to date"
             log.info("Mapping %s again: %s", job.picture, ", ".join(changes))
-        make_map(job, files, workers, advance)
+        with staging(files.summary) as stage:
+            make_map(job, files, stage, workers, advance)
         return "mapped"
 
 
@@ -215,7 +214,7 @@ def _warn_of_doubtful_maps(batch: MapBatch, models: Models) -> None:
         "the picture has no pixel size, so it was taken to have the model's. If it doesn't, pass --gsd-cm.",
     )
     warn_about(
-        lambda found: found.summary["unfamiliar_share"] > UNFAMILIAR_WARNING_SHARE,
+        lambda found: (found.unfamiliar_share or 0) > UNFAMILIAR_WARNING_SHARE,
         f"over {UNFAMILIAR_WARNING_SHARE:.0%} of the picture is unlike the model's training data, so the map "
         "may be wrong there. See where in the .unfamiliarity.tif, label some of that area and train again.",
     )

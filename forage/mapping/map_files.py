@@ -40,6 +40,10 @@ class MapFiles:
         return self._file(f".{name}.tif")
 
     @property
+    def blooms(self) -> Path:
+        return self._file(".blooms.gpkg")
+
+    @property
     def preview(self) -> Path:
         return self._file(".preview.png")
 
@@ -50,13 +54,16 @@ class MapFiles:
     def listed_in(self, summary: Mapping[str, Any]) -> list[Path]:
         """All the files of the map that has this summary."""
         layers = map(self.layer, summary.get("layers", _USUAL_LAYERS))
-        return [self.species, self.categories, *layers, self.preview, self.summary]
+        is_counted = any(area.get("count") is not None for area in summary.get("classes", {}).values())
+        blooms = [self.blooms] if is_counted else []
+        return [self.species, self.categories, *layers, *blooms, self.preview, self.summary]
 
     def gis_sidecars(self, layer_names: Iterable[str]) -> list[Path]:
-        """Pyramids and statistics that a GIS may have added, which would show an old map over a new one."""
+        """Pyramids, statistics and edits from a GIS, which would show an old map over a new one."""
         layers = [self.layer(name) for name in layer_names]
         pyramids = [Path(f"{path}.ovr") for path in (self.species, *layers)]
-        return pyramids + [Path(f"{path}.aux.xml") for path in layers]
+        statistics = [Path(f"{path}.aux.xml") for path in layers]
+        return [*pyramids, *statistics, Path(f"{self.blooms}-wal"), Path(f"{self.blooms}-shm")]
 
     @property
     def lock(self) -> Path:

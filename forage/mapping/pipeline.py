@@ -6,29 +6,27 @@ The blocks depend on the picture and the model, never on the number of threads, 
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
-from rasterio.windows import Window
 
 from forage.classes import NO_DATA, count_classes
 from forage.errors import ImageError
-from forage.figures.previews import preview_png
-from forage.geo.grid import Grid, paste, window_on
+from forage.geo.grid import Grid
+from forage.mapping.bloom_file import writing_blooms
+from forage.mapping.gis_legend import embed_legend, write_sidecar
 from forage.mapping.job import Job
 from forage.mapping.map_files import MapFiles
-from forage.mapping.species_map import PREVIEW_PX, class_areas
-from forage.models.base import Predictor, is_unfamiliar
-from forage.models.predict import Block, WindowPrediction, predict_block
-from forage.outputs import staging
+from forage.mapping.map_preview import MapPreview, PreviewPart
+from forage.mapping.species_map import class_areas
+from forage.models.base import Blooms, Predictor, is_unfamiliar
+from forage.models.predict import Block, WindowPrediction, place_prediction
+from forage.outputs import Stage, read_record
 from forage.parallel import Workers
 from forage.progress import Advance
 from forage.raster.picture import Picture
@@ -47,42 +45,53 @@ _LANE_PX = 10_000
 
 @dataclass(frozen=True)
 class MappedBlock:
-    """What a worker sends back. `thumbnail` is red, green, blue and the class, on the preview's grid."""
+    """What a worker sends back."""
 
     prediction: WindowPrediction
     pixel_counts: NDArray[np.int64]
-    thumbnail: NDArray[np.uint8]
-    thumbnail_window: Window
+    preview: PreviewPart
 
 
-def make_map(job: Job, files: MapFiles, workers: Workers, advance: Advance) -> None:
-    """Write all of a map's files, or leave those that were there. `advance` is given shares of the whole."""
+def make_map(job: Job, files: MapFiles, stage: Stage, workers: Workers, advance: Advance) -> dict[str, Any]:
+    """Stage all of a map's files, and return its summary. `advance` is given shares of the whole."""
     started = time.perf_counter()
-    with staging(files.summary) as stage:
-        totals = _Totals(job)
-        with _RasterWriter(job, files, stage, workers.threads) as rasters:
-            writer_started = time.thread_time()
-            for mapped in _map_blocks(job, workers, advance):
-                rasters.write(mapped.prediction)
+    model = job.model
+    totals = _Totals(job)
+    preview = MapPreview(job.picture.grid)
+    with ExitStack() as open_files:
+        writer = _Writer(job, files, stage, open_files, workers.threads)
+        writer_started = time.thread_time()
+        for number, mapped in _map_blocks(job, workers, advance):
+            writer.write(number, mapped and mapped.prediction)
+            if mapped:
                 totals.add(mapped)
-            timings = {
-                "blocks_s": time.perf_counter() - started,
-                "writer_cpu_s": time.thread_time() - writer_started,
-            }
-            totals.require_imagery()
-        _write_categories(stage(files.categories), job.model.classes)
-        stage(files.preview).write_bytes(totals.preview())
-
-        timings["total_s"] = time.perf_counter() - started
-        summary = {
-            **totals.summary(),
-            **job.record(files),
-            "layers": list(rasters.layers),
-            "timings": {name: round(seconds, 3) for name, seconds in timings.items()},
+                preview.add(mapped.preview)
+        timings = {
+            "blocks_s": time.perf_counter() - started,
+            "writer_cpu_s": time.thread_time() - writer_started,
         }
-        stage(files.summary).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
-        for stale in files.gis_sidecars(rasters.layers):
-            stale.unlink(missing_ok=True)
+        summary = totals.summary()
+
+    last_tags = {"UNFAMILIAR_SHARE": str(summary["unfamiliar_share"])}
+    embed_legend(stage(files.species), model.classes, model.colours, last_tags)
+    write_sidecar(stage(files.categories), model.classes, model.colours)
+    title = ", ".join(filter(None, [job.picture.name, job.site, job.date]))
+    stage(files.preview).write_bytes(preview.png(title, summary["classes"], model.colours))
+
+    timings["total_s"] = time.perf_counter() - started
+    summary |= {
+        **job.record(files),
+        "layers": list(writer.layers),
+        "model_record": model.to_dict(),
+        "timings": {name: round(seconds, 3) for name, seconds in timings.items()},
+    }
+    stage(files.summary).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    earlier = read_record(files.summary)
+    for path in {*files.listed_in(earlier), files.blooms} - set(files.listed_in(summary)):
+        stage.remove(path)
+    for path in files.gis_sidecars(writer.layers):
+        stage.remove(path)
+    return summary
 
 
 def plan_blocks(picture: Grid, model: Grid, predictor: Predictor, by_rows: bool) -> list[list[Block]]:
@@ -106,143 +115,123 @@ def plan_blocks(picture: Grid, model: Grid, predictor: Predictor, by_rows: bool)
     ]
 
 
-def map_block(predictor: Predictor, picture: Picture, block: Block, preview: Grid) -> MappedBlock | None:
+def map_block(predictor: Predictor, picture: Picture, block: Block) -> MappedBlock | None:
     """Classify one block, or return None if its core holds no imagery. Any thread or process may run it."""
     seen = block.read(picture)
     if not seen.pixels.valid[block.core_slices].any():
         return None
-    prediction = predict_block(predictor, block, seen)
-
-    window = window_on(preview, block.core, block.model_grid)
-    thumbnail = np.empty((4, window.height, window.width), np.uint8)
-    if thumbnail.size and prediction.species.size:
-        size = window.width, window.height
-        for band, plane in zip(thumbnail, seen.pixels.rgb[:, *block.core_slices], strict=False):
-            cv2.resize(plane, size, band, interpolation=cv2.INTER_LINEAR)
-        cv2.resize(prediction.species, size, thumbnail[3], interpolation=cv2.INTER_NEAREST)
-    return MappedBlock(
-        prediction, count_classes(prediction.species, predictor.class_count), thumbnail, window
-    )
+    prediction = predictor.predict(*seen.pixels, block.core_slices)
+    placed = place_prediction(prediction, block, seen, predictor.stride_px)
+    pixel_counts = count_classes(placed.species, predictor.class_count)
+    preview = PreviewPart.cut(block, seen.pixels.rgb[:, *block.core_slices], prediction, pixel_counts)
+    return MappedBlock(placed, pixel_counts, preview)
 
 
-def _map_blocks(job: Job, workers: Workers, advance: Advance) -> Iterator[MappedBlock]:
-    """The blocks that hold imagery, as they are finished."""
+def _map_blocks(job: Job, workers: Workers, advance: Advance) -> Iterator[tuple[int, MappedBlock | None]]:
+    """Each block as it is finished, with its number in the plan."""
     picture = job.picture
     predictor = job.model.predictor
     model_grid = picture.at_resolution(job.model.gsd_m).grid
     lanes = plan_blocks(picture.grid, model_grid, predictor, picture.source.by_rows)
-    preview = picture.grid.fitted(PREVIEW_PX)
     tasks = (
-        partial(map_block, predictor, excerpt, block, preview)
+        partial(map_block, predictor, excerpt, block)
         for lane in lanes
         for block, excerpt in zip(lane, picture.excerpts([block.source for block in lane]), strict=True)
     )
-    for mapped in workers.run(tasks):
+    for numbered in workers.run(partial(_numbered, number, task) for number, task in enumerate(tasks)):
         advance(1 / sum(map(len, lanes)))
-        if mapped:
-            yield mapped
+        yield numbered
 
 
-class _RasterWriter(ExitStack):
-    """Writes the species raster, and a raster for each layer that the predictions name."""
+def _numbered(number: int, task: Callable[[], MappedBlock | None]) -> tuple[int, MappedBlock | None]:
+    return number, task()
 
-    def __init__(self, job: Job, files: MapFiles, stage: Callable[[Path], Path], threads: int) -> None:
-        super().__init__()
+
+class _Writer:
+    """Streams predictions into the species raster, a raster for each layer that they name, and the blooms."""
+
+    def __init__(self, job: Job, files: MapFiles, stage: Stage, open_files: ExitStack, threads: int) -> None:
         self.layers: dict[str, Write] = {}
         self._classes = job.model.classes
         self._files = files
         self._stage = stage
+        self._open_files = open_files
         self._threads = threads
-        self._write_species = self.enter_context(
-            writing_raster(
-                stage(files.species),
-                job.picture.grid,
-                nodata=NO_DATA,
-                tags=job.tags(files),
-                colours=job.model.colours,
-                band_names=["species"],
-                threads=threads,
-            )
+        species = writing_raster(
+            stage(files.species),
+            job.picture.grid,
+            nodata=NO_DATA,
+            tags=job.tags(files),
+            colours=job.model.colours,
+            band_names=["species"],
+            threads=threads,
         )
+        self._write_species = open_files.enter_context(species)
+        self._write_blooms = None
+        if job.model.counted:
+            blooms = writing_blooms(stage(files.blooms), job.picture.grid, self._classes)
+            self._write_blooms = open_files.enter_context(blooms)
+        self._waiting_blooms: dict[int, Blooms] = {}
+        self._next_number = 0
 
-    def write(self, prediction: WindowPrediction) -> None:
-        self._write_species(prediction.species, prediction.block.window)
-        for name, values in prediction.layers.items():
-            if name not in self.layers:
-                self.layers[name] = self._open_layer(name, values, prediction.cell_grid)
-            self.layers[name](values, prediction.cells)
+    def write(self, number: int, prediction: WindowPrediction | None) -> None:
+        """Blocks may come in any order, but all must come: one without imagery as None."""
+        if prediction:
+            self._write_species(prediction.species, prediction.block.window)
+            for name, values in prediction.layers.items():
+                if name not in self.layers:
+                    self.layers[name] = self._open_layer(name, len(values), prediction.cell_grid)
+                self.layers[name](values, prediction.cells)
+        if self._write_blooms:
+            # Blooms wait for those of earlier blocks, so that their order doesn't depend on the threads.
+            self._waiting_blooms[number] = prediction.blooms if prediction else Blooms.none()
+            while self._next_number in self._waiting_blooms:
+                self._write_blooms(self._waiting_blooms.pop(self._next_number))
+                self._next_number += 1
 
-    def _open_layer(self, name: str, values: np.ndarray, grid: Grid) -> Write:
-        band_count = len(values)
+    def _open_layer(self, name: str, band_count: int, grid: Grid) -> Write:
         writing = writing_raster(
             self._stage(self._files.layer(name)),
             grid,
             dtype=np.float32,
             count=band_count,
             nodata=np.nan,
-            band_names=self._classes if band_count == len(self._classes) else [name] * band_count,
+            band_names=self._classes
+            if band_count == len(self._classes)
+            else [name for _ in range(band_count)],
             threads=self._threads,
         )
-        return self.enter_context(writing)
+        return self._open_files.enter_context(writing)
 
 
 class _Totals:
-    """What the summary and the preview gather from the blocks, so that nothing needs a second pass."""
+    """The summary's figures, gathered from the blocks so that nothing needs a second pass."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._preview_grid = job.picture.grid.fitted(PREVIEW_PX)
-        self._thumbnail = np.full((4, *self._preview_grid.shape), NO_DATA, np.uint8)
         self._pixel_counts = np.zeros(len(job.model.classes), np.int64)
+        self._bloom_counts = np.zeros(len(job.model.classes), np.int64)
         self._cells = 0
         self._unfamiliar_cells = 0
 
     def add(self, mapped: MappedBlock) -> None:
-        paste(mapped.thumbnail, mapped.thumbnail_window, self._thumbnail, self._preview_grid.whole)
         self._pixel_counts += mapped.pixel_counts
+        self._bloom_counts += np.bincount(mapped.prediction.blooms.codes, minlength=len(self._bloom_counts))
         unfamiliarity = mapped.prediction.unfamiliarity
         self._cells += int(np.count_nonzero(~np.isnan(unfamiliarity)))
         self._unfamiliar_cells += int(np.count_nonzero(is_unfamiliar(unfamiliarity)))
 
-    def require_imagery(self) -> None:
+    def summary(self) -> dict[str, Any]:
+        picture = self._job.picture
+        model = self._job.model
         if not self._pixel_counts.any():
             raise ImageError(
-                f"{self._job.picture} has no valid pixel: all of it is no data, transparent, or flat black "
-                "or white. Check its export."
+                f"{picture} has no valid pixel: all of it is no data, transparent, or flat black or white. "
+                "Check its export."
             )
-
-    def summary(self) -> dict[str, Any]:
-        grid = self._job.picture.grid
+        counts = {name: int(self._bloom_counts[model.classes.index(name)]) for name in model.counted}
         return {
-            "classes": class_areas(self._job.model.classes, self._pixel_counts, grid),
-            "no_data_pixels": grid.width * grid.height - int(self._pixel_counts.sum()),
+            "classes": class_areas(model.classes, self._pixel_counts, picture.grid, counts),
+            "no_data_pixels": picture.grid.width * picture.grid.height - int(self._pixel_counts.sum()),
             "unfamiliar_share": self._unfamiliar_cells / self._cells,
         }
-
-    def preview(self) -> bytes:
-        job = self._job
-        return preview_png(
-            np.dstack(list(self._thumbnail[:3])),
-            self._thumbnail[3],
-            labels=[
-                f"{name} ({_percent(area['share'])})" for name, area in self.summary()["classes"].items()
-            ],
-            colours=job.model.colours,
-            title=", ".join(filter(None, [job.picture.name, job.site, job.date])),
-            gsd_m=self._preview_grid.gsd_m,
-            pixels_per_pixel=job.picture.grid.width / self._preview_grid.width,
-        )
-
-
-def _write_categories(path: Path, classes: Sequence[str]) -> None:
-    """GDAL's sidecar of category names, which is where QGIS looks for them."""
-    root = Element("PAMDataset")
-    names = SubElement(SubElement(root, "PAMRasterBand", band="1"), "CategoryNames")
-    for name in classes:
-        SubElement(names, "Category").text = name
-    indent(root)
-    ElementTree(root).write(path, encoding="utf-8")
-
-
-def _percent(share: float) -> str:
-    return "under 0.01%" if 0 < share < 0.0001 else f"{100 * share:.3g}%"

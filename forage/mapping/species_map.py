@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +19,9 @@ from forage.classes import GROUND, NO_DATA, Colour, class_colours, count_classes
 from forage.errors import ImageError, UsageError
 from forage.geo.grid import Grid, overlap, paste
 from forage.jit import kernel
+from forage.mapping.bloom_file import count_blooms, read_blooms
 from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
+from forage.models.base import Blooms
 from forage.outputs import read_record
 from forage.raster.datasets import open_raster
 from forage.raster.identity import Footprint, PictureIdentity
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 PREVIEW_PX = 1200
+UNFAMILIAR_WARNING_SHARE = 0.25
+"""A map with more of its picture unlike the training data is doubtful."""
 NO_IMAGERY = (32, 32, 32)
 """The colour in which a photo's no data is shown."""
 _COUNTING_PX = 2048
@@ -126,6 +130,22 @@ class SpeciesMap(Result):
         return self.tags.get("MODEL_SHA256")
 
     @property
+    def model_from_sheet(self) -> bool:
+        """Whether it was mapped from a sheet of flights that chooses models, so that they may differ."""
+        return "MODEL_FROM_SHEET" in self.tags
+
+    @property
+    def unfamiliar_share(self) -> float | None:
+        """How much of the picture is unlike the training data. None if unknown."""
+        share = self.tags.get("UNFAMILIAR_SHARE", self.summary.get("unfamiliar_share"))
+        return None if share is None else float(share)
+
+    @property
+    def rule(self) -> str | None:
+        """What the model's labeller counted as flower, as in `Model.rule`."""
+        return self.tags.get("LABELLING_RULE")
+
+    @property
     def false_alarm_rate(self) -> dict[str, float | None]:
         """For each species, the share of held-out ground that the model mapped as it. Empty if unknown."""
         return json.loads(self.tags.get("FALSE_ALARM_RATE", "{}"))
@@ -154,13 +174,35 @@ class SpeciesMap(Result):
             return Layer(path, Grid.of(dataset))
 
     @cached_property
+    def counted(self) -> tuple[str, ...]:
+        """The species whose blooms were counted. Empty for a raster that came without its blooms."""
+        names = _class_names(self.tags.get("COUNTED", ""))
+        if names and not self.files.blooms.is_file():
+            log.warning("%s is missing, so the map has no counts. Put it beside the map.", self.files.blooms)
+            return ()
+        return names
+
+    def blooms(self, window: Window | None = None) -> Blooms:
+        """The counted blooms whose centres lie in a window, or all of them, with any edits made in a GIS.
+
+        Columns and rows are measured from the map's corner. Windows that tile the map share its blooms out.
+        """
+        if not self.counted:
+            return Blooms.none()
+        return read_blooms(self.files.blooms, self.grid, self.classes, window)
+
+    @cached_property
     def areas(self) -> dict[str, dict[str, Any]]:
-        """Each class's ``pixels``, ``area_m2`` and ``share``: from the summary, or else counted."""
+        """Each class's ``pixels``, ``area_m2``, ``share`` and ``count``: the summary's, or else counted."""
         if "classes" in self.summary:
-            return self.summary["classes"]
+            return {
+                name: {**area, "count": area.get("count")} for name, area in self.summary["classes"].items()
+            }
         blocks = map(self.read, self.grid.windows(_COUNTING_PX))
-        counts = np.sum([count_classes(codes, len(self.classes)) for codes in blocks], axis=0)
-        return class_areas(self.classes, counts, self.grid)
+        pixel_counts = np.sum([count_classes(codes, len(self.classes)) for codes in blocks], axis=0)
+        totals = count_blooms(self.files.blooms, self.classes).tolist() if self.counted else []
+        counts = {name: totals[self.classes.index(name)] for name in self.counted}
+        return class_areas(self.classes, pixel_counts, self.grid, counts)
 
     @property
     def pixel_counts(self) -> NDArray[np.int64]:
@@ -203,8 +245,12 @@ class SpeciesMap(Result):
 
     def thumbnail(self, max_side: int) -> NDArray[np.uint8]:
         """A sample of the codes on ``grid.fitted(max_side)``, to match ``Picture.thumbnail``."""
+        return self.sample(self.grid.whole, self.grid.fitted(max_side).shape)
+
+    def sample(self, window: Window, shape: tuple[int, int]) -> NDArray[np.uint8]:
+        """The codes of a window inside the map, in a smaller (height, width), read from the overviews."""
         with open_raster(self.path) as dataset:
-            return dataset.read(1, out_shape=self.grid.fitted(max_side).shape)
+            return dataset.read(1, window=window, out_shape=shape)
 
     def to_dict(self) -> dict[str, Any]:
         flight = {"site": self.site, "date": self.date}
@@ -216,40 +262,40 @@ class SpeciesMap(Result):
         lines = [f"{self.path}: " + ", ".join(filter(None, [size, self.site, self.date]))]
         if "MODEL" in self.tags:
             lines.append(f"Model: {self.tags['MODEL']}")
-        if (share := self.summary.get("unfamiliar_share")) is not None:
+        if (share := self.unfamiliar_share) is not None:
             lines.append(f"Unlike the training data: {share:.0%} of the picture")
         unit = "area_m2" if self.grid.gsd_m else "pixels"
+        columns = ["class", unit.replace("_", " "), "cover %"]
         rows = [
-            (name, area[unit], area["share"] and 100 * area["share"]) for name, area in self.areas.items()
+            [name, area[unit], area["share"] and 100 * area["share"]] for name, area in self.areas.items()
         ]
-        return ["\n".join(lines), Table(("class", unit.replace("_", " "), "cover %"), rows)]
+        counts = [area["count"] for area in self.areas.values()]
+        if any(count is not None for count in counts):
+            columns.append("count")
+            rows = [[*row, count] for row, count in zip(rows, counts, strict=True)]
+        return ["\n".join(lines), Table(columns, rows)]
 
     def illustration(self) -> bytes:
-        if self.files.preview.is_file():
+        if self.files.preview.is_file() and "classes" in self.summary:
             return self.files.preview.read_bytes()
-        from forage.figures.previews import preview_png
+        from forage.figures.previews import overview_grid, preview_png
 
-        small = self.grid.fitted(PREVIEW_PX)
-        return preview_png(
-            None,
-            self.thumbnail(PREVIEW_PX),
-            labels=self.classes,
-            colours=self.colours,
-            title=self.name,
-            gsd_m=small.gsd_m,
-            pixels_per_pixel=self.grid.width / small.width,
-        )
+        codes = self.sample(self.grid.whole, overview_grid(self.grid).shape)
+        return preview_png(None, codes, self.grid, title=self.name, areas=self.areas, colours=self.colours)
 
 
-def class_areas(classes: Iterable[str], counts: NDArray[np.int64], grid: Grid) -> dict[str, dict[str, Any]]:
-    total = int(counts.sum())
+def class_areas(
+    classes: Iterable[str], pixel_counts: NDArray[np.int64], grid: Grid, bloom_counts: Mapping[str, int]
+) -> dict[str, dict[str, Any]]:
+    total = int(pixel_counts.sum())
     return {
         name: {
             "pixels": pixels,
             "area_m2": grid.pixel_area_m2 and pixels * grid.pixel_area_m2,
             "share": pixels / total if total else None,
+            "count": bloom_counts.get(name),
         }
-        for name, pixels in zip(classes, counts.tolist(), strict=True)
+        for name, pixels in zip(classes, pixel_counts.tolist(), strict=True)
     }
 
 
@@ -298,7 +344,7 @@ def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
     maps: list[SpeciesMap] = []
     for source in [sources] if isinstance(sources, str) or not isinstance(sources, Iterable) else sources:
         if isinstance(source, str | os.PathLike) and Path(source).is_dir():
-            if not (paths := sorted(Path(source).rglob(f"[!.]*{SPECIES_SUFFIX}"))):
+            if not (paths := species_files_under(Path(source))):
                 raise ImageError(f"{source} holds no {SPECIES_SUFFIX} file. Run `forage map` first.")
             maps += map(open_map, paths)
         else:
@@ -308,10 +354,16 @@ def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
     return list({found.path.resolve(): found for found in maps}.values())
 
 
+def species_files_under(folder: Path) -> list[Path]:
+    return sorted(folder.rglob(f"[!.]*{SPECIES_SUFFIX}"))
+
+
 def _summary_of(path: Path) -> dict[str, Any]:
-    """Without its areas if the raster is newer, since a GIS may have edited that."""
-    file = MapFiles.beside(path).summary
-    if (summary := read_record(file)) and file.stat().st_mtime < path.stat().st_mtime:
+    """Without its areas and counts if the raster or the blooms are newer, as after an edit in a GIS."""
+    files = MapFiles.beside(path)
+    summary = read_record(files.summary)
+    editable = filter(Path.exists, (path, files.blooms, Path(f"{files.blooms}-wal")))
+    if summary and any(files.summary.stat().st_mtime < each.stat().st_mtime for each in editable):
         summary.pop("classes", None)
     return summary
 

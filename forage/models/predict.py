@@ -23,7 +23,7 @@ from forage.geo.grid import (
     window_on,
     within,
 )
-from forage.models.base import Blooms, Predictor
+from forage.models.base import Blooms, Prediction, Predictor
 from forage.raster.picture import Picture
 from forage.raster.pixels import Pixels
 from forage.raster.resample import resample, source_window
@@ -174,6 +174,13 @@ def predict_window(
 def predict_block(predictor: Predictor, block: Block, seen: BlockPixels) -> WindowPrediction:
     """Predict a block that has been read. The cells and the blooms are those of its whole core."""
     prediction = predictor.predict(*seen.pixels, block.core_slices)
+    return place_prediction(prediction, block, seen, predictor.stride_px)
+
+
+def place_prediction(
+    prediction: Prediction, block: Block, seen: BlockPixels, stride_px: int
+) -> WindowPrediction:
+    """Bring the prediction of a block's core from the model's pixels to the picture's."""
     if block.is_resampled:
         species = regrid(prediction.species, block.core, block.model_grid, block.window, block.picture_grid)
         np.copyto(species, NO_DATA, where=~seen.window_valid)
@@ -187,9 +194,9 @@ def predict_block(predictor: Predictor, block: Block, seen: BlockPixels) -> Wind
         block=block,
         species=species,
         layers=dict(prediction.layers),
-        cell_grid=block.model_grid.coarsened(predictor.stride_px),
-        cells=_cells_under(block.core, predictor.stride_px),
-        stride_px=predictor.stride_px,
+        cell_grid=block.model_grid.coarsened(stride_px),
+        cells=_cells_under(block.core, stride_px),
+        stride_px=stride_px,
         blooms=replace(blooms, columns=blooms.columns * across, rows=blooms.rows * down),
     )
 

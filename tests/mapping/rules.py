@@ -1,14 +1,19 @@
 """A model that needs no training, so that tests of the pipeline are quick and their answers known."""
 
+import json
 import os
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import cv2
 import numpy as np
+import rasterio
+from rasterio.windows import Window
 
-from forage.models.base import Prediction, Predictor
+import forage
+from forage.mapping.bloom_file import writing_blooms
+from forage.models.base import Blooms, Prediction, Predictor, bounded
 from forage.models.model import Model
 
 CLASSES = ("ground", "pink", "white")
@@ -50,6 +55,44 @@ class ColourRule(Predictor):
         for axis in (0, 1):
             values = np.add.reduceat(values, range(0, values.shape[axis], self.stride_px), axis, np.int64)
         return values
+
+
+@dataclass(frozen=True)
+class CountingRule(ColourRule):
+    """Also counts pink: a bloom at the centroid of each patch of it that is no wider than the halo."""
+
+    kind = "counting rule"
+    counted = (1,)
+
+    def predict(self, rgb, valid, core=None):
+        pink = (rgb[0] > 150) & (rgb[1] < 110) & (rgb[2] > 120) & valid
+        _, _, boxes, centroids = cv2.connectedComponentsWithStats(pink.view(np.uint8))
+        is_small = boxes[1:, 2:4].max(axis=1) <= self.halo_px
+        blooms = blooms_at([(1, column + 0.5, row + 0.5) for column, row in centroids[1:][is_small]])
+        window = Window.from_slices(*bounded(core, valid.shape))
+        blooms = blooms.within(window).shifted(-window.col_off, -window.row_off)
+        return replace(super().predict(rgb, valid, core), blooms=blooms)
+
+
+def blooms_at(places, probability=0.9):
+    """Blooms from (code, column, row) triples."""
+    codes, columns, rows = np.reshape(np.array(places, float), (-1, 3)).T
+    return Blooms(codes.astype(np.uint8), columns, rows, np.full(len(codes), probability, np.float32))
+
+
+def add_blooms(path, places, counted=None):
+    """Make any species raster a counted map, from (code, column, row) triples, and open it.
+
+    `counted` names the counted species. Default: those among the places.
+    """
+    found, blooms = forage.open_map(path), blooms_at(places)
+    with rasterio.open(found.path, "r+") as dataset:
+        names = counted or [found.classes[code] for code in np.unique(blooms.codes)]
+        dataset.update_tags(COUNTED=json.dumps(list(names)))
+    found.files.blooms.unlink(missing_ok=True)
+    with writing_blooms(found.files.blooms, found.grid, found.classes) as write:
+        write(blooms)
+    return forage.open_map(path)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import forage
-from tests.mapping.rules import GatedRule, colour_model, wait_for
+from tests.mapping.rules import CountingRule, GatedRule, colour_model, wait_for
 from tests.raster.scenes import filled, ragged, save, scene
 
 distributed = pytest.importorskip("distributed")
@@ -44,6 +44,13 @@ def test_a_batch_gives_what_threads_give(cluster, mosaic, model, forage_map):
         assert_same(
             forage.open_map(f"maps/{name}.species.tif"), forage.map(f"in/{name}.tif", model, "threads")
         )
+
+
+def test_blooms_come_as_they_do_from_threads(cluster, mosaic):
+    model = colour_model(CountingRule(), gsd_m=0.013)
+    sent = forage.map(mosaic(), model, scheduler=cluster.scheduler_address).blooms()
+    assert len(sent) > 10
+    np.testing.assert_equal(vars(sent), vars(forage.map("ortho.tif", model, "threads").blooms()))
 
 
 def test_a_worker_killed_midway(cluster, tmp_path, mosaic, model):

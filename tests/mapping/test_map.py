@@ -54,8 +54,12 @@ def test_the_outputs(mosaic, forage_map):
         assert summary["classes"][name]["pixels"] == pixels > 0
         assert summary["classes"][name]["area_m2"] == pytest.approx(pixels * 1e-4)
 
-    preview = np.array(Image.open("maps/ortho.preview.png"))[42 : 42 + 420, 14 : 14 + 560].transpose(2, 0, 1)
-    np.testing.assert_array_equal((preview == RGB).all(axis=0), AT_ONCE.species == 0)
+    preview = np.array(Image.open("maps/ortho.preview.png"))[42 : 42 + 420].transpose(2, 0, 1)
+    photo, mapped = preview[:, :, 14 : 14 + 560], preview[:, :, 588 : 588 + 560]
+    np.testing.assert_array_equal((photo == RGB).all(axis=0), VALID)
+    np.testing.assert_array_equal(
+        mapped[:, VALID].T, np.array(colour_model().colours)[AT_ONCE.species[VALID]]
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 3])
