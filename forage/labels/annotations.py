@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -17,9 +18,10 @@ from rasterio.windows import Window
 from forage.classes import GROUND, GROUND_NAME, UNKNOWN
 from forage.errors import LabelError
 from forage.geo.crs import Shapes, drawn_in_pixels
-from forage.geo.grid import Grid, overlap, shape_of, within
+from forage.geo.grid import Grid, bounds_of, overlap, shape_of, within
+from forage.labels.marks import Marks
 from forage.labels.plants import Plant, find_plants
-from forage.labels.shapes import IGNORE_NAME, Canvas, Mask, PresenceBox, Shape
+from forage.labels.shapes import IGNORE_NAME, Bitmap, Canvas, Depth, Mark, Mask, PresenceBox, Shape
 from forage.raster.identity import PictureIdentity
 from forage.raster.picture import Picture
 from forage.raster.pixels import PixelSource, Read
@@ -31,8 +33,15 @@ CHECKED_FLAG = "checked"
 """A LabelMe file that has this flag, unticked, is a draft."""
 COMPLETE_FLAG = "complete"
 """Ticked, it says that whatever is left blank is ground."""
+PARTIAL_FLAG = "partial"
+"""Ticked, it says that whatever is left blank is unknown, until `COMPLETE_FLAG` is ticked too."""
+MODEL_LABELLED = "model-labelled"
+"""The description of a shape that a model drew."""
+RULE_FILE = "labelling.json"
+"""In a folder of labels, it records which of `classes.RULES` the labeller follows."""
 
 _COUNTED_SQUARE_PX = 1024
+_SMALLEST_BLOOM_PX = 9
 
 
 @dataclass(frozen=True)
@@ -176,6 +185,12 @@ class Labels:
         The whole set's: ground, then the species in order.
     complete
         Whether a blank pixel is ground, rather than unknown.
+    finished
+        Whether the labeller has ticked the picture off. None where the file has nothing to tick.
+    partial
+        Whether the file says that its blanks are unknown, whatever the rule of its source.
+    drafted
+        Whether the labels began as a model's prediction, so that a score against them leans towards it.
     presence
         Transect boxes in which flowers were seen.
     cutout
@@ -194,6 +209,9 @@ class Labels:
     shapes: tuple[Shape, ...] = field(default=(), repr=False)
     classes: tuple[str, ...] = (GROUND_NAME,)
     complete: bool = False
+    finished: bool | None = None
+    partial: bool = False
+    drafted: bool = False
     presence: tuple[PresenceBox, ...] = field(default=(), repr=False)
     cutout: bool = False
     chip: Chip | None = None
@@ -209,35 +227,88 @@ class Labels:
         return PictureIdentity.of(self.picture, self.site, self.date)
 
     def rasterise(self, window: Window | None = None) -> NDArray[np.uint8]:
-        """Codes into `classes` for a window (by default the whole picture), or else `UNKNOWN`."""
+        """Codes into `classes` for a window (by default the whole picture), or else `UNKNOWN`.
+
+        A species' box is unknown, but for what is outlined as that species. A point paints nothing, so the
+        pixels of the species in `marked` can't be scored or taught from this alone.
+        """
         window = self.grid.whole if window is None else window
         codes = np.full(shape_of(window), UNKNOWN, np.uint8)
         if self.complete and (inside := overlap(window, self.grid.whole)):
             codes[within(inside, window)] = GROUND
         self._canvas.paint(codes, window, self._canvas.codes)
+        for position, part, mask in self._boxes.masks(window):
+            codes[part][mask & (codes[part] != self._boxes.codes[position])] = UNKNOWN
         return codes
 
     def blanks(self, window: Window) -> Mask:
-        """Where nothing was drawn, not even a shape to ignore."""
+        """Where nothing was drawn, not even a box or a shape to ignore."""
         blanks = np.ones(shape_of(window), np.bool_)
-        self._canvas.paint(blanks, window, self._canvas.is_blank)
+        for canvas in (self._canvas, self._boxes):
+            canvas.paint(blanks, window, canvas.is_blank)
         return blanks
 
+    def searched(self, window: Window) -> Mask:
+        """Where every bloom was labelled, so that counts can be scored. It includes the blooms' own boxes."""
+        searched = np.zeros(shape_of(window), np.bool_)
+        if self.complete and (inside := overlap(window, self.grid.whole)):
+            searched[within(inside, window)] = True
+        self._search_limits.paint(searched, window, self._search_limits.codes == GROUND)
+        return searched
+
     def labelled_windows(self, size: int) -> list[Window]:
-        """Those of ``grid.windows(size)`` that may hold a known pixel."""
+        """Those of ``grid.windows(size)`` that may hold a known pixel or a mark."""
         if self.complete:
             return list(self.grid.windows(size))
-        return self._canvas.squares(size, self._canvas.codes != UNKNOWN)
+        drawn = self._canvas_of(shape for shape in self.shapes if shape.name != IGNORE_NAME)
+        return drawn.squares(size)
+
+    @cached_property
+    def marks(self) -> Marks:
+        """The points and boxes of species, one for each bloom."""
+        drawn = (
+            (self._codes[shape.name], shape.mark, shape.file, shape.number)
+            for shape in self.shapes
+            if shape.mark and shape.marks_a_bloom
+        )
+        return Marks.of(drawn, self.grid)
+
+    @cached_property
+    def marked(self) -> frozenset[int]:
+        """The codes of the species that have a point or a box on this picture."""
+        return frozenset(self._codes[shape.name] for shape in self.shapes if not shape.is_painted)
+
+    @cached_property
+    def outlines_as_marks(self) -> Marks:
+        """A box round each outline or group, and round each connected component of a mask.
+
+        Outlines that hold a mark of their own species are left out, since that mark stands for them.
+        """
+        canvas = self._canvas_of(
+            # A group of its own keeps an outline from joining those that it touches.
+            shape
+            if shape.group or isinstance(shape.region, Bitmap)
+            else replace(shape, group=f"#{shape.number}")
+            for shape in self._canvas.shapes
+            if not shape.is_crowd
+        )
+        drawn = (
+            (plant.code, Mark.between(*bounds_of(plant.window)), plant.file, plant.shapes[0])
+            for plant in find_plants(canvas, least_px=_SMALLEST_BLOOM_PX)
+            if not self._holds_a_mark(plant)
+        )
+        return Marks.of(drawn, self.grid)
 
     @cached_property
     def plants(self) -> list[Plant]:
+        """What is outlined. Marks are not plants."""
         return find_plants(self._canvas)
 
     @cached_property
     def pixel_counts(self) -> NDArray[np.int64]:
         """How many pixels each class has, whether or not the picture has data there."""
         counts = np.zeros(UNKNOWN + 1, np.int64)
-        for window in self._canvas.squares(_COUNTED_SQUARE_PX, np.ones(len(self.shapes), np.bool_)):
+        for window in {*self._canvas.squares(_COUNTED_SQUARE_PX), *self._boxes.squares(_COUNTED_SQUARE_PX)}:
             codes = self.rasterise(window)
             for code in {GROUND, UNKNOWN, *self._canvas.codes[self._canvas.touching(window)].tolist()}:
                 counts[code] += np.count_nonzero(codes == code)
@@ -258,8 +329,36 @@ class Labels:
             )
         return self.picture
 
+    def _holds_a_mark(self, plant: Plant) -> bool:
+        near = self.marks.within(plant.window)
+        near = near[near.codes == plant.code].shifted(-plant.window.col_off, -plant.window.row_off)
+        return len(near) > 0 and bool(plant.mask()[near.rows.astype(int), near.columns.astype(int)].any())
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.classes)} | {IGNORE_NAME: UNKNOWN}
+
     @cached_property
     def _canvas(self) -> Canvas:
-        code_of = {name: code for code, name in enumerate(self.classes)} | {IGNORE_NAME: UNKNOWN}
-        shapes = sorted(self.shapes, key=lambda shape: shape.depth)
-        return Canvas(shapes, [code_of[shape.name] for shape in shapes], self.grid)
+        return self._canvas_of(shape for shape in self.shapes if shape.is_painted)
+
+    @cached_property
+    def _boxes(self) -> Canvas:
+        return self._canvas_of(
+            shape for shape in self.shapes if shape.is_species and shape.mark and not shape.mark.is_point
+        )
+
+    @cached_property
+    def _search_limits(self) -> Canvas:
+        """The shapes inside which every bloom was labelled, under those inside which that isn't known."""
+        return self._canvas_of(
+            shape
+            for shape in self.shapes
+            if shape.depth is Depth.SURVEYED
+            or shape.name == IGNORE_NAME
+            or (shape.is_crowd and shape.is_species)
+        )
+
+    def _canvas_of(self, shapes: Iterable[Shape]) -> Canvas:
+        ordered = sorted(shapes, key=lambda shape: shape.depth)
+        return Canvas(ordered, [self._codes[shape.name] for shape in ordered], self.grid)

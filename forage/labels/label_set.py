@@ -4,13 +4,15 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import shapely
+from rasterio.windows import Window
 
 from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
 from forage.errors import LabelError
@@ -276,6 +278,28 @@ class LabelSet(Result, Sequence[Labels]):
     def __repr__(self) -> str:
         return f"<LabelSet of {len(self)} pictures: {', '.join(self.classes)}>"
 
+    @cached_property
+    def marked(self) -> frozenset[int]:
+        """The codes of the species that have a point or a box on any picture."""
+        return frozenset(code for labels in self for code in labels.marked)
+
+    @cached_property
+    def counted(self) -> tuple[int, ...]:
+        """The codes of the species whose labels ask for counts.
+
+        They are marked where every bloom was labelled, and are marked at least as often as they are outlined:
+        a stray click among outlined stands doesn't change what a model is for.
+        """
+        if not self.marked:
+            return ()
+        marks = Counter(code for labels in self for code in labels.marks.codes.tolist())
+        outlined = [
+            labels for labels in self if any(shape.is_painted and shape.is_species for shape in labels.shapes)
+        ]
+        outlines = Counter(code for labels in outlined for code in labels.outlines_as_marks.codes.tolist())
+        searched = {code for labels in self for code in _marked_where_searched(labels)}
+        return tuple(code for code in sorted(searched) if marks[code] >= outlines[code])
+
     def counts(self) -> Table:
         """The pixels, plants and pictures of each class."""
         pixels = np.array([labels.pixel_counts for labels in self])
@@ -301,3 +325,16 @@ class LabelSet(Result, Sequence[Labels]):
             "presence_boxes": sum(len(labels.presence) for labels in self),
             "unchecked_drafts": list(self.drafts),
         }
+
+
+def _marked_where_searched(labels: Labels) -> Iterator[int]:
+    marks = labels.marks
+    if not (labels.complete or any(shape.depth is Depth.SURVEYED for shape in labels.shapes)):
+        return
+    for code in labels.marked:
+        own = marks[marks.codes == code]
+        pixels = (
+            Window(int(column), int(row), 1, 1) for column, row in zip(own.columns, own.rows, strict=True)
+        )
+        if any(labels.searched(pixel).item() for pixel in pixels):
+            yield code

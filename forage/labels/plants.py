@@ -68,8 +68,8 @@ class _Component:
     links: Sequence[Hashable]
 
 
-def find_plants(canvas: Canvas, block_px: int = _BLOCK_PX) -> list[Plant]:
-    """Every plant of at least `MIN_PLANT_PX`, in the order drawn. Memory doesn't grow with the picture."""
+def find_plants(canvas: Canvas, block_px: int = _BLOCK_PX, least_px: int = MIN_PLANT_PX) -> list[Plant]:
+    """Every plant of at least `least_px`, in the order drawn. Memory doesn't grow with the picture."""
     flowering = is_species(canvas.codes)
     components = [
         component
@@ -80,7 +80,7 @@ def find_plants(canvas: Canvas, block_px: int = _BLOCK_PX) -> list[Plant]:
         [components[index] for index in linked] for linked in _linked([each.links for each in components])
     ]
     wholes.sort(key=lambda whole: min(min(each.positions) for each in whole))
-    return [_plant(canvas, whole) for whole in wholes if sum(each.pixels for each in whole) >= MIN_PLANT_PX]
+    return [_plant(canvas, whole) for whole in wholes if sum(each.pixels for each in whole) >= least_px]
 
 
 def _plant(canvas: Canvas, components: list[_Component]) -> Plant:

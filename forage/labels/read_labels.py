@@ -20,6 +20,7 @@ from forage.labels.annotations import CHECKED_FLAG, Labels
 from forage.labels.find_picture import PictureFinder, files_in
 from forage.labels.formats import DRAWN_FORMATS, field_sheets, format_of, gis, images
 from forage.labels.label_set import LabelSet, Names, settle_blanks
+from forage.labels.marks import tidy_marks
 from forage.labels.sources import Context, Kind, LabelFile, LabelOptions, LabelSource
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
@@ -116,7 +117,12 @@ def read_label_set(
     names = Names((labels for source in read for labels in source.pictures), context.species)
     rules, pictures = settle_blanks(read, names, options.unlabelled, options.extent)
     pictures = [
-        replace(labels, site=labels.site or options.site, date=labels.date or context.date)
+        replace(
+            labels,
+            shapes=tuple(tidy_marks(labels.shapes)),
+            site=labels.site or options.site,
+            date=labels.date or context.date,
+        )
         for labels in _merged(pictures)
     ]
     classes = (GROUND_NAME, *names.species)

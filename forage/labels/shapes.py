@@ -2,31 +2,33 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Literal, Protocol
+from itertools import compress
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image, ImageDraw
 from rasterio.windows import Window
 
+from forage.classes import GROUND_NAME
 from forage.geo.grid import Grid, bounds_of, overlap, shifted, window_between, window_of_centres, within
 from forage.geo.zonal import edges_of
 
 Mask = NDArray[np.bool_]
+Slices = tuple[slice, slice]
 
 IGNORE_NAME = "__ignore__"
 HOLE_NAME = "_background_"
 """Ground that only cuts a hole in a shape, as LabelMe's users do it."""
 LINE_WIDTH_PX = 10
 POINT_RADIUS_PX = 5
-POINT_RADIUS_M = 0.1
-DOUBT_RADII = 5
-"""How many times further than its disc a plant may reach from a point."""
+"""What a point of ground covers, as in LabelMe."""
 
+_SMALLEST_BOX_PX = 2
 _NOTHING = Window(0, 0, 0, 0)
 # Pillow rounds edges in float32, so its pixels depend on where the canvas starts. Drawing from a fixed
 # origin makes them the same in every window, and LabelMe's own in pictures up to this width.
@@ -201,39 +203,89 @@ class Depth(IntEnum):
     SURVEYED = 0
     """Ground because nothing was found there: an extent, an empty transect box."""
     DOUBTFUL = 1
-    """Unknown because a plant is somewhere near: round a point, in a marked box or a transect box."""
-    MARKED = 2
-    """Taken to be plant: a disc at a point, the heart of a box."""
-    DRAWN = 3
+    """Unknown because a plant is somewhere in it: a transect box."""
+    DRAWN = 2
+
+
+class Mark(NamedTuple):
+    """The centre and size of a box, or a point, whose size is 0."""
+
+    column: float
+    row: float
+    width: float = 0
+    height: float = 0
+
+    @classmethod
+    def between(cls, left: float, top: float, right: float, bottom: float) -> "Mark":
+        return cls((left + right) / 2, (top + bottom) / 2, abs(right - left), abs(bottom - top))
+
+    @property
+    def is_point(self) -> bool:
+        return not (self.width or self.height)
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """Left, top, right and bottom."""
+        across, down = self.width / 2, self.height / 2
+        return self.column - across, self.row - down, self.column + across, self.row + down
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Shape:
-    """One labelled region, and where a user would look for it."""
+    """One labelled region, and where a user would look for it.
+
+    Attributes
+    ----------
+    number
+        Its position among the file's shapes or features, from 1, or its row in a sheet.
+    group
+        Shapes of one file, class and group are one plant.
+    is_blank
+        A class raster must give every pixel a value, so its unknown ones may only be unlabelled.
+    mark
+        For a point or a box. If its class is a species, it labels no pixels.
+    is_crowd
+        Whether it holds many blooms, which nobody counted.
+    """
 
     name: str
     region: Region
     file: str
     number: int
-    """Its position among the file's shapes or features, from 1, or its row in a sheet."""
     group: str | None = None
-    """Shapes of one file, class and group are one plant."""
     depth: Depth = Depth.DRAWN
     is_blank: bool = False
-    """A class raster must give every pixel a value, so its unknown ones may only be unlabelled."""
+    mark: Mark | None = None
+    is_crowd: bool = False
 
+    @classmethod
+    def point(cls, name: str, column: float, row: float, file: str, number: int) -> "Shape":
+        return cls(name, disc(np.array([column, row])), file, number, mark=Mark(column, row))
 
-def point_shapes(
-    name: str, x: float, y: float, grid: Grid, file: str, number: int, group: str | None = None
-) -> list[Shape]:
-    """A disc of the class, in a wider one that is unknown, because no edge was drawn."""
-    sizes = grid.pixel_size_m
-    across, down = (max(POINT_RADIUS_M / size, 1) for size in sizes) if sizes else (POINT_RADIUS_PX,) * 2
-    doubt = Ellipse(x, y, DOUBT_RADII * across, DOUBT_RADII * down)
-    return [
-        Shape(IGNORE_NAME, doubt, file, number, depth=Depth.DOUBTFUL),
-        Shape(name, Ellipse(x, y, across, down), file, number, group or f"#{number}", Depth.MARKED),
-    ]
+    @classmethod
+    def box(
+        cls, name: str, corners: ArrayLike, file: str, number: int, region: Region | None = None
+    ) -> "Shape":
+        """From two opposite corners or all four. Its `region` is by default the upright rectangle."""
+        points = np.reshape(corners, (-1, 2))
+        mark = Mark.between(*points.min(axis=0).tolist(), *points.max(axis=0).tolist())
+        if max(mark.width, mark.height) < _SMALLEST_BOX_PX:  # A click with the box tool.
+            return cls.point(name, mark.column, mark.row, file, number)
+        return cls(name, region or Area.rectangle(*mark.bounds), file, number, mark=mark)
+
+    @property
+    def is_species(self) -> bool:
+        """It can be known only once names have been resolved."""
+        return self.name not in (GROUND_NAME, IGNORE_NAME)
+
+    @property
+    def is_painted(self) -> bool:
+        """Whether its pixels are of its class."""
+        return self.mark is None or not self.is_species
+
+    @property
+    def marks_a_bloom(self) -> bool:
+        return not (self.is_painted or self.is_crowd)
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,18 +329,22 @@ class Canvas:
         pixel_centres = shapely.box(left + 0.5, top + 0.5, right - 0.5, bottom - 0.5)
         return sorted(self._index.query(pixel_centres).tolist())
 
+    def masks(self, window: Window, wanted: Mask | None = None) -> Iterator[tuple[int, Slices, Mask]]:
+        """For the `wanted` shapes in a window: each one's position, where it lies there, and its pixels."""
+        for position in self.touching(window):
+            if (wanted is None or wanted[position]) and (part := overlap(self.windows[position], window)):
+                yield position, within(part, window), self.shapes[position].region.mask(part)
+
     def paint(self, pixels: NDArray, window: Window, values: NDArray | range) -> None:
         """Write each shape's value over its part of `pixels`, which covers `window`."""
-        for position in self.touching(window):
-            if part := overlap(self.windows[position], window):
-                mask = self.shapes[position].region.mask(part)
-                np.copyto(pixels[within(part, window)], values[position], where=mask)
+        for position, part, mask in self.masks(window):
+            np.copyto(pixels[part], values[position], where=mask)
 
-    def squares(self, size: int, wanted: Mask) -> list[Window]:
-        """Those of ``grid.windows(size)`` that the `wanted` shapes may reach into."""
+    def squares(self, size: int, wanted: Mask | None = None) -> list[Window]:
+        """Those of ``grid.windows(size)`` that the `wanted` shapes (default: all) may reach into."""
         reached = np.zeros(self.grid.coarsened(size).shape, np.bool_)
-        for position in np.flatnonzero(wanted).tolist():
-            left, top, right, bottom = bounds_of(self.windows[position])
+        for window in self.windows if wanted is None else compress(self.windows, wanted):
+            left, top, right, bottom = bounds_of(window)
             reached[top // size : math.ceil(bottom / size), left // size : math.ceil(right / size)] = True
         return [
             Window(left, top, min(size, self.grid.width - left), min(size, self.grid.height - top))

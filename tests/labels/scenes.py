@@ -49,8 +49,17 @@ def shape(label, points, kind="polygon", **more):
 
 
 def square(label, left, top, side=20, **more):
-    """Covers exactly `side` x `side` pixels."""
-    return shape(label, [[left, top], [left + side - 1, top + side - 1]], "rectangle", **more)
+    """An outline that covers exactly `side` x `side` pixels."""
+    right, bottom = left + side - 1, top + side - 1
+    return shape(label, [[left, top], [right, top], [right, bottom], [left, bottom]], **more)
+
+
+def box(label, left, top, right, bottom, **more):
+    return shape(label, [[left, top], [right, bottom]], "rectangle", **more)
+
+
+def point(label, column, row, **more):
+    return shape(label, [[column, row]], "point", **more)
 
 
 def encoded(array, kind="PNG"):

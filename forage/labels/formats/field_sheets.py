@@ -17,7 +17,7 @@ from forage.geo.crs import typed_in_pixels
 from forage.geo.grid import Grid, overlap
 from forage.labels.annotations import Labels
 from forage.labels.formats.labelme import MAX_COORDINATE_PX, without_picture
-from forage.labels.shapes import IGNORE_NAME, Area, Depth, Ellipse, PresenceBox, Shape, point_shapes
+from forage.labels.shapes import IGNORE_NAME, Area, Depth, PresenceBox, Shape
 from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
 from forage.tables.schemas import (
@@ -158,12 +158,13 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
         shapes = []
         for index in rows:
             if box := boxes[index]:
-                shapes += _box_shapes(species[index], box, sheet.name, sheet.row_numbers[index])
+                shape = Shape.box(species[index], box, sheet.name, sheet.row_numbers[index])
+                shapes.append(replace(shape, depth=Depth.SURVEYED) if shape.name == GROUND_NAME else shape)
         if pointed := [index for index in rows if not boxes[index]]:
             grid = labels.grid if labels else Grid(1, 1)
             centres = _in_pixels(places, pointed, grid, sheet.name)
             for index, (x, y) in zip(pointed, centres.tolist(), strict=True):
-                shapes += point_shapes(species[index], x, y, grid, sheet.name, sheet.row_numbers[index])
+                shapes.append(Shape.point(species[index], x, y, sheet.name, sheet.row_numbers[index]))
         labels = labels or without_picture(sheet.name, name, None, shapes)
         pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
     return pictures
@@ -196,15 +197,6 @@ def read_boxes(sheet: Sheet) -> list[tuple[float, ...] | None]:
             )
         boxes.append(given or None)
     return boxes
-
-
-def _box_shapes(name: str, box: tuple[float, ...], file: str, number: int) -> list[Shape]:
-    if name == GROUND_NAME:
-        return [Shape(name, Area.rectangle(*box), file, number, depth=Depth.SURVEYED)]
-    return [
-        Shape(IGNORE_NAME, Area.rectangle(*box), file, number, depth=Depth.DOUBTFUL),
-        Shape(name, Ellipse.heart_of(*box), file, number, f"#{number}", Depth.MARKED),
-    ]
 
 
 def _is_transect_sheet(sheet: Sheet) -> bool:

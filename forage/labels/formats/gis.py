@@ -12,7 +12,7 @@ import shapely
 from forage.errors import LabelError
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
-from forage.labels.shapes import Area, Shape, point_shapes
+from forage.labels.shapes import Area, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.tables.parse import as_text, day_comes_first, is_missing, parse_day
 from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
@@ -85,12 +85,11 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
         areas = Area.each(geometries)
         shapes = []
         for row, geometry, area, point in zip(rows, geometries, areas, is_point, strict=True):
-            group = groups[row] or None
             if point:
-                for x, y in shapely.get_coordinates(geometry).tolist():
-                    shapes += point_shapes(names[row], x, y, labels.grid, file, numbers[row], group)
+                points = shapely.get_coordinates(geometry).tolist()
+                shapes += [Shape.point(names[row], x, y, file, numbers[row]) for x, y in points]
             else:
-                shapes.append(Shape(names[row], area, file, numbers[row], group))
+                shapes.append(Shape(names[row], area, file, numbers[row], groups[row] or None))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
     return LabelSource(file, Kind.GIS, pictures)
 

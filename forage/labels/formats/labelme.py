@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,7 @@ MAX_MASK_PX = 150_000_000
 MAX_SHAPE_VERTICES = 200_000
 MAX_COVERED_WITHOUT_PICTURE_PX = 500_000_000
 
+_BOXES = ("rectangle", "oriented_rectangle", "rotation")
 _POLYGONS = ("polygon", "oriented_rectangle", "rotation", "quadrilateral")
 _FEWEST_POINTS = {
     **dict.fromkeys(_POLYGONS, 3),
@@ -185,39 +186,52 @@ def _flag(document: dict[str, Any], name: str) -> bool | None:
     return str(ticks[0]).lower() in ("true", "1") if ticks else None
 
 
-def _shapes(path: Path, number: int, entry: dict[str, Any]) -> Iterator[Shape]:
-    name = as_text(entry["label"]) if type(entry.get("label")) in (str, int, float) else ""
-    group = None if entry.get("group_id") in (None, "") else str(entry["group_id"])
+def _shapes(path: Path, number: int, entry: dict[str, Any]) -> list[Shape]:
     try:
-        if not name:
-            raise ValueError("it has no label")
-        regions = _regions(entry)
+        shapes = shapes_of(entry, str(path), number)
     except ValueError as cause:
         raise LabelError(f"{path}, shape {number}: {cause}. Mend or delete it in LabelMe.") from None
-    if not regions:
-        leave_out(f"{path}, shape {number} ({name})")
-    return (Shape(name, region, str(path), number, group) for region in regions)
+    if not shapes:
+        leave_out(f"{path}, shape {number} ({entry['label']})")
+    return shapes
 
 
-def _regions(entry: dict[str, Any]) -> list[Region]:
+def regions_of(entry: dict[str, Any]) -> list[Region]:
+    """The pixels that LabelMe shows for one of a file's shapes. Raises ValueError, saying what is wrong."""
+    return [shape.region for shape in shapes_of(entry, "", 0)]
+
+
+def shapes_of(entry: dict[str, Any], file: str, number: int) -> list[Shape]:
+    """Empty if it has too few points. Raises ValueError, saying what is wrong."""
+    name = as_text(entry["label"]) if type(entry.get("label")) in (str, int, float) else ""
+    if not name:
+        raise ValueError("it has no label")
     kind = str(entry.get("shape_type") or "polygon").strip().lower()
     if kind not in _FEWEST_POINTS:
         raise ValueError(f"its type {kind!r} marks no pixels")
     points = as_points(entry.get("points"))
     if len(points) < _FEWEST_POINTS[kind]:
         return []
+    if kind in ("point", "points"):
+        return [Shape.point(name, x, y, file, number) for x, y in points.tolist()]
+    region = _region(kind, points, entry)
+    if kind in _BOXES:
+        return [Shape.box(name, points, file, number, region)]
+    group = None if entry.get("group_id") in (None, "") else str(entry["group_id"])
+    return [Shape(name, region, file, number, group)]
+
+
+def _region(kind: str, points: NDArray[np.float64], entry: dict[str, Any]) -> Region:
     if kind in _POLYGONS:
-        return [drawing("polygon", points)]
+        return drawing("polygon", points)
     if kind == "rectangle":
-        return [drawing("rectangle", np.array([points.min(0), points.max(0)]))]
+        return drawing("rectangle", np.array([points.min(0), points.max(0)]))
     if kind == "circle":
-        return [disc(points[0], math.dist(points[0], points[1]))]
-    if kind in ("line", "linestrip"):
-        return [drawing("line", points)]
+        return disc(points[0], math.dist(points[0], points[1]))
     if kind == "mask":
         left, top = map(round, points[0].tolist())
-        return [Bitmap.of(decode_mask(_from_base64(entry.get("mask"), "its mask")), left, top)]
-    return [disc(point) for point in points]
+        return Bitmap.of(decode_mask(_from_base64(entry.get("mask"), "its mask")), left, top)
+    return drawing("line", points)
 
 
 def _from_base64(text: object, what: str) -> bytes:
