@@ -16,6 +16,11 @@ NO_DATA = 255
 UNKNOWN = 255
 """In labels, a pixel that nobody has vouched for."""
 MAX_SPECIES = 254
+RULES = {
+    "petals": "Only the open flowers belong to a species. The leaves and soil between them are ground.",
+    "plants": "A plant in bloom belongs to its species as a whole, with the leaves between its flowers.",
+}
+"""The labelling rules, which decide what a map's areas mean."""
 
 Codes = NDArray[np.uint8]
 Colour = tuple[int, int, int]

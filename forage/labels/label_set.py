@@ -14,7 +14,7 @@ import numpy as np
 import shapely
 from rasterio.windows import Window
 
-from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
+from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, Colour, means_ground, means_ignore, name_key
 from forage.errors import LabelError
 from forage.geo.grid import overlap
 from forage.geo.vectors import read_vectors
@@ -292,13 +292,13 @@ class LabelSet(Result, Sequence[Labels]):
         """
         if not self.marked:
             return ()
-        marks = Counter(code for labels in self for code in labels.marks.codes.tolist())
+        marks = self.mark_counts()
         outlined = [
             labels for labels in self if any(shape.is_painted and shape.is_species for shape in labels.shapes)
         ]
         outlines = Counter(code for labels in outlined for code in labels.outlines_as_marks.codes.tolist())
         searched = {code for labels in self for code in _marked_where_searched(labels)}
-        return tuple(code for code in sorted(searched) if marks[code] >= outlines[code])
+        return tuple(code for code in sorted(searched) if marks[self.classes[code]] >= outlines[code])
 
     def counts(self) -> Table:
         """The pixels, plants and pictures of each class."""
@@ -308,12 +308,19 @@ class LabelSet(Result, Sequence[Labels]):
         columns = (self.classes, pixels.sum(0).tolist(), plants, (pixels > 0).sum(0).tolist())
         return Table(["class", "pixels", "plants", "pictures"], list(zip(*columns, strict=True)))
 
+    def mark_counts(self) -> dict[str, int]:
+        """The marks of each species."""
+        codes = Counter(code for labels in self for code in labels.marks.codes.tolist())
+        return {name: codes[code] for code, name in enumerate(self.classes) if code != GROUND}
+
     def describe(self) -> list[Part]:
         notes = [str(rule) for rule in self.rules]
         if boxes := sum(len(labels.presence) for labels in self):
             notes.append(f"Transect boxes with flowers, which label no pixels: {boxes}.")
         if self.drafts:
             notes.append(f"Drafts left out because nobody has checked them: {len(self.drafts)}.")
+        if marks := [f"{count:,} {name}" for name, count in self.mark_counts().items() if count]:
+            notes.append(f"Points and boxes, which mark blooms and label no pixels: {', '.join(marks)}.")
         return [self.counts(), "\n".join(notes)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -321,6 +328,7 @@ class LabelSet(Result, Sequence[Labels]):
         return {
             "pictures": len(self),
             "classes": {row[0]: dict(zip(counts.columns[1:], row[1:], strict=True)) for row in counts.rows},
+            "marks": self.mark_counts(),
             "sources": [asdict(rule) for rule in self.rules],
             "presence_boxes": sum(len(labels.presence) for labels in self),
             "unchecked_drafts": list(self.drafts),

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from rasterio.io import DatasetReaderBase
 
-from forage.classes import GROUND_NAME, class_colours
+from forage.classes import GROUND_NAME, class_colours, means_ground
 from forage.errors import LabelError, UsageError
 from forage.geo.grid import Grid, overlap
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
@@ -21,6 +21,7 @@ from forage.labels.find_picture import PictureFinder, files_in
 from forage.labels.formats import DRAWN_FORMATS, field_sheets, format_of, gis, images
 from forage.labels.label_set import LabelSet, Names, settle_blanks
 from forage.labels.marks import tidy_marks
+from forage.labels.shapes import Shape
 from forage.labels.sources import Context, Kind, LabelFile, LabelOptions, LabelSource
 from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
@@ -302,7 +303,7 @@ def _without_drafts(sources: list[LabelSource]) -> list[LabelSource]:
 def _without_strays(labels: Labels) -> Labels:
     """Without the shapes that miss the picture, which would otherwise make classes that have no pixels."""
     grid = labels.grid
-    shapes = tuple(shape for shape in labels.shapes if overlap(shape.region.window, grid.whole))
+    shapes = tuple(shape for shape in labels.shapes if _lands(shape, grid))
     numbers = {shape.number for shape in labels.shapes}
     missed = numbers - {shape.number for shape in shapes}
     where = f"{labels.picture or labels.name} ({grid.width} x {grid.height} pixels)"
@@ -315,6 +316,12 @@ def _without_strays(labels: Labels) -> Labels:
         share = f"{len(missed)} of {len(numbers)} shapes"
         log.warning("%s: %s cover no pixel of %s, first number %d.", labels.file, share, where, min(missed))
     return replace(labels, shapes=shapes)
+
+
+def _lands(shape: Shape, grid: Grid) -> bool:
+    if shape.mark and shape.mark.is_point and not means_ground(shape.name):
+        return 0 <= shape.mark.column <= grid.width and 0 <= shape.mark.row <= grid.height
+    return overlap(shape.region.window, grid.whole) is not None
 
 
 def _merged(pictures: list[Labels]) -> list[Labels]:

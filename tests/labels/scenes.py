@@ -105,6 +105,13 @@ def read_on_grids(source, grids, **options):
     return read_label_set(source, LabelOptions(**options), grids=grids)
 
 
+def marks(labels):
+    """Each one's name, column, row, width and height."""
+    found = labels.marks
+    named = [labels.classes[code] for code in found.codes]
+    return list(zip(named, found.columns, found.rows, found.widths, found.heights, strict=True))
+
+
 def names(labels):
     """The class name of each pixel, "?" where it is unknown."""
     table = np.array([*labels.classes, *["?"] * (256 - len(labels.classes))])

@@ -76,11 +76,12 @@ def test_sources_on_one_mosaic_become_one_picture_whatever_their_order(tmp_path)
         flags={"complete": True},
     )
     polygons = layer([shapely.box(50, 0, 70, 20), shapely.box(80, 0, 90, 20)], species=["b", "ground"])
-    marked = text_file(tmp_path / "marked.csv", "species,x1,y1,x2,y2", "c,40,0,140,100")
+    marked = text_file(tmp_path / "marked.csv", "species,x1,y1,x2,y2", "c,60,30,140,100")
     for sources in ([drawn, polygons, marked], [marked, polygons, drawn]):
         (labels,) = read_labels(sources, image=image)
         seen = names(labels)[[5, 5, 5, 50, 98, 150], [5, 55, 85, 90, 138, 250]]
-        assert seen.tolist() == ["a", "b", "ground", "c", "?", "ground"]
+        assert seen.tolist() == ["a", "b", "ground", "?", "?", "ground"]
+        assert labels.marks.codes.tolist() == [3]
 
 
 def test_names_match_whatever_their_case_and_spacing(tmp_path, caplog):

@@ -15,6 +15,7 @@ from tests.labels.scenes import (
     UTM,
     labelme,
     layer,
+    marks,
     mosaic,
     names,
     photo,
@@ -63,14 +64,12 @@ def test_a_crops_padding_is_no_data_and_unlabelled(tmp_path, padding, suffix):
     assert valid[labels.rasterise() == 1].all()
 
 
-def test_a_marked_box_labels_its_heart_whichever_corners_are_given(sheet, image, caplog):
+def test_a_box_is_one_mark_whichever_corners_are_given(sheet, image, caplog):
     rows = ['a,"100, 80","20, 20"', ",,", "b,,", 'b,"150,90",(210 30)']
     (labels,) = read_labels(sheet("Flower Species,Corner 1,Corner 2", *rows), image=image)
-    assert [(plant.shapes, plant.pixels) for plant in labels.plants] == [
-        ((2,), pytest.approx(2400, rel=0.02)),
-        ((5,), pytest.approx(1800, rel=0.02)),
-    ]
-    assert names(labels)[[50, 22, 150], [60, 22, 250]].tolist() == ["a", "?", "?"]
+    assert marks(labels) == [("a", 60, 50, 80, 60), ("b", 180, 60, 60, 60)]
+    assert labels.marks.numbers.tolist() == [2, 5]
+    assert names(labels)[[50, 22, 150], [60, 22, 250]].tolist() == ["?", "?", "?"]
     assert "1 of 3 rows have no box or point" in caplog.text
 
 
@@ -93,9 +92,9 @@ def test_a_marked_point_in_any_frame(sheet, image):
         ("species;Latitude;Longitude", f"a;{latitude};{minutes}".replace(".", ",")),
     ):
         (labels,) = read_labels(sheet(*lines), image=image)
-        assert labels.plants[0].window.flatten() == (115, 65, 10, 10)
+        assert marks(labels)[0][1:] == pytest.approx((120, 70, 0, 0), abs=0.02)
     (labels,) = read_labels(pd.DataFrame({"species": ["a"], "lat": latitude, "lon": longitude}), image=image)
-    assert labels.plants[0].window.flatten() == (115, 65, 10, 10)
+    assert marks(labels)[0][1:] == pytest.approx((120, 70, 0, 0), abs=0.02)
 
 
 def test_a_sheet_of_several_mosaics_gives_each_only_its_own_rows(tmp_path, sheet, caplog):
@@ -103,7 +102,7 @@ def test_a_sheet_of_several_mosaics_gives_each_only_its_own_rows(tmp_path, sheet
     file = sheet(
         "map name,species,x1,y1,x2,y2", "june,a,0,0,50,50", "August.tif,b,0,0,50,50", "JUNE,a,60,0,110,50"
     )
-    assert [(each.picture.path, len(each.plants)) for each in read_labels(file)] == [(june, 2), (august, 1)]
+    assert [(each.picture.path, len(each.marks)) for each in read_labels(file)] == [(june, 2), (august, 1)]
     assert read_labels(file, image=august).classes == ("ground", "b")
     assert "rows for other mosaics (june, JUNE) are left out: 2" in caplog.text
     with pytest.raises(LabelError, match="none for may"):
@@ -251,4 +250,4 @@ def test_a_folder_that_serves_two_flights_has_one_rule_for_blanks(tmp_path, shee
 
 def test_boxes_headed_filename_and_label_are_no_flight_sheet(image, sheet):
     labels = read_labels(sheet("filename,label,xmin,ymin,xmax,ymax", "ortho.tif,a,0,0,40,40"), image=image)
-    assert len(labels[0].plants) == 1
+    assert len(labels[0].marks) == 1

@@ -1,5 +1,4 @@
 import json
-import math
 
 import numpy as np
 import pytest
@@ -106,12 +105,6 @@ def test_holes_and_crossed_rings(image):
     (labels,) = read_labels(layer([ring, bow_tie], species=["a", "b"]), image=image, unlabelled="ground")
     assert labels.pixel_counts[1] == 1200 and labels.pixel_counts[2] == pytest.approx(800, abs=40)
     assert names(labels)[20, [20, 103, 137]].tolist() == ["ground", "b", "b"]
-
-
-def test_a_point_labels_ten_centimetres_and_leaves_half_a_metre_unknown(image):
-    (labels,) = read_labels(layer([shapely.Point(100, 100)], species=["a"]), image=image, unlabelled="ground")
-    assert names(labels)[100, [104, 106, 124, 126]].tolist() == ["a", "?", "?", "ground"]
-    assert labels.pixel_counts[1] == pytest.approx(math.pi * 25, abs=4)
 
 
 def test_polygons_drawn_in_qgis_on_a_plain_photo(tmp_path):

@@ -15,6 +15,7 @@ from tests.labels.scenes import (
     WIDTH,
     encoded,
     labelme,
+    marks,
     mosaic,
     names,
     photo,
@@ -101,12 +102,13 @@ def test_an_embedded_picture_is_not_turned_by_its_exif(tmp_path, kind):
 
 def test_old_and_foreign_spellings_of_a_box_agree(tmp_path):
     corners = [[10, 20], [49, 20], [49, 39], [10, 39]]
-    kinds = [shape("a", corners, kind) for kind in ("rectangle", "rotation", "oriented_rectangle", None)]
-    for each in [
-        *kinds,
-        shape("a", [corners[1], corners[3]], "rectangle"),
-        {"label": "a", "points": corners},
-    ]:
+    boxes = [shape("a", corners, kind) for kind in ("rectangle", "rotation", "oriented_rectangle")]
+    for each in [*boxes, shape("a", [corners[1], corners[3]], "rectangle")]:
+        (labels,) = read_labels(labelme(tmp_path / "plot.json", [each]))
+        unknown = labels.rasterise() == 255
+        assert unknown[20:40, 10:50].sum() == unknown.sum() == 800
+        assert marks(labels) == [("a", 29.5, 29.5, 39, 19)]
+    for each in (shape("a", corners, None), {"label": "a", "points": corners}):
         (labels,) = read_labels(labelme(tmp_path / "plot.json", [each]))
         assert labels.rasterise()[20:40, 10:50].sum() == labels.rasterise().sum() == 800
 

@@ -37,10 +37,12 @@ def random_shapes(seed, count=12, spread=40):
     rng = np.random.default_rng(seed)
     shapes = []
     for kind in rng.choice(list(CORNERS), count):
+        # Only ground is painted by a point or a rectangle.
+        name = "_background_" if kind in ("point", "rectangle") else rng.choice(["a", "b", "_background_"])
         points = rng.uniform(-20, (WIDTH + 20, HEIGHT + 20)) + rng.uniform(
             -spread, spread, (CORNERS[kind], 2)
         )
-        shapes.append(shape(str(rng.choice(["a", "b", "_background_"])), points.tolist(), str(kind)))
+        shapes.append(shape(str(name), points.tolist(), str(kind)))
     return [*shapes, square("a", 1, 1, 2), square("b", 5, 1, 2)]
 
 

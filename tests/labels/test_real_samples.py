@@ -1,6 +1,7 @@
 """Files that other tools and people wrote."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,9 +18,14 @@ from tests.labels.scenes import names, read_on_grids, texture
 GENERATED = "labelme/generated_7.9.1"
 
 
+def as_painted(labels):
+    """With points and boxes as the outlines that labelling tools show."""
+    return replace(labels, shapes=tuple(replace(shape, mark=None) for shape in labels.shapes))
+
+
 def assert_same(labels, expected_png, classes, but_for=0):
     table = np.array([*classes, *["?"] * (256 - len(classes))])
-    assert (names(labels) != table[np.asarray(Image.open(expected_png))]).sum() <= but_for
+    assert (names(as_painted(labels)) != table[np.asarray(Image.open(expected_png))]).sum() <= but_for
 
 
 @pytest.mark.parametrize("name", ["all_shapes", "windows_path", "exif6", "exif6_embedded"])
@@ -81,7 +87,7 @@ def test_every_json_keeps_every_shape_where_it_was_drawn(shared):
 def test_xml(shared, file, size, shapes, probes):
     # CVAT's fixture has a two-colour placeholder for its picture.
     (labels,) = read_labels(shared / "formats" / file, image=texture(102, 77) if "fixture" in file else None)
-    codes = labels.rasterise()
+    codes = as_painted(labels).rasterise()
     assert (codes.shape, len(labels.shapes)) == (size, shapes)
     assert {place: labels.classes[codes[place]] for place in probes} == probes
 
@@ -118,14 +124,15 @@ def test_gis_files_that_do_not_say_their_class_are_asked_about(shared):
     points = read_vectors(shared / "formats/qgis/epsg4326points.geojson").assign(species="a")
     east, north = points.to_crs(32615).total_bounds[[0, 3]]
     grid = Grid(2000, 2000, Affine(0.02, 0, east - 1, 0, -0.02, north + 1), CRS.from_epsg(32615))
-    assert len(read_on_grids(points, {"m": grid}, unlabelled="ignore")[0].plants) == 5
+    assert len(read_on_grids(points, {"m": grid}, unlabelled="ignore")[0].marks) == 5
 
 
 def test_the_labs_sheets_load_as_they_are(shared, caplog):
     folder = shared / "data/beelab"
     labels = read_labels(folder / "marked_plants.csv", species=folder / "species_codes.csv")
-    assert [len(each.plants) for each in labels] == [13, 5, 1, 11]
-    assert labels[0].plants[0].window.col_off == pytest.approx(7058 + 141 * 0.101, abs=1)
+    assert [len(each.marks) for each in labels] == [13, 5, 1, 11]
+    first = labels[0].marks[labels[0].marks.numbers.argsort()]
+    assert (first.columns[0], first.widths[0]) == (7058 + 141 / 2, 141)
     assert (
         "'Penstemon spectabilis' are nearly the same" in caplog.text
         and "'Pestemon spectabilis' (in" in caplog.text

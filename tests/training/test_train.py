@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 
 import forage
@@ -63,10 +64,8 @@ def test_one_species_in_one_small_picture_at_another_stride(cli, tmp_path):
         for y in (0, 100)
         for x in (0, 100, 200)
     ]
-    shapes = [
-        {"label": "pink", "shape_type": "rectangle", "points": each[[0, -1], ::-1].tolist()}
-        for each in corners
-    ]
+    outlines = [shapely.box(*each[0, ::-1], *each[-1, ::-1]).exterior for each in corners]
+    shapes = [{"label": "pink", "points": list(outline.coords)} for outline in outlines]
     (tmp_path / "plot.json").write_text(json.dumps({"imagePath": "plot.png", "shapes": shapes}))
 
     run = cli("train", tmp_path, "-o", tmp_path / "m.forage", "--window-px", 75, "--stride-px", 15)

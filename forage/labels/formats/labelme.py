@@ -274,13 +274,14 @@ def _xml_labels(path: Path, root: Element, finder: PictureFinder) -> Labels:
             if not (name := _text(item, "name")):
                 raise ValueError("it has no name")
             if item.find("segm") is None:
-                region = _outline(item)
+                shape = _outline(item, name, str(path), number)
             else:
                 region, size = _mask(path, root, item, size)
+                shape = Shape(name, region, str(path), number)
         except ValueError as cause:
             raise LabelError(f"{path}, object {number}: {cause}. Mend or delete it.") from None
-        if region:
-            shapes.append(Shape(name, region, str(path), number, groups.get(_text(item, "id"))))
+        if shape:
+            shapes.append(replace(shape, group=groups.get(_text(item, "id"))))
         else:
             leave_out(f"{path}, object {number} ({name})")
 
@@ -311,16 +312,21 @@ def _groups(objects: list[Element]) -> dict[str, str]:
     return {member: whole for part, whole in wholes.items() if part and whole for member in (part, whole)}
 
 
-def _outline(item: Element) -> Region | None:
+def _outline(item: Element, name: str, file: str, number: int) -> Shape | None:
     if item.find("polygon") is None:
         raise ValueError("it has neither a polygon nor a mask, so this isn't LabelMe XML")
     corners = item.findall("polygon/pt")
     points = as_points([[_text(corner, axis).replace(",", ".") for axis in "xy"] for corner in corners])
     if len(points) == 1:
-        return disc(points[0])
+        column, row = points[0].tolist()
+        return Shape.point(name, column, row, file, number)
+    if len(points) < 3:
+        return None
     if turn := re.search(r"\brotation=(-?\d+\.?\d*)", _text(item, "attributes")):
         points = _turned(points, math.radians(float(turn[1])))
-    return drawing("polygon", points) if len(points) >= 3 else None
+    region = drawing("polygon", points)
+    is_box = _text(item, "type") == "bounding_box"
+    return Shape.box(name, points, file, number, region) if is_box else Shape(name, region, file, number)
 
 
 def _turned(points: NDArray[np.float64], angle: float) -> NDArray[np.float64]:
