@@ -1,19 +1,24 @@
 import json
 import os
+import re
 
 import cv2
 import numpy as np
 import pytest
 from rasterio import Affine
+from scipy.spatial.distance import pdist
+from skimage.color import rgb2lab
 
 import forage
 from forage import ForageError
 from forage import viewer as viewing
 from forage.raster.reader import open_picture
 from tests.ecology.scenes import CRSS, EAST, NORTH, box, layer, paint_map, write_map, write_tiff
+from tests.mapping.rules import add_blooms
 
 NAMES = ("ground", "</script><script>alert(1)</script>", "=1+1")
-GRASS, PINK, YELLOW, FALSE_NEGATIVE = (60, 120, 40), (255, 64, 200), (255, 214, 0), (228, 16, 15)
+GRASS, PINK, YELLOW = (60, 120, 40), (255, 64, 200), (255, 214, 0)
+FOUND, FALSE_POSITIVE, FALSE_NEGATIVE, WRONG_SPECIES, _ = viewing.OUTCOME_COLOURS.values()
 
 
 @pytest.fixture
@@ -37,12 +42,15 @@ def photo_box(page):
     return page.locator("#map img").bounding_box()
 
 
+def spot_of(page, east_m, south_m):
+    photo = photo_box(page)
+    return {"x": photo["x"] + photo["width"] * east_m / 60, "y": photo["y"] + photo["height"] * south_m / 40}
+
+
 def colour_at(page, east_m, south_m):
     """What the reader sees at a place, once every tile is drawn."""
     page.wait_for_selector("body[data-ready]")
-    photo = photo_box(page)
-    spot = {"x": photo["x"] + photo["width"] * east_m / 60, "y": photo["y"] + photo["height"] * south_m / 40}
-    png = page.screenshot(clip=spot | {"width": 2, "height": 2})
+    png = page.screenshot(clip=spot_of(page, east_m, south_m) | {"width": 2, "height": 2})
     return pytest.approx(
         cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB)[0, 0].tolist(), abs=4
     )
@@ -93,6 +101,76 @@ def test_the_comparison_is_a_layer_until_the_map_changes(survey, browser):
     assert forage.view(survey).comparison is None
     with pytest.raises(ForageError, match="no overlay"):
         forage.view(survey, comparison="comparison")
+
+
+def test_species_ticks_apply_to_the_errors_and_a_pixel_can_be_asked(survey, browser):
+    drawn = [box(0, 0, 10, 10), box(50, 30, 60, 35), box(25, 15, 35, 25)]
+    layer(drawn, species=[NAMES[1], NAMES[1], "Clover"]).to_file("labels.gpkg")
+    forage.compare(survey, "labels.gpkg", unlabelled="ground")
+    page = opened(browser, forage.view(survey))
+    page.fill("#opacity", "1")
+    page.get_by_label("Against the labels").check()
+
+    def colours():
+        return [colour_at(page, *at) for at in ((5, 5), (15, 5), (55, 32), (55, 38), (30, 20))]
+
+    assert colours() == [FOUND, FALSE_POSITIVE, WRONG_SPECIES, FALSE_POSITIVE, FALSE_NEGATIVE]
+    page.get_by_label("=1+1").uncheck()
+    page.get_by_label("Clover").uncheck()
+    assert colours() == [FOUND, FALSE_POSITIVE, FALSE_NEGATIVE, GRASS, GRASS]
+    page.get_by_label("false positive").uncheck()
+    assert colour_at(page, 15, 5) == GRASS
+
+    page.mouse.click(**spot_of(page, 55.05, 32.05))
+    mapped, labelled, place = page.inner_text("#pixel").splitlines()
+    assert (mapped, labelled) == ("Mapped: =1+1", f"Labelled: {NAMES[1]}")
+    assert list(map(int, re.findall(r"\d+", place))) == pytest.approx([550, 320], abs=1)
+
+
+@pytest.mark.parametrize("vision", ["protanopia", "deuteranopia", "tritanopia"])
+def test_colour_blind_readers_can_tell_the_errors_apart(survey, browser, vision):
+    layer([box(25, 15, 35, 25)], species=["=1+1"]).to_file("labels.gpkg")
+    forage.compare(survey, "labels.gpkg", unlabelled="ground")
+    page = opened(browser, forage.view(survey))
+    page.get_by_label("Against the labels").check()
+    page.context.new_cdp_session(page).send("Emulation.setEmulatedVisionDeficiency", {"type": vision})
+    seen = cv2.imdecode(np.frombuffer(page.screenshot(), np.uint8), cv2.IMREAD_COLOR_RGB)
+    boxes = [swatch.bounding_box() for swatch in page.locator("#outcomes .swatch").all()]
+    colours = np.array([seen[int(each["y"]) + 7, int(each["x"]) + 7] for each in boxes])
+    assert (colours != list(viewing.OUTCOME_COLOURS.values())).any(), "the deficiency wasn't simulated"
+    assert pdist(rgb2lab(colours)).min() > 25
+
+
+def test_a_part_is_shown_at_full_detail(survey, browser, cli, monkeypatch):
+    monkeypatch.setattr(viewing, "MAX_PIXELS", 15_000)
+    whole = opened(browser, forage.view(survey))
+    assert whole.inner_text("#part") == "--part 0,0,600,400"
+    assert "smaller part" in cli("view", survey, "--part", "0,0,600,400").err
+    assert "column, row, width and height" in cli("view", survey, "--part", "1,2,3").err
+
+    view = forage.view(survey, part="150,50,120,80")
+    assert (view.path.name, view.width, view.height) == ("a.x150_y50.view.html", 120, 80)
+    page = opened(browser, view)
+    page.fill("#opacity", "1")
+    assert page.locator("aside td").all_inner_texts()[1:3] == ["25 m²", "26.04%"]
+    # The part is a fifth of the map's width, so these are within a pixel on either side of the edge.
+    assert [colour_at(page, east, 10) for east in (24.7, 25.2)] == [PINK, GRASS]
+
+
+def test_counted_blooms_are_in_the_legend_and_ringed(survey, browser):
+    page = opened(browser, forage.view(add_blooms(survey, [(1, 300, 200), (1, 590, 10)], counted=[NAMES[1]])))
+    assert page.locator("aside td").all_inner_texts()[1:4] == ["200 m²", "8.33%", "2 blooms"]
+    page.fill("#opacity", "1")
+    centre = spot_of(page, 30, 20)
+    png = page.screenshot(clip={"x": centre["x"] - 12, "y": centre["y"] - 12, "width": 24, "height": 24})
+    assert (cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_COLOR_RGB) == PINK).all(axis=2).sum() > 20
+
+
+def test_each_map_of_a_batch_gets_its_page(survey, cli, tmp_path):
+    write_map(tmp_path / "b.species.tif", np.ones((20, 30)))
+    pages = json.loads(cli("view", ".", "--json").out)["results"]
+    assert [(page["page"], page["width"]) for page in pages] == [("a.view.html", 600), ("b.view.html", 30)]
+    assert cli("view", ".", "-o", "one.html").code == 2
 
 
 def test_a_notebook_shows_the_same_page_in_a_frame(survey, browser, tmp_path):

@@ -49,8 +49,14 @@ def chips(
 
 
 def view(
-    species_map: options.Map,
+    maps: Annotated[
+        list[Path], Argument(metavar="MAP", help="Each .species.tif from `forage map`, or folders of them.")
+    ],
     output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("{map}.view.html"),
+    part: Annotated[
+        str | None,
+        Option(metavar="COLUMN,ROW,WIDTH,HEIGHT", help="Show only these pixels of the map, at full detail."),
+    ] = None,
     image: options.MovedPhoto = None,
     comparison: Annotated[
         Path | None, Option(help="Folder from `forage compare`. Default: ./comparison, if it has this map.")
@@ -59,5 +65,5 @@ def view(
     as_json: options.AsJson = False,
 ) -> None:
     """Make one offline page that shows a map over its photo."""
-    result = forage.view(species_map, output, image=image, comparison=comparison, overwrite=overwrite)
+    result = forage.view(maps, output, part=part, image=image, comparison=comparison, overwrite=overwrite)
     options.show(result, as_json)

@@ -117,12 +117,14 @@ class Overlays:
             "CLASS_NAMES": json.dumps(self.wording.outcomes),
             "SCORED": str(Path(pair.predicted.files[0]).resolve()),
         }
-        writing = partial(writing_raster, grid=pair.grid, tags=tags, colours=COLOURS, threads=threads)
+        writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, threads=threads)
         with ExitStack() as stack:
-            writers = {
-                code: stack.enter_context(writing(paths[self._file("overlay", code, "tif")]))
-                for code in self.names
-            }
+            writers = {}
+            for code in self.names:
+                own = tags | {"SPECIES": ALL_SPECIES if code is None else pair.classes.names[code]}
+                writers[code] = stack.enter_context(
+                    writing(paths[self._file("overlay", code, "tif")], tags=own)
+                )
             for block, reference, predicted in run(
                 partial(read, *each) for each in zip(pair.blocks, excerpts, strict=False)
             ):

@@ -1,11 +1,16 @@
-const scene = JSON.parse(document.getElementById("scene").textContent);
-const sections = [...document.querySelectorAll("aside section")];
-const opacity = document.getElementById("opacity");
+const GROUND = 0;
+const NOTHING = 255;
+
+const $ = (selector) => document.querySelector(selector);
+const ticked = (selector) => [...document.querySelectorAll(`${selector} :checked`)].map((box) => box.value);
+
+const scene = JSON.parse($("#scene").textContent);
+const [rows, columns] = scene.shape;
 
 // Map units are metres or pixels, from the top left corner, so Leaflet's own scale bar is true.
 const [width, height] = scene.extent;
 const bounds = L.latLngBounds([-height, 0], [0, width]);
-const pixelForPixelZoom = Math.log2(scene.layers[0].width / width);
+const pixelForPixelZoom = Math.log2(columns / width);
 const minZoom = Math.floor(Math.log2(200 / Math.max(width, height)));
 const maxZoom = Math.max(Math.ceil(pixelForPixelZoom) + 4, minZoom + 3);
 const map = L.map("map", {
@@ -37,31 +42,43 @@ async function inflate(text) {
   const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
   return new Uint8Array(await new Response(stream).arrayBuffer());
 }
-for (const layer of scene.layers) layer.codes = await inflate(layer.deflated);
+const rasters = {};
+for (const [name, text] of Object.entries(scene.rasters)) rasters[name] = await inflate(text);
 
-/** The chosen layer, and one RGBA word a code: clear unless its box is ticked. */
-function chosen() {
-  const index = sections.findIndex((section) => section.querySelector("[type=radio]").checked);
-  const layer = scene.layers[index];
-  const palette = new Uint8Array(256 * 4);
-  for (const box of sections[index].querySelectorAll("[type=checkbox]:checked")) {
-    palette.set([...layer.colours[box.value], 255], 4 * box.value);
+/** What two class codes come to, or undefined where neither has a flower. */
+function outcomeOf(labelled, scored) {
+  if (scored === NOTHING) return undefined;
+  if (labelled === NOTHING) return "not labelled";
+  if (labelled === scored) return labelled === GROUND ? undefined : "found";
+  return labelled === GROUND ? "false positive" : scored === GROUND ? "false negative" : "flower, wrong species";
+}
+
+/** From a pixel's index to its RGBA word, as the ticks now stand. An unticked species counts as ground. */
+function colouring() {
+  const word = (colour) => new Uint32Array(Uint8Array.of(...colour, 255).buffer)[0];
+  const species = ticked("#species").map(Number);
+  if (!$("#errors").checked) {
+    const palette = new Uint32Array(256);
+    for (const code of species) palette[code] = word(scene.colours[code]);
+    return (index) => palette[rasters.mapped[index]];
   }
-  return { layer, palette: new Uint32Array(palette.buffer) };
+  const words = Object.fromEntries(ticked("#outcomes").map((outcome) => [outcome, word(scene.outcomes[outcome])]));
+  const kept = Uint8Array.from({ length: 256 }, (_, code) => (code === NOTHING || species.includes(code) ? code : GROUND));
+  return (index) => words[outcomeOf(kept[rasters.labelled[index]], kept[rasters.scored[index]])] ?? 0;
 }
 
 const Codes = L.GridLayer.extend({
   createTile(place) {
-    const { layer, palette } = chosen();
+    const colourAt = colouring();
     const side = this.getTileSize().x;
     const image = new ImageData(side, side);
     const words = new Uint32Array(image.data.buffer);
     const step = 2 ** -place.z;
     for (let y = 0; y < side; y++) {
-      const row = Math.floor(((place.y * side + y + 0.5) * step * layer.height) / height);
-      for (let x = 0; x < side && row < layer.height; x++) {
-        const column = Math.floor(((place.x * side + x + 0.5) * step * layer.width) / width);
-        if (column < layer.width) words[y * side + x] = palette[layer.codes[row * layer.width + column]];
+      const row = Math.floor(((place.y * side + y + 0.5) * step * rows) / height);
+      for (let x = 0; x < side && row < rows; x++) {
+        const column = Math.floor(((place.x * side + x + 0.5) * step * columns) / width);
+        if (column < columns) words[y * side + x] = colourAt(row * columns + column);
       }
     }
     const tile = Object.assign(document.createElement("canvas"), { width: side, height: side });
@@ -72,10 +89,64 @@ const Codes = L.GridLayer.extend({
 const overlay = new Codes({ bounds, minZoom, maxZoom });
 overlay.on("loading", () => delete document.body.dataset.ready);
 overlay.on("load", () => (document.body.dataset.ready = ""));
-overlay.addTo(map);
+
+// The page may show a part of the map, and in fewer pixels.
+const [left, top, across, down] = scene.window;
+const toPixel = ({ lat, lng }) => [left + (lng / width) * across, top - (lat / height) * down].map(Math.floor);
+
+const rings = L.layerGroup().addTo(map);
+const renderer = L.canvas();
+
+/** A ring round each counted bloom in view, once they are far enough apart to be told. */
+function showBlooms() {
+  rings.clearLayers();
+  if ($("#errors").checked || (2 ** map.getZoom() * width) / across < 0.4) return;
+  const species = ticked("#species").map(Number);
+  const inView = map.getBounds();
+  for (const [column, row, code] of scene.blooms) {
+    const centre = L.latLng(((top - row) / down) * height, ((column - left) / across) * width);
+    if (!species.includes(code) || !inView.contains(centre)) continue;
+    const color = `rgb(${scene.colours[code]})`;
+    L.circleMarker(centre, { renderer, color, radius: 9, weight: 2, fill: false, interactive: false }).addTo(rings);
+  }
+}
+
+function showLayer() {
+  $("#outcomes").disabled = !$("#errors").checked;
+  overlay.remove().addTo(map);
+  showBlooms();
+}
 
 // The layer's own setOpacity would start fading in every new tile.
-const showOpacity = () => (map.getPane("tilePane").style.opacity = opacity.value);
+function showOpacity() {
+  for (const pane of ["tilePane", "overlayPane"]) map.getPane(pane).style.opacity = $("#opacity").value;
+}
+
+function showPixel({ latlng }) {
+  const row = Math.floor((-latlng.lat / height) * rows);
+  const column = Math.floor((latlng.lng / width) * columns);
+  if (row < 0 || row >= rows || column < 0 || column >= columns) return;
+  const named = (raster, otherwise) => scene.names[raster[row * columns + column]] ?? otherwise;
+  const [mapColumn, mapRow] = toPixel(latlng);
+  $("#pixel").textContent = [
+    `Mapped: ${named(rasters.mapped, "no data")}`,
+    ...(rasters.labelled ? [`Labelled: ${named(rasters.labelled, "nothing")}`] : []),
+    `Column ${mapColumn}, row ${mapRow}`,
+  ].join("\n");
+}
+
+function showPart() {
+  const inView = map.getBounds();
+  const [column, row] = toPixel(inView.getNorthWest()).map((value) => Math.max(value, 0));
+  const [right, bottom] = toPixel(inView.getSouthEast());
+  $("#part").textContent = `--part ${[column, row, Math.min(right, across) - column, Math.min(bottom, down) - row]}`;
+}
+
+$("#opacity").addEventListener("input", showOpacity);
+$("aside").addEventListener("change", ({ target }) => target.id === "opacity" || showLayer());
+map.on("mousemove click", showPixel);
+map.on("moveend", showBlooms);
+map.on("moveend", showPart);
 showOpacity();
-opacity.addEventListener("input", showOpacity);
-for (const section of sections) section.addEventListener("change", () => overlay.remove().addTo(map));
+showPart();
+showLayer();
