@@ -1,9 +1,9 @@
-"""The places in which bloom is added up: plots, circles and rings, and the cells of a grid."""
+"""The places in which bloom is added up: plots, habitats, circles and rings, and the cells of a grid."""
 
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import geopandas as gpd
@@ -36,8 +36,11 @@ from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet
 ZONE_HEADINGS = ("zone", "plot", "plot id", "plot name", "quadrat", "quadrat id", "zone id", "zone name")
 _HIVE_HEADINGS = ("hive", "hive id", "hive name", "colony", "colony id", "nest", "apiary")
 _ANY_NAME = ("name", "id", "label")
+_HABITAT_HEADINGS = ("habitat", "habitat type", "land cover", "cover type", "land use", "class", "type")
 _SEGMENTS_PER_QUARTER = 90
 MAX_CELLS = 250_000
+# Habitats drawn by hand overlap a little along their borders.
+_SLIP = 0.05
 _NEAR_ENOUGH_TO_METRES = 0.005
 
 
@@ -49,11 +52,14 @@ class Zones:
     ----------
     labels
         The columns that name each zone in a table.
+    attributes
+        The user's own columns, if the zones are from a file.
     """
 
     labels: pd.DataFrame
     shapes: Shapes
     crs: Any
+    attributes: pd.DataFrame | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -69,6 +75,21 @@ class Zones:
     def decays(self, grid: Grid) -> NDArray[np.float64] | None:
         """How each zone's weight falls with distance, for `geo.zonal.tally`. None where all counts alike."""
         return None
+
+    def grouped(self, label: str = "group") -> "Zones":
+        """One zone for each value of a label: the union of those that have it."""
+        members = self.labels.groupby(label, sort=False).indices
+        names = list(self.labels[label].dropna().unique())
+        unions = [shapely.union_all(self.shapes[members[name]]) for name in names]
+        return Zones(pd.DataFrame({label: names}), np.array(unions), self.crs)
+
+    def clipped(self, area: shapely.Geometry, grid: Grid) -> "Zones":
+        """The part of each zone that lies in an area, which is in the pixels of `grid`."""
+        shapes = self.on(grid)
+        shapely.prepare(area)
+        is_cut = ~shapely.covers(area, shapes)
+        shapes[is_cut] = shapely.intersection(shapely.make_valid(shapes[is_cut]), area)
+        return Zones(self.labels, transformed(shapes, grid.transform), grid.crs)
 
 
 @dataclass(frozen=True)
@@ -110,14 +131,49 @@ def rings_around(centres: Zones, radii_m: Sequence[float], alpha_m: float | None
     return Rings(labels, centres.shapes[centre], centres.crs, inner_m, outer_m, alpha_m)
 
 
-def read_zones(source: Source, field: str | None, maps: Sequence[SpeciesMap]) -> Zones:
-    """Plots from a vector file, named by `field`, by a likely column, or by their order."""
+def read_zones(
+    source: Source, zone_field: str | None, maps: Sequence[SpeciesMap], group_field: str | None = None
+) -> Zones:
+    """Plots from a vector file, named by `zone_field`, by a likely column, or by their order.
+
+    With `group_field`, they have the label ``group``, such as their treatment.
+    """
     features = _features(source, maps, {"Polygon", "MultiPolygon"}, "Draw plots as polygons, or buffer them.")
-    labels = pd.DataFrame({"zone": _names(features, field, ZONE_HEADINGS), "feature": features.index})
+    column = _column(features, ZONE_HEADINGS, zone_field, "--zone-field")
+    labels = pd.DataFrame({"zone": _names(features, column), "feature": features.index})
+    if group_field:
+        labels["group"] = _categories(source, features, _column(features, (), group_field, "--group-field"))
     shapes = features.geometry.to_numpy()
     if hang_below(shapely.get_coordinates(shapes), maps[0].grid):
         shapes = transformed(shapes, FLIP_Y)
-    return Zones(labels, shapes, features.crs)
+    attributes = pd.DataFrame(features.drop(columns="geometry")).reset_index(drop=True)
+    return Zones(labels, shapes, features.crs, attributes=attributes)
+
+
+def read_habitats(source: Source, habitat_field: str | None, maps: Sequence[SpeciesMap]) -> Zones:
+    """Each separate polygon of a habitat map, with the label ``habitat``. No two overlap."""
+    features = _features(source, maps, {"Polygon", "MultiPolygon"}, "Draw habitats as polygons.")
+    column = _column(features, _HABITAT_HEADINGS, habitat_field, "--habitat-field")
+    if column is None:
+        raise UsageError(
+            f"{name_of(source)} has no column 'habitat'. Name the one to use with --habitat-field: it has "
+            f"{list(features.columns.drop('geometry'))}."
+        )
+    drawn, feature = shapely.get_parts(features.geometry.to_numpy(), return_index=True)
+    names = np.array(_categories(source, features, column), object)[feature]
+    shapes = drawn.copy()
+    for later, earlier in shapely.STRtree(drawn).query(drawn, "intersects").T:
+        if earlier >= later:
+            continue
+        shared = drawn[later].intersection(drawn[earlier]).area
+        if names[later] != names[earlier] and shared > _SLIP * min(drawn[later].area, drawn[earlier].area):
+            first, second = features.index[feature[[earlier, later]]]
+            raise SheetError(
+                f"{name_of(source)}: features {first} ({names[earlier]}) and {second} ({names[later]}) "
+                "overlap. A place has one habitat, so cut one out of the other."
+            )
+        shapes[later] = shapes[later].difference(drawn[earlier])
+    return Zones(pd.DataFrame({"habitat": names}), shapes, features.crs)
 
 
 def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
@@ -127,7 +183,7 @@ def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
         features = _features(source, maps, {"Point", "MultiPoint"}, "Mark each hive with one point.")
         if (features.count_coordinates() > 1).any():
             raise SheetError(f"{name_of(source)} has a feature of several points. Split it, one to a hive.")
-        names = _names(features, None, _HIVE_HEADINGS)
+        names = _names(features, _column(features, _HIVE_HEADINGS))
         points, crs = features.geometry.to_numpy(), features.crs
     else:
         sheet = read_sheet(source, {"hive": (*_HIVE_HEADINGS, *_ANY_NAME), **PLACE_COLUMNS})
@@ -193,17 +249,38 @@ def _check_crs(name: str, crs: Any, maps: Sequence[SpeciesMap]) -> None:
             )
 
 
-def _names(features: gpd.GeoDataFrame, field: str | None, headings: Sequence[str]) -> list[str]:
+def _column(
+    features: gpd.GeoDataFrame, headings: Sequence[str], chosen: str | None = None, option: str = ""
+) -> str | None:
+    """The column that the user chose with `option`, or else the first with a likely heading."""
     columns = {heading_key(str(column)): column for column in features.columns.drop("geometry")}
-    wanted = map(heading_key, [field] if field else [*headings, *_ANY_NAME])
+    wanted = map(heading_key, [chosen] if chosen else [*headings, *_ANY_NAME])
     column = next((columns[key] for key in wanted if key in columns), None)
-    if field and column is None:
-        raise UsageError(f"--zone-field is {field!r}, but the zones' columns are {list(columns.values())}.")
+    if chosen and column is None:
+        raise UsageError(f"{option} is {chosen!r}, but the layer's columns are {list(columns.values())}.")
+    return column
+
+
+def _texts(features: gpd.GeoDataFrame, column: str | None) -> list[str]:
     cells = [None] * len(features) if column is None else features[column]
+    return ["" if pd.isna(cell) else as_text(cell) for cell in cells]
+
+
+def _names(features: gpd.GeoDataFrame, column: str | None) -> list[str]:
+    """A feature without a name has its number."""
     return [
-        str(number) if pd.isna(cell) else as_text(cell) or str(number)
-        for number, cell in zip(features.index, cells, strict=True)
+        text or str(number) for number, text in zip(features.index, _texts(features, column), strict=True)
     ]
+
+
+def _categories(source: Source, features: gpd.GeoDataFrame, column: str | None) -> list[str]:
+    """Each feature's treatment or habitat. Case and spacing don't count, but signs do: "N+" isn't "N-"."""
+    texts = _texts(features, column)
+    if "" in texts:
+        number = features.index[texts.index("")]
+        raise SheetError(f"{name_of(source)}: feature {number} has no {column!r}. Fill it in, or delete it.")
+    spellings: dict[str, str] = {}
+    return [spellings.setdefault(" ".join(text.casefold().split()), text) for text in texts]
 
 
 def grid_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[SpeciesMap]) -> Grid:
@@ -218,7 +295,7 @@ def grid_over(maps: Sequence[SpeciesMap], size_m: float, site: Sequence[SpeciesM
         width, height = (math.ceil(round(side / cell_px, 6)) for side in (grid.width, grid.height))
         cell_grid = Grid(width, height, grid.transform @ Affine.scale(cell_px), stated_gsd_m=size_m)
     else:
-        crs = metric_crs(next(each.grid for each in site if each.grid.crs))
+        crs = _metric_crs(next(each.grid for each in site if each.grid.crs))
         cells = Grid(1, 1, Affine.scale(size_m, -size_m), crs)
         extents = [in_pixels(extent_of(each.grid), each.grid.crs, cells) for each in maps]
         left, top, right, bottom = shapely.total_bounds(extents).round(6)
@@ -242,7 +319,7 @@ def cells_of(cell_grid: Grid) -> Zones:
     return Zones(pd.DataFrame({"x": x.round(6), "y": y.round(6)}), squares, cell_grid.crs)
 
 
-def metric_crs(grid: Grid) -> CRS:
+def _metric_crs(grid: Grid) -> CRS:
     """The map's own CRS if its unit is a true metre, or else the local UTM zone."""
     nominal_m2 = abs(grid.transform.determinant)
     if math.isclose(nominal_m2, grid.pixel_area_m2 or 0, rel_tol=_NEAR_ENOUGH_TO_METRES):

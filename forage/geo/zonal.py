@@ -37,6 +37,8 @@ _ROUNDING = 1e-9
 _SAME_WEIGHT = 0.002
 # In decay lengths. Further off, a weight would round to zero, and a surveyed place would look unsurveyed.
 _FARTHEST = 500.0
+# In pixels, and at an odd angle, so that no point lies on an upright, level or diagonal border.
+_OFF_BORDERS = (1e-3, 6e-4)
 
 
 class ClassRaster(Protocol):
@@ -114,6 +116,29 @@ def tally(
         its_edges = edges[np.searchsorted(near, touching)]
         pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], class_count)
     return pixels
+
+
+def tally_points(
+    points: Floats, shapes: Shapes, decays: Floats | None = None, left_out: shapely.Geometry | None = None
+) -> Floats:
+    """(shapes,) how many of some (n, 2) points lie inside each shape and outside `left_out`, as in `tally`.
+
+    A point on the border between two shapes counts in one of them.
+
+    >>> halves = shapely.box([0, 2], 0, [2, 4], 4)
+    >>> tally_points(np.array([[1.0, 1.0], [2.0, 1.0], [3.0, 3.0]]), halves).tolist()
+    [1.0, 2.0]
+    """
+    points = points + _OFF_BORDERS
+    if left_out:
+        shapely.prepare(left_out)
+        points = points[~shapely.contains_xy(left_out, points)]
+    shape, point = shapely.STRtree(shapely.points(points)).query(shapes, "contains")
+    weights = np.ones(len(point))
+    if decays is not None:
+        offsets = np.einsum("nij,nj->ni", decays[shape, :, :2], points[point]) + decays[shape, :, 2]
+        weights = np.exp(-np.linalg.norm(offsets, axis=1))
+    return np.bincount(shape, weights, len(shapes)).astype(float)
 
 
 def imagery_outline(raster: ClassRaster) -> shapely.Geometry:
