@@ -21,7 +21,7 @@ from forage.diagnostics.shortcuts import CUES
 from forage.figures.error_maps import confusion_figure
 from forage.figures.model_plots import close_up, curves_figure, importance_figure, learning_figure
 from forage.figures.pages import render_page
-from forage.geo.crs import gis_transform
+from forage.geo.grid import gis_transform
 from forage.geo.vectors import write_layer
 from forage.models.model import Model
 from forage.outputs import replacing_all

@@ -1,6 +1,6 @@
 """From coordinates to pixels, between one grid's pixels and another's, and from pixels to metres."""
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import shapely
@@ -8,17 +8,11 @@ from numpy.typing import NDArray
 from rasterio import Affine
 
 from forage.errors import ForageError, SheetError
-from forage.geo.grid import Grid, is_on_earth
+from forage.geo.grid import FLIP_Y, Frame, Grid, is_on_earth
 
 Shapes = NDArray[np.object_]
 Points = NDArray[np.float64]
 """(..., 2): x and y, or column and row."""
-Frame = Literal["pixels", "map", "degrees", "unstated"]
-"""What the headings of a sheet say that its coordinates are."""
-
-FLIP_Y = Affine.scale(1, -1)
-"""QGIS hangs a picture without georeferencing below the x axis."""
-
 # Stands for a place that a CRS can't express. It misses every map, and unlike infinity it can be drawn.
 _NOWHERE = 1e9
 
@@ -31,11 +25,6 @@ def transformed(shapes: Any, transform: Affine) -> Any:
 def extent_of(grid: Grid) -> shapely.Geometry:
     """The grid's outline in its own CRS."""
     return transformed(shapely.box(0, 0, grid.width, grid.height), grid.transform)
-
-
-def gis_transform(grid: Grid) -> Affine:
-    """From pixels to where a GIS shows them, for shapes that are to lie over the picture."""
-    return grid.transform if grid.is_placed else FLIP_Y
 
 
 def hang_below(points: Points, grid: Grid) -> bool:

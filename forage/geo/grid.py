@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,12 @@ from rasterio.warp import transform as transform_points
 from rasterio.windows import Window
 
 from forage.errors import ImageError
+
+Frame = Literal["pixels", "map", "degrees", "unstated"]
+"""What the headings of a sheet say that its coordinates are."""
+
+FLIP_Y = Affine.scale(1, -1)
+"""QGIS hangs a picture without georeferencing below the x axis."""
 
 GSD_TAG = "GSD_M"
 """The dataset tag that keeps a stated pixel size in rasters that have no CRS."""
@@ -144,6 +151,11 @@ class Grid:
 def is_on_earth(crs: CRS | None) -> bool:
     """Whether coordinates can be converted to another CRS, as those of a local one can't."""
     return bool(crs and (crs.is_projected or crs.is_geographic))
+
+
+def gis_transform(grid: Grid) -> Affine:
+    """From pixels to where a GIS shows them, for shapes that are to lie over the picture."""
+    return grid.transform if grid.is_placed else FLIP_Y
 
 
 def window_between(left: int, top: int, right: int, bottom: int) -> Window:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from forage.classes import GROUND_NAME, Colour, means_ground, name_key
 from forage.errors import SheetError
-from forage.geo.crs import Frame
+from forage.geo.grid import Frame
 from forage.safe_read import local_path
 from forage.tables.parse import as_text, is_missing, parse_degrees, parse_number
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
