@@ -1,8 +1,9 @@
 """Where a raster's pixels lie, how large they are, and arithmetic on windows."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio import Affine
 from rasterio._err import CPLE_BaseError
+from rasterio.control import GroundControlPoint
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 from rasterio.warp import transform as transform_points
@@ -23,9 +25,15 @@ Frame = Literal["pixels", "map", "degrees", "unstated"]
 FLIP_Y = Affine.scale(1, -1)
 """QGIS hangs a picture without georeferencing below the x axis."""
 
-GSD_TAG = "GSD_M"
-"""The dataset tag that keeps a stated pixel size in rasters that have no CRS."""
-
+_GSD_TAG = "GSD_M"
+_CAMERA_HEIGHT_TAG = "CAMERA_HEIGHT_M"
+_CRS_TAG = "CRS_WKT"
+# From this many control points up, a GIS bends the picture to fit them.
+_BENDING_POINTS = 6
+# OpenDroneMap lays a flight without GPS in the Gulf of Guinea, at a pixel size that it makes up.
+_MADE_UP_EPSG = 32630
+_MADE_UP_GSD_M = 0.1
+_MADE_UP_REACH_M = 20_000
 _EARTH_CENTRED = "EPSG:4978"
 # A CRS made for the place, such as UTM, is taken at its word, so that areas agree with the user's GIS.
 _TRUE_ENOUGH = 0.0015
@@ -45,6 +53,8 @@ class Grid:
         None where the raster has none.
     stated_gsd_m
         The pixel size that the user gave. It counts only where there is no CRS.
+    camera_height_m
+        Above take-off, for a drone's photo that was placed by its own tags, and for its map. Otherwise None.
     """
 
     width: int
@@ -52,13 +62,34 @@ class Grid:
     transform: Affine = field(default_factory=Affine.identity)
     crs: CRS | None = None
     stated_gsd_m: float | None = None
+    camera_height_m: float | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, dataset: DatasetReader) -> "Grid":
-        stated = dataset.tags().get(GSD_TAG)
-        # A CRS without a transform places nothing, and would make each pixel a metre or a degree.
-        crs = None if dataset.transform.is_identity else dataset.crs or None
-        return cls(dataset.width, dataset.height, dataset.transform, crs, float(stated) if stated else None)
+        """A raster's grid, from its transform or control points, and from the `tags` that forage wrote."""
+        tags = dataset.tags()
+        transform, crs = dataset.transform, dataset.crs
+        if transform.is_identity:
+            # A CRS without a transform places nothing, and would make each pixel a metre or a degree.
+            transform, crs = _fitted_to_control_points(*dataset.gcps)
+        elif not crs and _CRS_TAG in tags:
+            crs = CRS.from_wkt(tags[_CRS_TAG])
+        crs = None if not crs or _is_made_up(transform, crs) else _without_height(crs)
+        stated_gsd_m, camera_height_m = (
+            float(tags[name]) if name in tags else None for name in (_GSD_TAG, _CAMERA_HEIGHT_TAG)
+        )
+        return cls(dataset.width, dataset.height, transform, crs, stated_gsd_m, camera_height_m)
+
+    @property
+    def tags(self) -> dict[str, object]:
+        """What a GeoTIFF has no other place for. Its keys hold no CRS that the older form of WKT can't."""
+        wkt = self.crs.to_wkt() if self.crs else ""
+        tags = {
+            _GSD_TAG: self.stated_gsd_m,
+            _CAMERA_HEIGHT_TAG: self.camera_height_m,
+            _CRS_TAG: wkt if re.match(r"\w+CRS\[", wkt) else None,
+        }
+        return {name: value for name, value in tags.items() if value}
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -72,6 +103,16 @@ class Grid:
     def is_placed(self) -> bool:
         """Whether it has a transform, with or without a CRS. A plain photo has none."""
         return not self.transform.is_identity
+
+    @property
+    def is_approximate(self) -> bool:
+        """Whether it is a drone's photo, or a map of one: some metres off, and a few degrees."""
+        return self.camera_height_m is not None
+
+    @property
+    def is_georeferenced(self) -> bool:
+        """Whether a GIS shows the picture in its place. It shows a drone's photo as a plain one."""
+        return self.is_placed and not self.is_approximate
 
     @property
     def pixel_size_m(self) -> tuple[float, float] | None:
@@ -104,7 +145,7 @@ class Grid:
 
     def cropped(self, window: Window) -> "Grid":
         transform = self.transform @ Affine.translation(window.col_off, window.row_off)
-        return Grid(window.width, window.height, transform, self.crs, self.stated_gsd_m)
+        return replace(self, width=window.width, height=window.height, transform=transform)
 
     def resized(self, width: int, height: int) -> "Grid":
         """The same extent in another number of pixels."""
@@ -124,7 +165,8 @@ class Grid:
 
     def _scaled(self, width: int, height: int, across: float, down: float) -> "Grid":
         stated = self.stated_gsd_m and self.stated_gsd_m * math.sqrt(across * down)
-        return Grid(width, height, self.transform @ Affine.scale(across, down), self.crs, stated)
+        transform = self.transform @ Affine.scale(across, down)
+        return replace(self, width=width, height=height, transform=transform, stated_gsd_m=stated)
 
     @cached_property
     def steps_m(self) -> np.ndarray | None:
@@ -146,6 +188,38 @@ class Grid:
         true = points[1:] - points[0]
         stretch = np.linalg.norm(true, axis=1) / np.linalg.norm(nominal, axis=1)
         return nominal if self.crs.is_projected and np.abs(stretch - 1).max() < _TRUE_ENOUGH else true
+
+
+def _fitted_to_control_points(points: list[GroundControlPoint], crs: CRS | None) -> tuple[Affine, CRS | None]:
+    """The transform with which a GIS shows a picture that has only control points, if it has enough."""
+    pixels = np.array([(point.col, point.row, 1) for point in points]).reshape(-1, 3)
+    places = np.array([(point.x, point.y) for point in points]).reshape(-1, 2)
+    terms, _, rank, _ = np.linalg.lstsq(pixels, places)
+    transform = Affine(*terms.T.ravel().tolist())
+    if rank < 3 or transform.is_degenerate:
+        return Affine.identity(), None
+    miss_px = np.hypot(*(np.array(~transform @ tuple(places.T)) - pixels.T[:2])).max()
+    if len(points) >= _BENDING_POINTS and miss_px > 1:
+        raise ImageError(
+            f"its control points bend it by up to {miss_px:.0f} pixels. Warp it first, with gdalwarp or "
+            "QGIS's Raster > Projections > Warp."
+        )
+    return transform, crs
+
+
+def _is_made_up(transform: Affine, crs: CRS) -> bool:
+    is_near_origin = max(abs(transform.c), abs(transform.f)) < _MADE_UP_REACH_M
+    return is_near_origin and math.isclose(transform.a, _MADE_UP_GSD_M) and crs.to_epsg() == _MADE_UP_EPSG
+
+
+def _without_height(crs: CRS) -> CRS:
+    """GeoTIFF keys can't hold a projection with a third axis, which says nothing of where pixels lie."""
+    wkt = crs.to_wkt(version="WKT2_2019")
+    if "CS[Cartesian,3]" not in wkt:
+        return crs
+    import pyproj
+
+    return CRS.from_wkt(pyproj.CRS(wkt).to_2d().to_wkt())
 
 
 def is_on_earth(crs: CRS | None) -> bool:

@@ -5,8 +5,9 @@ is one number in every block, file and flight.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -16,6 +17,16 @@ from forage.errors import ImageError, UsageError
 from forage.raster.pixels import Pixels
 
 _COLOURS = ("red", "green", "blue")
+_WAVELENGTHS_NM = {"blue": (440, 470, 500), "green": (500, 550, 590), "red": (600, 660, 700)}
+"""Each colour's shortest, best and longest."""
+_ROLE_WORDS = {
+    # "Red edge" and "near infrared" aren't red, so these come first.
+    "other": "edge rededge re nir ir infrared nearinfrared infrarot infrarouge lwir thermal pan panchro ndvi",
+    "alpha": "alpha mask transparency",
+    "red": "red rot rouge rojo rosso rood vermelho",
+    "green": "green grün gruen vert verde groen",
+    "blue": "blue blau bleu azul blu blauw",
+}
 _USUAL_SCALES = (1, 255, 65535)
 # The brightest value must pass this share of full scale, which 12 bits kept in 16 don't.
 _DARKEST = 1 / 16
@@ -33,7 +44,8 @@ class Encoding:
     bands
         Numbers, from 1, of the red, green and blue bands and then of the alpha band, if there is one.
     nodata
-        A pixel with this value in all three colours is no data.
+        A value for each colour. A pixel that has all three is no data, and so is one with any that is
+        outside the scale, and therefore can't be a colour.
     full_scale
         The value that becomes 255. None for 8-bit data.
     lossy
@@ -41,7 +53,7 @@ class Encoding:
     """
 
     bands: tuple[int, ...]
-    nodata: float | None
+    nodata: tuple[float, ...] | None
     full_scale: float | None
     lossy: bool
 
@@ -53,10 +65,55 @@ class Encoding:
         else:
             valid = np.ones(colours.shape[1:], bool)
         if self.nodata is not None:
-            valid &= (colours != self.nodata).any(axis=0)
+            differs = [band != value for band, value in zip(colours, self.nodata, strict=True)]
+            valid &= differs[0] | differs[1] | differs[2]
+            for band_differs, value in zip(differs, self.nodata, strict=True):
+                if not 0 <= value <= (self.full_scale or 255):
+                    valid &= band_differs
         if colours.dtype.kind == "f":
             valid &= np.isfinite(colours).all(axis=0)
-        return Pixels(colours if self.full_scale is None else _to_bytes(colours, self.full_scale), valid)
+        if self.full_scale is None:
+            return Pixels(colours, valid)
+        if colours.dtype.kind != "u":
+            # Reflectance dips a little below 0 in shadows. Only a fill such as -9999 is far below.
+            valid &= colours.min(axis=0) >= -self.full_scale
+        return Pixels(_to_bytes(colours, self.full_scale), valid)
+
+
+def band_roles(names: Sequence[str | None], flags: Sequence[str]) -> list[str]:
+    """What each band holds. Names outrank flags, which writers set to red, green, blue and alpha unasked.
+
+    >>> band_roles(["Blue-475", "G", "668 nm", "Red edge"], ["red", "green", "blue", "alpha"])
+    ['blue', 'green', 'red', 'red edge']
+    """
+    names_only = [(name or "").strip().lower() for name in names]
+    named = [_named_role(name) for name in names_only]
+    names_colours = any(role in _COLOURS for role, _ in named)
+    roles = []
+    for name, (role, miss_nm), flag in zip(names_only, named, flags, strict=True):
+        if role is None:
+            roles.append(name if name and names_colours else flag)
+        elif role == "other" or miss_nm > min(miss for other, miss in named if other == role):
+            roles.append(name)
+        else:
+            roles.append(role)
+    return roles
+
+
+def _named_role(name: str) -> tuple[str | None, float]:
+    """The role that a band's name gives it, if any, and how far its wavelength is from that colour's best."""
+    words = set(re.findall(r"[^\W\d_]+", name)) - {"band", "nm"}
+    wavelength = re.search(r"(?<![\d.])[4-9]\d\d(?!\d)", name)
+    role = next((role for role, known in _ROLE_WORDS.items() if words & set(known.split())), None)
+    if role is None and not re.search(r"b\W?\d\d?(?!\d)", name):  # B2 is the second band
+        role = next((colour for colour in _COLOURS if words == {colour[0]}), None)
+    if not wavelength:
+        return role, 0
+    nanometres = int(wavelength[0])
+    if role is None and (not words or "nm" in name):
+        fitting = (colour for colour, (low, _, high) in _WAVELENGTHS_NM.items() if low <= nanometres < high)
+        role = next(fitting, "other")
+    return role, abs(nanometres - _WAVELENGTHS_NM[role][1]) if role in _WAVELENGTHS_NM else 0
 
 
 def choose_encoding(
@@ -66,7 +123,8 @@ def choose_encoding(
     *,
     bands: str | Sequence[int] | None,
     full_scale: float | None,
-    nodata: float | None = None,
+    nodata: Sequence[float | None] = (),
+    is_imagery: Callable[[int], bool] = lambda band: False,
     declared_bits: int | None = None,
     lossy: bool = False,
 ) -> Encoding:
@@ -80,27 +138,48 @@ def choose_encoding(
         Gives (bands, n) values from all over the raster. Called only where the header leaves a doubt.
     bands, full_scale
         As for `open_picture`.
+    nodata
+        Each band's no-data value.
+    is_imagery
+        Whether the band of this number, though flagged as alpha, holds something else.
     """
     if dtype.kind not in "uif":
         raise ImageError(f"its values are of type {dtype}, not colours. Give an RGB picture.")
     if full_scale is not None and not 0 < full_scale < math.inf:
         raise UsageError(f"--full-scale must be a positive number, not {full_scale}.")
-    if nodata is not None and nodata.is_integer() and dtype.kind != "f":
-        nodata = int(nodata)  # or every comparison would widen the values to floats
     chosen = _colour_bands(roles, bands)
+    alpha = roles.index("alpha") + 1 if "alpha" in roles else None
     last = len(roles)
-    if "alpha" in roles and roles.index("alpha") + 1 not in chosen:
-        chosen += (roles.index("alpha") + 1,)
+    if alpha and alpha not in chosen:
+        chosen += () if is_imagery(alpha) else (alpha,)
     elif last not in chosen and _looks_like_alpha(sample()[-1]):
         chosen += (last,)
+    encoding = Encoding(chosen, _nodata_of_colours(nodata, chosen[:3], dtype), None, lossy)
     if dtype == np.uint8:
-        return Encoding(chosen, nodata, None, lossy)
+        return encoding
 
     values = sample()[np.subtract(chosen, 1)]
-    colours = values[:3, Encoding(chosen, nodata, None, lossy).decode(values[:, None]).valid[0]]
+    colours = values[:3, encoding.decode(values[:, None]).valid[0]]
     # Grey pixels prove nothing: an undeclared fill is grey, and may have any value.
     colours = colours[:, (colours != colours[0]).any(axis=0)]
-    return Encoding(chosen, nodata, _full_scale(colours, declared_bits, full_scale), lossy)
+    return replace(encoding, full_scale=_full_scale(colours, declared_bits, full_scale))
+
+
+def is_graded(values: np.ndarray) -> bool:
+    """Whether most of a band that is not off is neither fully on, as with infrared but never with alpha."""
+    brightest = float(values.max(initial=0))
+    lit = values[values > 0.05 * brightest]
+    return bool(lit.size and np.mean(lit < 0.97 * brightest) > 0.5)
+
+
+def _nodata_of_colours(
+    nodata: Sequence[float | None], bands: Sequence[int], dtype: np.dtype
+) -> tuple[float, ...] | None:
+    values = [value for band in bands if nodata and (value := nodata[band - 1]) is not None]
+    if len(values) < len(bands) or any(map(math.isnan, values)):
+        return None
+    # Whole numbers, or every comparison would widen the band to floats.
+    return tuple(int(value) if value.is_integer() and dtype.kind != "f" else value for value in values)
 
 
 def _colour_bands(roles: Sequence[str], asked: str | Sequence[int] | None) -> tuple[int, ...]:

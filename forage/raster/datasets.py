@@ -1,11 +1,13 @@
 """Opening rasters with GDAL so that damage raises, memory is bounded and nothing is fetched."""
 
+import mmap
 import os
+import re
 import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +31,12 @@ GDAL_ERRORS = (RasterioError, CPLE_BaseError)
 # GDAL's other drivers include clients of web services, which a small text file can set off.
 _DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "WEBP", "BMP", "HFA"]
 # Without these, a damaged JPEG or a truncated PNG decodes to garbage without a word.
-_STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, "GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+_STRICT_PNG = {"GDAL_PNG_WHOLE_IMAGE_OPTIM": False}
+_STRICT = {"GDAL_ERROR_ON_LIBJPEG_WARNING": True, **_STRICT_PNG}
+_JPEG_END = b"\xff\xd9"
+_JPEG_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
+_JPEG_SEQUENTIAL_FRAMES = (0xC0, 0xC1)
+_JPEG_SCAN = 0xDA
 # GDAL's default is 5% of the machine's memory, however little of it the job was given.
 _CACHE_BYTES = 16 * 2**20
 _MAX_VRT_DEPTH = 8
@@ -66,7 +73,7 @@ small_cache = _SmallCache()
 @contextmanager
 def gdal_opening() -> Iterator[None]:
     """The setting in which every raster is opened, to read or to write."""
-    with _warning_filters, warnings.catch_warnings(), rasterio.Env(**_STRICT):
+    with _warning_filters, warnings.catch_warnings(), rasterio.Env(**_STRICT_PNG):
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         yield
 
@@ -122,11 +129,27 @@ class RasterFile:
     encoding: Encoding
     masked: bool
     by_rows: bool
+    is_jpeg: bool = False
+    overview_level: int | None = None
 
     @contextmanager
     def opened(self) -> Iterator[Read]:
-        with _open(self.file) as dataset:
+        options = {} if self.overview_level is None else {"overview_level": self.overview_level}
+        with _open(self.file, mend_jpeg=self.is_jpeg, **options) as dataset:
             yield partial(self._read, dataset)
+
+    def overview(self, factor: float) -> "RasterFile | None":
+        """The coarsest of the file's overviews that is at most `factor` times coarser."""
+        if self.overview_level is not None:
+            return None
+        with _open(self.file) as dataset:
+            factors = dataset.overviews(self.encoding.bands[0])
+        if not (fitting := [each for each in factors if each <= factor]):
+            return None
+        level = factors.index(max(fitting))
+        with _open(self.file, overview_level=level) as dataset:
+            grid = self.grid.resized(dataset.width, dataset.height)
+            return replace(self, grid=grid, by_rows=is_by_rows(dataset), overview_level=level)
 
     def _read(self, dataset: DatasetReader, window: Window) -> Pixels:
         if window.width * window.height <= _PART_PX:
@@ -147,14 +170,53 @@ class RasterFile:
         return Pixels(rgb, valid)
 
 
-@contextmanager
-def _open(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
-    with small_cache, ExitStack() as stack:
+def is_by_rows(dataset: DatasetReader) -> bool:
+    """Whether reading part of a row costs as much as all of it."""
+    return bool(dataset.block_shapes[0][1] == dataset.width)
+
+
+def _mended_jpeg(file: Path | bytes) -> bytes | None:
+    """A copy without the harmless quirks that some cameras write. None if the file has none.
+
+    GDAL reports only libjpeg's first warning, so letting one about a quirk pass would hide any later damage.
+    """
+    with ExitStack() as stack:
+        data: bytes | mmap.mmap
         if isinstance(file, bytes):
-            name = stack.enter_context(closing(MemoryFile(file))).name
+            data = file
         else:
+            stream = stack.enter_context(file.open("rb"))
+            data = stack.enter_context(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+        header = data[:2]
+        position = 2
+        is_sequential = False
+        while match := _JPEG_SEGMENT.search(data, position):  # Spare bytes between segments are left out.
+            start = match.start()
+            position = start + 2 + max(2, int.from_bytes(data[start + 2 : start + 4]))
+            segment = data[start:position]
+            is_sequential |= segment[1] in _JPEG_SEQUENTIAL_FRAMES
+            if segment[4:9] == b"JFIF\0":
+                segment = segment[:9] + b"\1" + segment[10:]  # the only major version
+            if segment[1] == _JPEG_SCAN and is_sequential:
+                segment = segment[:-3] + bytes([0, 63, 0])  # every coefficient, which is what it holds
+            header += segment
+            if segment[1] == _JPEG_SCAN:
+                break
+        if header == data[:position] and data.rfind(_JPEG_END, position) >= 0:
+            return None
+        return header + data[position:] + _JPEG_END
+
+
+@contextmanager
+def _open(file: Path | bytes, mend_jpeg: bool = False, **options: object) -> Iterator[DatasetReader]:
+    with small_cache, ExitStack() as stack:
+        if isinstance(file, Path):
             _require_file(file)
-            name = str(file.absolute())
+        content = (mend_jpeg and _mended_jpeg(file)) or file
+        if isinstance(content, bytes):
+            name = stack.enter_context(closing(MemoryFile(content))).name
+        else:
+            name = str(content.absolute())
         drivers = ["VRT"] if isinstance(file, Path) and _is_vrt(file) else _DRIVERS
         try:
             with gdal_opening():

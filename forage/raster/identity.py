@@ -51,7 +51,7 @@ class PictureIdentity:
 
     @classmethod
     def of(cls, picture: Picture, site: str | None = None, date: str | None = None) -> "PictureIdentity":
-        return cls(picture.name, picture.grid, picture.fingerprint, picture.path, site, date)
+        return cls(picture.name, picture.grid, picture.fingerprint, picture.path, site, date or picture.date)
 
     def is_same_picture(self, other: "PictureIdentity | Picture") -> bool:
         """The size counts too: a map that was clipped or warped in a GIS keeps its fingerprint."""

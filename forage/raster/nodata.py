@@ -1,16 +1,17 @@
-"""The undeclared collar: a flat colour that an export put around a mosaic, and in its holes, unmarked.
+"""Undeclared no-data: the flat colour with which an export filled a mosaic's collar, notches and holes.
 
-A collar is the flat colour that is connected to a long stretch of the picture's rim, or to a large square of
-exactly that colour. Blown-out blooms and black shadows are connected to neither. It is traced once for the
-whole picture, so it is the same whichever windows are read.
+A fill is a connected region of one colour that is large, or that runs along the picture's rim. Blown-out
+blooms and black shadows are neither. It is found in the pixels that are being read anyway. More are decoded
+only to follow a region that leaves the window before it has shown what it is.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -18,104 +19,63 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import Colour
-from forage.geo.grid import Grid, grown, overlap, paste, within
-from forage.raster.pixels import HeldPixels, Pixels, PixelSource, Read
+from forage.geo.grid import Grid, overlap, shape_of, within
+from forage.raster.pixels import ROW_MULTIPLE_PX, TILE_MULTIPLE_PX, Pixels, PixelSource, Read
 
 Mask = NDArray[np.bool_]
-Seeds = tuple[Window, Mask]
-"""Some of the pixels of a window."""
+Region = tuple[Window, int]
+"""A chunk, and the label of a connected region in it."""
 
-CHUNK_PX = 512
+CHUNK_PX = TILE_MULTIPLE_PX
 
-_BLACK, _WHITE = (0, 0, 0), (255, 255, 255)
+_BLACK = (0, 0, 0)
 _FLAT_LEVELS = 2
-# JPEG ripples the collar beside the imagery, and smears it a little way in.
+# JPEG ripples a fill beside the imagery, and smears it a little way in.
 _LOSSY_FLAT_LEVELS = 8
 _LOSSY_FRINGE_PX = 4
-_PROBES_A_SIDE = 9
-_PROBE_PX = 8
-# The stretch of rim that proves a collar, along a side or around a corner, and the least that then joins it.
-_SIDE_PX, _CORNER_PX, _JOINING_PX = 256, 64, 32
-# The side of the square that proves a hole, within limits. It is looked for in cells.
-_HOLE_M, _LEAST_HOLE_PX, _MOST_HOLE_PX, _CELL_PX = 1, 64, 256, 16
-
-
-class SparseMask:
-    """A mask kept as compressed chunks. Threads may set different chunks at once."""
-
-    def __init__(self, grid: Grid) -> None:
-        self.grid = grid
-        self.chunks: dict[Window, bytes] = {}
-
-    def __setitem__(self, chunk: Window, mask: Mask) -> None:
-        if mask.any():
-            self.chunks[chunk] = zlib.compress(np.packbits(mask).tobytes(), 1)
-
-    def __getitem__(self, chunk: Window) -> Mask:
-        if chunk not in self.chunks:
-            return np.zeros((chunk.height, chunk.width), bool)
-        bits = np.frombuffer(zlib.decompress(self.chunks[chunk]), np.uint8)
-        return np.unpackbits(bits, count=chunk.height * chunk.width).view(bool).reshape(chunk.height, -1)
-
-    def read(self, window: Window, fringe_px: int) -> Mask:
-        """Any window of the mask, widened by `fringe_px`."""
-        outer = grown(window, fringe_px, self.grid)
-        mask = np.zeros((outer.height, outer.width), np.uint8)
-        chunks = [chunk for chunk in self.grid.tiles_under(outer, CHUNK_PX) if chunk in self.chunks]
-        for chunk in chunks:
-            paste(self[chunk], chunk, mask, outer)
-        if chunks and fringe_px:
-            cv2.dilate(mask, np.ones((2 * fringe_px + 1,) * 2, np.uint8), dst=mask)
-        return mask.view(bool)[within(window, outer)]
-
-
-def flood(land: SparseMask, reached: Iterable[Seeds]) -> SparseMask:
-    """The part of `land` that is connected to the seeds."""
-    flooded = SparseMask(land.grid)
-    pending: dict[Window, list[Seeds]] = {}
-    while True:
-        for window, seeds in reached:
-            for chunk in land.grid.tiles_under(window, CHUNK_PX):
-                part = chunk.intersection(window)
-                if (its_seeds := seeds[within(part, window)]).any():
-                    pending.setdefault(chunk, []).append((part, its_seeds))
-        if not pending:
-            return flooded
-        chunk = next(iter(pending))
-        reached = _flood_chunk(land, flooded, chunk, pending.pop(chunk))
-
-
-def _flood_chunk(land: SparseMask, flooded: SparseMask, chunk: Window, reached: list[Seeds]) -> list[Seeds]:
-    """Spread through one chunk, and return the pixels beside it that are newly touched."""
-    before = flooded[chunk]
-    state = land[chunk].view(np.uint8) + before  # 1 is dry land, and 2 flooded
-    for window, seeds in reached:
-        rows, cols = within(window, chunk)
-        while len(dry := np.argwhere(seeds & (state[rows, cols] == 1))):
-            cv2.floodFill(state, None, (cols.start + int(dry[0, 1]), rows.start + int(dry[0, 0])), (2,))
-    after = state == 2
-    if not (new := after > before).any():
-        return []
-    flooded[chunk] = after
-    left, top, width, height = chunk.flatten()
-    beside = [
-        (Window(left, top - 1, width, 1), new[:1]),
-        (Window(left, top + height, width, 1), new[-1:]),
-        (Window(left - 1, top, 1, height), new[:, :1]),
-        (Window(left + width, top, 1, height), new[:, -1:]),
-    ]
-    return [(line, seeds.copy()) for line, seeds in beside if overlap(line, land.grid.whole)]
+# The area that proves a fill is that of a square of this side, within limits, counted in cells of one colour.
+_PROOF_M = 1
+_LEAST_PROOF_PX = 64
+_MOST_PROOF_PX = 256
+_CELL_PX = 16
+# So does this much of the rim. A colour that goes round a corner is the collar's, and then less will do.
+_RIM_PX = 256
+_CORNER_PX = 64
+_COLLAR_RIM_PX = 32
+# Only a colour that runs on unchanged for this far is looked into, along rows this far apart.
+_RUN_PX = 64
+_RUN_STEP_PX = 8
+_SCANNED_EVERY_PX = 32
+_GRAIN_PROBES_A_SIDE = 9
+_GRAIN_PROBE_PX = 8
 
 
 @dataclass(frozen=True, eq=False)
-class WithoutCollar:
-    """A source whose collar, if it has one, is no data."""
+class WithoutFill:
+    """A source in which fills are no data.
+
+    Attributes
+    ----------
+    lossy
+        Whether compression has blurred the values.
+    declared
+        Whether the file marks no-data itself, which makes an unmarked fill unlikely.
+    smeared_nodata
+        Whether it does so by a value, which compression has left inexact beside the imagery.
+    sequential
+        Whether it can only be decoded from the top down, as JPEG and PNG.
+    """
 
     source: PixelSource
-    lossy: bool
+    lossy: bool = False
+    declared: bool = False
     smeared_nodata: bool = False
-    """The file declares a no-data value, which compression has left inexact beside the imagery."""
-    threads: int = 1
+    sequential: bool = False
+    _facts: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    _chunks: dict[tuple[Colour, Window], "_Chunk"] = field(default_factory=dict, init=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_chunks": {}}
 
     @property
     def grid(self) -> Grid:
@@ -125,67 +85,326 @@ class WithoutCollar:
     def by_rows(self) -> bool:
         return self.source.by_rows
 
-    @cached_property
-    def collars(self) -> list[SparseMask]:
-        return self._find(self.source)
-
     @contextmanager
     def opened(self) -> Iterator[Read]:
-        with self.source.opened() as read:
-            yield partial(self._read, read)
+        with ExitStack() as stack:
+            read = stack.enter_context(self.source.opened())
 
-    def _read(self, read: Read, window: Window) -> Pixels:
-        pixels = read(window)
-        # A photo that was just decoded whole needn't be decoded again to look at its rim.
-        whole = window == self.grid.whole
-        for collar in self._find(HeldPixels(self.grid, window, pixels)) if whole else self.collars:
-            pixels.valid[collar.read(window, _LOSSY_FRINGE_PX if self.lossy else 0)] = False
-        return pixels
+            @cache
+            def other_reader() -> Read:
+                """Looking ahead with a sequential file's only reader would send it back to the top."""
+                return stack.enter_context(self.source.opened()) if self.sequential else read
 
-    def _find(self, source: PixelSource) -> list[SparseMask]:
-        with source.opened() as read:
-            probes = [read(window) for window in _rim_probes(self.grid)]
-            suspects = [rgb for rgb, valid in probes if self.smeared_nodata or valid.any()]
-            colours = [
-                colour
-                for colour in (_BLACK, _WHITE)
-                if any(_is_flat(rgb, colour, _FLAT_LEVELS).all() for rgb in suspects)
-            ]
-            # A drawing has flat colours too, but no grain anywhere.
-            if (others := _other_fills(suspects)) and _has_grain(read, self.grid):
-                colours += others
-        levels = _LOSSY_FLAT_LEVELS if self.lossy else _FLAT_LEVELS
-        return [_Tracer(source, colour, levels, self.threads).trace() for colour in colours]
+            yield lambda window: _Search(self, window, read(window), other_reader).without_fills()
 
 
-def _spread(length: int) -> list[int]:
-    return np.linspace(0, max(0, length - _PROBE_PX), _PROBES_A_SIDE, dtype=int).tolist()
+class _Chunk(NamedTuple):
+    """What is kept of one colour in one chunk: little enough for a gigapixel of them to fit in memory."""
+
+    packed: bytes
+    """Which pixels have about the colour. Empty if none has."""
+    cells: NDArray[np.int32]
+    """The first pixel of each cell that has exactly the colour, as an index into the flattened chunk."""
+    rim: NDArray[np.int32]
+    """Likewise, its pixels on the picture's rim."""
 
 
-def _rim_probes(grid: Grid) -> Iterator[Window]:
-    """Short stretches of the rim, from the top down. Most pictures need no closer look than this."""
-    width, height = min(_PROBE_PX, grid.width), min(_PROBE_PX, grid.height)
-    yield from (Window(col, 0, width, 1) for col in _spread(grid.width))
-    yield from (Window(col, row, 1, height) for row in _spread(grid.height) for col in (0, grid.width - 1))
-    yield from (Window(col, grid.height - 1, width, 1) for col in _spread(grid.width))
+class _Regions(NamedTuple):
+    """A chunk's connected regions of one colour. Label 0 is all other pixels."""
+
+    labels: NDArray[np.int32]
+    evidence: NDArray[np.int64]
+    """(labels, 2): each one's exact cells, and its pixels on the picture's rim."""
 
 
-def _other_fills(probes: Sequence[np.ndarray]) -> list[Colour]:
-    """The exact greys and pure colours, such as magenta, that fill any probe. No ground has them."""
-    colours = {tuple(rgb[:, 0, 0].tolist()) for rgb in probes if (rgb == rgb[:, :1, :1]).all()}
-    return [colour for colour in sorted(colours) if _is_unnatural(colour)]
+class _Search:
+    """The search for fills in one window that has just been decoded."""
+
+    def __init__(
+        self, owner: WithoutFill, window: Window, pixels: Pixels, reader: Callable[[], Read]
+    ) -> None:
+        self.owner = owner
+        self.grid = owner.grid
+        self.window = window
+        self.pixels = pixels
+        self.reader = reader
+        self.chunk_shape = (min(ROW_MULTIPLE_PX, CHUNK_PX) if owner.by_rows else CHUNK_PX), CHUNK_PX
+
+    def without_fills(self) -> Pixels:
+        collars = self._fact(self._collar_colours)
+        rgb, valid = self.pixels
+        edges = (np.s_[:1, :], np.s_[-1:, :], np.s_[:, :1], np.s_[:, -1:])
+        leaving = collars.union(*(self._run_colours(rgb[:, *edge], valid[edge]) for edge in edges))
+        inside = self._run_colours(rgb[:, ::_SCANNED_EVERY_PX], valid[::_SCANNED_EVERY_PX])
+        for colour in sorted(leaving | inside):
+            if self._may_be_fill(colour):
+                _Fill(self, colour, is_collar=colour in collars, may_leave=colour in leaving).remove()
+        return self.pixels
+
+    def read(self, window: Window) -> Pixels:
+        """Any window. What has just been decoded isn't decoded again."""
+        if overlap(window, self.window) != window:
+            return self.reader()(window)
+        part = within(window, self.window)
+        return Pixels(self.pixels.rgb[:, *part], self.pixels.valid[part])
+
+    def has_grain(self) -> bool:
+        """Whether this is a photo. A drawing has flat colours too, but no grain anywhere."""
+        return bool(self._fact(self._find_grain))
+
+    def _fact(self, find: Callable[[], Any]) -> Any:
+        """Something about the whole picture, which is found only once."""
+        facts = self.owner._facts
+        if find.__name__ not in facts:
+            facts[find.__name__] = find()
+        return facts[find.__name__]
+
+    def _may_be_fill(self, colour: Colour) -> bool:
+        if _is_black_or_white(colour):
+            return True
+        # Lossy compression makes calm water as flat as any fill.
+        return (_is_artificial(colour) or not self.owner.lossy) and self.has_grain()
+
+    def _find_grain(self) -> bool:
+        width = min(_GRAIN_PROBE_PX, self.grid.width)
+        rows = np.linspace(0, self.grid.height - 1, _GRAIN_PROBES_A_SIDE, dtype=int).tolist()
+        columns = np.linspace(0, self.grid.width - width, _GRAIN_PROBES_A_SIDE, dtype=int).tolist()
+        lines = (self.read(Window(column, row, width, 1)).rgb for row in rows for column in columns)
+        return any(np.diff(line).any(axis=0).all() for line in lines)
+
+    def _collar_colours(self) -> set[Colour]:
+        """The artificial colours that go round a corner of the picture."""
+        width, height = min(_CORNER_PX, self.grid.width), min(_CORNER_PX, self.grid.height)
+        right, bottom = self.grid.width - 1, self.grid.height - 1
+        colours = set()
+        for row, column in ((0, 0), (0, right), (bottom, 0), (bottom, right)):
+            down = self.read(Window(column, min(row, bottom + 1 - height), 1, height))
+            across = self.read(Window(min(column, right + 1 - width), row, width, 1))
+            # Both lines run away from the corner.
+            lines = down.rgb[:, :: -1 if row else 1, 0], across.rgb[:, 0, :: -1 if column else 1]
+            colour = _as_colour(lines[0][:, 0])
+            flat = [_is_flat(line[:, None], colour, _FLAT_LEVELS)[0] for line in lines]
+            length = sum(int(np.logical_and.accumulate(line).sum()) for line in flat)
+            is_marked = not (self.owner.smeared_nodata or across.valid[0, -1 if column else 0])
+            if length >= _CORNER_PX and _is_artificial(colour) and not is_marked:
+                colours.add(colour)
+        return colours
+
+    def _run_colours(self, rgb: np.ndarray, valid: Mask) -> set[Colour]:
+        """The colours that run on unchanged for long, along some rows or down a single column."""
+        if rgb.shape[2] == 1:
+            rgb, valid = rgb.swapaxes(1, 2), valid.T
+        red, green, blue = rgb[:, :, ::_RUN_STEP_PX].astype(np.int32)
+        codes = red << 16 | green << 8 | blue
+        if not self.owner.smeared_nodata:
+            codes[~valid[:, ::_RUN_STEP_PX]] = -1
+        goes_on = (codes[:, 1:] == codes[:, :-1]) & (codes[:, 1:] >= 0)
+        colours = set()
+        for steps in (2, 4, 8):
+            # Each pass doubles the length of the run that `goes_on` vouches for.
+            goes_on = goes_on[:, : -(steps // 2)] & goes_on[:, steps // 2 :]
+            for code in np.unique(codes[:, : goes_on.shape[1]][goes_on]).tolist():
+                colour = (code >> 16, code >> 8 & 255, code & 255)
+                if steps * _RUN_STEP_PX >= self._telling_run_px(colour):
+                    colours.add(colour)
+        return colours
+
+    def _telling_run_px(self, colour: Colour) -> int:
+        """The likelier a colour is to be a fill's, the smaller the tip of it that is noticed."""
+        if self.owner.declared or not _is_artificial(colour):
+            return _RUN_PX
+        return _RUN_PX // (4 if colour == _BLACK else 2)
 
 
-def _is_unnatural(colour: Colour) -> bool:
-    if all(min(value, 255 - value) <= _FLAT_LEVELS for value in colour):
-        return max(colour) - min(colour) > _FLAT_LEVELS  # or it is black or white
-    return max(colour) == min(colour)
+class _Fill:
+    """One colour's regions in a window, followed from chunk to chunk until each has shown what it is."""
+
+    def __init__(self, search: _Search, colour: Colour, *, is_collar: bool, may_leave: bool) -> None:
+        self.search = search
+        self.owner = search.owner
+        self.grid = search.grid
+        self.colour = colour
+        self.is_collar = is_collar
+        self.may_leave = may_leave
+        self.levels = (
+            _LOSSY_FLAT_LEVELS if self.owner.lossy else _FLAT_LEVELS if _is_artificial(colour) else 0
+        )
+        self.verdicts: dict[Region, bool] = {}
+        self.regions = lru_cache(maxsize=8)(self._regions)
+
+    def remove(self) -> None:
+        window = self.search.window
+        rgb, valid = self.search.pixels
+        for chunk in self.grid.tiles_under(window, self.search.chunk_shape):
+            part = chunk.intersection(window)
+            here = within(part, window)
+            # A lossy fill's fringe may reach in from the rest of the chunk.
+            if part != chunk and not self.owner.lossy and not self._is_flat(rgb[:, *here]).any():
+                continue
+            if (mask := self._mask(chunk)) is not None:
+                valid[here] &= ~mask[within(part, chunk)]
+        self.regions.cache_clear()
+
+    @cached_property
+    def _proof(self) -> NDArray[np.float64]:
+        """How much of either kind of evidence proves a fill."""
+        if not _is_artificial(self.colour):
+            return np.array([(_MOST_PROOF_PX / _CELL_PX) ** 2, np.inf])
+        gsd_m = self.grid.gsd_m
+        side_px = np.clip(_PROOF_M / gsd_m, _LEAST_PROOF_PX, _MOST_PROOF_PX) if gsd_m else _MOST_PROOF_PX
+        rim_px = min(_COLLAR_RIM_PX if self.is_collar else _RIM_PX, max(1, min(self.grid.shape) // 2))
+        return np.array([round(side_px / _CELL_PX) ** 2, rim_px], np.float64)
+
+    def _is_proof(self, evidence: np.ndarray) -> Mask:
+        is_large, is_on_rim = np.moveaxis(evidence >= self._proof, -1, 0)
+        if (is_large & ~is_on_rim).any() and not (self.is_collar or self.search.has_grain()):
+            return np.asarray(is_on_rim)
+        return np.asarray(is_large | is_on_rim)
+
+    def _mask(self, chunk: Window) -> Mask | None:
+        if not self._chunk(chunk).packed:
+            return None
+        labels, evidence = self.regions(chunk)
+        is_fill = self._is_proof(evidence)
+        on_edge = np.unique(np.concatenate([labels[0], labels[-1], labels[:, 0], labels[:, -1]]))
+        for label in on_edge[on_edge > 0].tolist():
+            is_fill[label] = is_fill[label] or self._follow((chunk, label))
+        if not is_fill.any():
+            return None
+        mask: Mask = labels > 0 if is_fill[1:].all() else is_fill[labels]
+        if self.owner.lossy:
+            square = np.ones((2 * _LOSSY_FRINGE_PX + 1,) * 2, np.uint8)
+            return np.asarray(cv2.dilate(mask.view(np.uint8), square)).view(bool)
+        return mask
+
+    def _follow(self, start: Region) -> bool:
+        """Add up the evidence of all that is connected to a region, until it is enough or there is no more."""
+        seen = set()
+        total = np.zeros(2, np.int64)
+        is_fill = False
+        for region in self._connected(start):
+            if region in self.verdicts:
+                is_fill = self.verdicts[region]
+                break
+            seen.add(region)
+            chunk, label = region
+            total += self.regions(chunk).evidence[label]
+            if is_fill := bool(self._is_proof(total)):
+                break
+        self.verdicts |= dict.fromkeys(seen, is_fill)
+        return is_fill
+
+    def _connected(self, start: Region) -> Iterator[Region]:
+        """Breadth first, and all that lie in the window before any that has to be decoded."""
+        yield start
+        seen = {start}
+        crossings = deque(self._crossings(start))
+        while crossings:
+            other, side, touched = crossings.popleft()
+            if not self._chunk(other).packed:
+                continue
+            for label in np.unique(self.regions(other).labels[side][touched]).tolist():
+                if label and (region := (other, label)) not in seen:
+                    seen.add(region)
+                    yield region
+                    for crossing in self._crossings(region):
+                        is_near = overlap(crossing[0], self.search.window)
+                        (crossings.appendleft if is_near else crossings.append)(crossing)
+
+    def _crossings(self, region: Region) -> list[tuple[Window, Any, Mask]]:
+        """Each chunk that a region touches, that chunk's facing side, and where along it they touch."""
+        chunk, label = region
+        labels = self.regions(chunk).labels
+        top, bottom, left, right = np.s_[0, :], np.s_[-1, :], np.s_[:, 0], np.s_[:, -1]
+        sides = [
+            (top, bottom, Window(chunk.col_off, chunk.row_off - 1, 1, 1)),
+            (bottom, top, Window(chunk.col_off, chunk.row_off + chunk.height, 1, 1)),
+            (left, right, Window(chunk.col_off - 1, chunk.row_off, 1, 1)),
+            (right, left, Window(chunk.col_off + chunk.width, chunk.row_off, 1, 1)),
+        ]
+        near, far = [], []
+        for own_side, facing_side, beyond in sides:
+            if overlap(beyond, self.grid.whole) and (touched := labels[own_side] == label).any():
+                other = next(self.grid.tiles_under(beyond, self.search.chunk_shape))
+                (near if overlap(other, self.search.window) else far).append((other, facing_side, touched))
+        return near + far if self.may_leave else near
+
+    def _regions(self, chunk: Window) -> _Regions:
+        packed, cells, rim = self._chunk(chunk)
+        bits = np.frombuffer(zlib.decompress(packed), np.uint8)
+        flat = np.unpackbits(bits, count=chunk.height * chunk.width).reshape(shape_of(chunk))
+        count, found = cv2.connectedComponents(flat, connectivity=4)
+        labels = np.asarray(found, np.int32)
+        evidence = [np.bincount(labels.ravel()[places], minlength=count) for places in (cells, rim)]
+        return _Regions(labels, np.column_stack(evidence))
+
+    def _chunk(self, chunk: Window) -> _Chunk:
+        known = self.owner._chunks
+        if (self.colour, chunk) not in known:
+            for window in self._to_decode_for(chunk):
+                rgb = self.search.read(window).rgb
+                for each in self.grid.tiles_under(window, self.search.chunk_shape):
+                    known[self.colour, each] = self._summary(each, rgb[:, *within(each, window)])
+        return known[self.colour, chunk]
+
+    def _to_decode_for(self, chunk: Window) -> list[Window]:
+        """Whatever is decoded along with a chunk is summed up with it, so that it is never decoded again."""
+        if not self.owner.by_rows or overlap(chunk, self.search.window) == chunk:
+            return [chunk]
+        top = 0 if self.owner.sequential else chunk.row_off
+        column = Window(chunk.col_off, top, 1, chunk.row_off + 1 - top)
+        return [
+            Window(0, each.row_off, self.grid.width, each.height)
+            for each in self.grid.tiles_under(column, self.search.chunk_shape)
+            if (self.colour, each) not in self.owner._chunks
+        ] or [chunk]
+
+    def _summary(self, chunk: Window, rgb: np.ndarray) -> _Chunk:
+        flat = self._is_flat(rgb)
+        if not flat.any():
+            return _NOTHING
+        rows, columns = chunk.height // _CELL_PX, chunk.width // _CELL_PX
+        cells = np.zeros((rows, columns), bool)
+        if np.count_nonzero(flat) >= _CELL_PX**2:
+            exact = _is_flat(rgb[:, : rows * _CELL_PX, : columns * _CELL_PX], self.colour, 0)
+            cells = exact.reshape(rows, _CELL_PX, columns, _CELL_PX).all(axis=1).all(axis=2)
+        cell_rows, cell_columns = np.nonzero(cells)
+        on_rim = np.zeros(flat.shape, bool)
+        for side in _rim(self.grid):
+            if shared := overlap(side, chunk):
+                part = within(shared, chunk)
+                on_rim[part] = _is_flat(rgb[:, *part], self.colour, min(self.levels, _FLAT_LEVELS))
+        return _Chunk(
+            zlib.compress(np.packbits(flat).tobytes(), 1),
+            (_CELL_PX * (cell_rows * chunk.width + cell_columns)).astype(np.int32),
+            np.flatnonzero(on_rim).astype(np.int32),
+        )
+
+    def _is_flat(self, rgb: np.ndarray) -> Mask:
+        return _is_flat(rgb, self.colour, self.levels)
 
 
-def _has_grain(read: Read, grid: Grid) -> bool:
-    width = min(_PROBE_PX, grid.width)
-    lines = (Window(col, row, width, 1) for row in _spread(grid.height) for col in _spread(grid.width))
-    return any(np.diff(read(line).rgb).any(axis=0).all() for line in lines)
+_NOTHING = _Chunk(b"", np.zeros(0, np.int32), np.zeros(0, np.int32))
+
+
+def _rim(grid: Grid) -> list[Window]:
+    """The top, bottom, left and right lines of pixels."""
+    rows = [Window(0, row, grid.width, 1) for row in (0, grid.height - 1)]
+    return rows + [Window(column, 0, 1, grid.height) for column in (0, grid.width - 1)]
+
+
+def _as_colour(values: np.ndarray) -> Colour:
+    red, green, blue = values.tolist()
+    return red, green, blue
+
+
+def _is_black_or_white(colour: Colour) -> bool:
+    return max(colour) <= _FLAT_LEVELS or min(colour) >= 255 - _FLAT_LEVELS
+
+
+def _is_artificial(colour: Colour) -> bool:
+    """Whether it is black, white, an exact grey, or a pure colour such as magenta."""
+    return max(colour) == min(colour) or all(min(value, 255 - value) <= _FLAT_LEVELS for value in colour)
 
 
 def _is_flat(rgb: np.ndarray, colour: Colour, levels: int) -> Mask:
@@ -194,83 +413,3 @@ def _is_flat(rgb: np.ndarray, colour: Colour, levels: int) -> Mask:
         low, high = max(0, value - levels), min(255, value + levels)
         flat &= band - np.uint8(low) <= high - low  # what is below wraps round
     return flat
-
-
-class _Tracer:
-    """Finds one colour's collar. Only if the rim proves that there is one is the inside decoded."""
-
-    def __init__(self, source: PixelSource, colour: Colour, levels: int, threads: int) -> None:
-        self.source, self.colour, self.levels, self.threads = source, colour, levels, threads
-        self.grid = grid = source.grid
-        self.rim_levels = _FLAT_LEVELS if colour in (_BLACK, _WHITE) else 0
-        self.flat = SparseMask(grid)
-        self.exact_cells = np.zeros((grid.height // _CELL_PX, grid.width // _CELL_PX), bool)
-        width, height = grid.width, grid.height
-        # Top, right, bottom and left, each with which of its pixels are flat.
-        sides = (0, 0, width, 1), (width - 1, 0, 1, height), (0, height - 1, width, 1), (0, 0, 1, height)
-        self.rim = [(Window(*side), np.zeros((side[3], side[2]), bool)) for side in sides]
-
-    def trace(self) -> SparseMask:
-        grid, side_px = self.grid, CHUNK_PX
-        on_rim, inside = list[Window](), list[Window]()
-        for window in grid.windows((side_px, grid.width if self.source.by_rows else side_px)):
-            (on_rim if any(overlap(side, window) for side, _ in self.rim) else inside).append(window)
-        self._survey(on_rim)
-        if not self._keep_long_stretches():
-            return SparseMask(grid)
-        self._survey(inside)
-        return flood(self.flat, [*self.rim, *self._holes()])
-
-    def _survey(self, windows: list[Window]) -> None:
-        threads = 1 if self.source.by_rows else self.threads
-
-        def survey_share(share: int) -> None:
-            with self.source.opened() as read:
-                for window in windows[share::threads]:
-                    rgb = read(window).rgb
-                    for chunk in self.grid.tiles_under(window, CHUNK_PX):
-                        self._note(chunk, rgb[:, *within(chunk, window)])
-
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(survey_share, range(threads)))
-
-    def _note(self, chunk: Window, rgb: np.ndarray) -> None:
-        self.flat[chunk] = flat = _is_flat(rgb, self.colour, self.levels)
-        for side, on_rim in self.rim:
-            if shared := overlap(side, chunk):
-                line = rgb[:, *within(shared, chunk)]
-                on_rim[within(shared, side)] = _is_flat(line, self.colour, self.rim_levels)
-        if np.count_nonzero(flat) >= _CELL_PX**2:
-            left, top, cols, rows = (length // _CELL_PX for length in chunk.flatten())
-            exact = _is_flat(rgb[:, : rows * _CELL_PX, : cols * _CELL_PX], self.colour, 0)
-            by_cell = np.all(np.all(exact.reshape(rows, _CELL_PX, cols, _CELL_PX), axis=1), axis=2)
-            self.exact_cells[top : top + rows, left : left + cols] = by_cell
-
-    def _keep_long_stretches(self) -> bool:
-        """Clear the rim of all but the collar's stretches, and say whether there are any."""
-        top, right, bottom, left = (flat.reshape(-1) for _, flat in self.rim)
-        clockwise = [top, right, bottom[::-1], left[::-1]]
-        ring = np.concatenate(clockwise)
-        corners = np.cumsum([0, *map(len, clockwise)])
-        stretch = np.cumsum(~ring)
-        stretch[stretch == stretch[-1]] = 0  # the last stretch runs on into the first
-        length = np.bincount(stretch, ring)[stretch] * ring
-        half_side = min(self.grid.shape) // 2
-        proven = length.max() >= min(_SIDE_PX, half_side) or length[corners[:4]].max() >= _CORNER_PX
-        kept = ring & proven & (length >= min(_JOINING_PX, half_side))
-        for side, part in zip(clockwise, np.split(kept, corners[1:4]), strict=True):
-            side[:] = part
-        return bool(kept.any())
-
-    def _holes(self) -> list[Seeds]:
-        """A pixel or a few of everything that holds a large square of exactly the colour."""
-        if not self.exact_cells.any():
-            return []
-        gsd_m = self.grid.gsd_m
-        side_px = np.clip(_HOLE_M / gsd_m, _LEAST_HOLE_PX, _MOST_HOLE_PX) if gsd_m else _MOST_HOLE_PX
-        square = np.ones((round(side_px / _CELL_PX),) * 2, np.uint8)
-        centres = cv2.erode(self.exact_cells.view(np.uint8), square, borderValue=(0,)).view(bool)
-        # Of centres that lie side by side, the first is enough.
-        centres[1:, 1:] &= ~(centres[:-1, 1:] | centres[1:, :-1])
-        places = (_CELL_PX * np.argwhere(centres)).tolist()
-        return [(Window(col, row, 1, 1), np.ones((1, 1), bool)) for row, col in places]

@@ -8,6 +8,8 @@ from rasterio.windows import Window
 
 from forage.errors import ImageError
 from forage.geo.grid import Grid, overlap
+from forage.raster.datasets import RasterFile
+from forage.raster.nodata import WithoutFill
 from forage.raster.pixels import HeldPixels, Pixels, PixelSource, SharedSeams, stream_rows
 
 SAME_SIZE = 0.05
@@ -36,6 +38,10 @@ class Picture:
         A cheap identity of the content, which survives copying and renaming.
     revision
         Changes whenever the file, its sidecars or the way it is read do, even where the fingerprint doesn't.
+    date
+        YYYY-MM-DD, where a drone's photo gives it.
+    orientation
+        The EXIF code by which the stored pixels were turned or mirrored. None if they weren't.
     """
 
     name: str
@@ -44,6 +50,8 @@ class Picture:
     fingerprint: str
     revision: str = field(repr=False)
     source: PixelSource = field(repr=False)
+    date: str | None = None
+    orientation: int | None = None
 
     def __str__(self) -> str:
         return str(self.path or self.name)
@@ -73,7 +81,7 @@ class Picture:
         if self.path and len(windows) <= 1:
             yield from (self for _ in windows)
         elif self.path and not self.source.by_rows:
-            self.read(Window(0, 0, 1, 1))  # traces the collar once, for all of them
+            self.read(Window(0, 0, 1, 1))  # looks at the corners once, for all of them
             sharing = replace(self, source=SharedSeams(self.source, windows))
             yield from (sharing for _ in windows)
         elif self.source.by_rows and self.grid.width * self.grid.height > _PHOTO_PX:
@@ -107,6 +115,14 @@ class Picture:
     def thumbnail(self, max_side: int) -> Pixels:
         """The whole picture on ``grid.fitted(max_side)``. Every pixel is decoded, a band at a time."""
         return self._on(self.grid.fitted(max_side)).read()
+
+    def overview(self, factor: float) -> "Picture | None":
+        """The file's coarsest overview that is at most `factor` times coarser. None if it has no such one."""
+        source = self.source
+        if isinstance(source, WithoutFill) and isinstance(source.source, RasterFile):
+            overview = source.source.overview(factor)
+            return overview and replace(self, source=replace(source, source=overview))
+        return None
 
     def _on(self, grid: Grid) -> "Picture":
         if grid.shape == self.grid.shape:

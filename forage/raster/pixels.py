@@ -19,6 +19,8 @@ from forage.geo.grid import Grid, overlap, paste, within
 
 TILE_MULTIPLE_PX = 512
 """A multiple of any usual tile's side: reads that are cut here decode no tile twice."""
+ROW_MULTIPLE_PX = 128
+"""Likewise for what is decoded a whole row at a time, where even a few rows may be many pixels."""
 
 _BAND_PX = 2**21
 
@@ -150,7 +152,7 @@ def stream_rows(source: PixelSource, windows: Sequence[Window]) -> Iterator[Pixe
     rows = [list(row) for _, row in groupby(windows, lambda window: (window.row_off, window.height))]
     next_tops = [row[0].row_off for row in rows[1:]] + [source.grid.height]
     width = source.grid.width
-    bands = source.grid.windows((max(1, _BAND_PX // width // 16) * 16, width))
+    bands = source.grid.windows((max(1, _BAND_PX // width // ROW_MULTIPLE_PX) * ROW_MULTIPLE_PX, width))
     kept: list[tuple[Window, Pixels]] = []
     with source.opened() as read:
         for row, next_top in zip(rows, next_tops, strict=True):

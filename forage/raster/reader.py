@@ -23,11 +23,20 @@ from rasterio.windows import Window
 
 from forage.errors import ImageError, UsageError
 from forage.geo.grid import Grid
-from forage.raster.bands import Encoding, choose_encoding
-from forage.raster.datasets import RasterFile, describe, gdal_opening, open_raster, small_cache, vrt_sources
-from forage.raster.nodata import WithoutCollar
+from forage.raster.bands import Encoding, band_roles, choose_encoding, is_graded
+from forage.raster.datasets import (
+    RasterFile,
+    describe,
+    gdal_opening,
+    is_by_rows,
+    open_raster,
+    small_cache,
+    vrt_sources,
+)
+from forage.raster.nodata import WithoutFill
+from forage.raster.photos import DronePhoto, NotPlacedError, Turned, orientation_of
 from forage.raster.picture import SAME_SIZE, Picture
-from forage.raster.pixels import HeldPixels, Pixels, PixelSource, Read
+from forage.raster.pixels import HeldPixels
 
 log = logging.getLogger(__name__)
 
@@ -38,9 +47,6 @@ _SAMPLES_A_SIDE = (7, 35)
 _SAMPLE_PX = 256
 _HASHED_RUNS = 64
 _HASHED_RUN_BYTES = 2**16
-_ORIENTATION_TAG = 0x0112
-_LARGEST_PHOTO_PX = 89_000_000  # Pillow warns past this
-_FLIPPED_AXES = {2: (-1,), 3: (-1, -2), 4: (-2,), 5: (), 6: (-2,), 7: (-1, -2), 8: (-1,)}
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,8 @@ class PictureOptions:
         """With the scale that a model learned from, None being 8 bits, unless the user has given one."""
         return replace(self, full_scale=self.full_scale or full_scale or 255)
 
-    def open(self, source: PictureLike, threads: int = 1) -> Picture:
-        return open_picture(
-            source, bands=self.bands, gsd_cm=self.gsd_cm, full_scale=self.full_scale, threads=threads
-        )
+    def open(self, source: PictureLike) -> Picture:
+        return open_picture(source, bands=self.bands, gsd_cm=self.gsd_cm, full_scale=self.full_scale)
 
 
 def open_picture(
@@ -67,7 +71,6 @@ def open_picture(
     bands: Bands = None,
     gsd_cm: float | None = None,
     full_scale: float | None = None,
-    threads: int = 1,
 ) -> Picture:
     """Open any raster as 8-bit RGB with validity and pixel size.
 
@@ -79,12 +82,10 @@ def open_picture(
     bands
         Numbers, from 1, of the red, green and blue bands. Default: as the file names them.
     gsd_cm
-        The size of a pixel, for a picture without a CRS.
+        The size of a pixel, for a picture without a CRS. It outranks what a drone's photo says.
     full_scale
         The value that is white in data of more than 8 bits, as the user or a model gives it.
         Default: 65535 for integers and 1 for floats, or what the file's declared bits hold.
-    threads
-        For tracing a file's undeclared collar.
 
     Raises
     ------
@@ -102,12 +103,10 @@ def open_picture(
     if isinstance(source, DatasetReaderBase):
         source = _file_behind(source)
     file = source if isinstance(source, bytes) else Path(source)
-    return _open_file(file, bands, gsd_m, full_scale, threads)
+    return _open_file(file, bands, gsd_m, full_scale)
 
 
-def _open_file(
-    file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale: float | None, threads: int
-) -> Picture:
+def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale: float | None) -> Picture:
     path = file if isinstance(file, Path) else None
     parts = vrt_sources(path) if path else []
     # A VRT decodes as its sources do.
@@ -115,34 +114,62 @@ def _open_file(
         with _naming(describe(file)):
             grid = _grid(dataset, path, gsd_m)
             encoding = _encoding(dataset, bands, full_scale, _is_lossy(stored))
+        orientation = date = None
+        # A transform places the pixels as they are stored, and LabelMe shows an embedded picture so too.
+        if path and not grid.is_placed:
+            orientation = orientation_of(dataset)
+            if photo := DronePhoto.of(dataset, path):
+                grid = _placed(photo, grid)
+                date = photo.date
+        mask_flags = set(dataset.mask_flag_enums[encoding.bands[0] - 1])
         raster = RasterFile(
             path.absolute() if path else file,
             grid,
             encoding,
-            masked=dataset.mask_flag_enums[encoding.bands[0] - 1] == [MaskFlags.per_dataset],
-            by_rows=stored.block_shapes[0][1] == stored.width,
+            masked=mask_flags <= {MaskFlags.per_dataset},
+            by_rows=is_by_rows(stored),
+            is_jpeg=dataset.driver == "JPEG",
         )
-        # A transform places the pixels as they are stored, and LabelMe shows an embedded picture so too.
-        code = orientation_of(dataset) if path and grid.transform.is_identity else None
+        source = WithoutFill(
+            Turned(raster, orientation) if orientation else raster,
+            lossy=encoding.lossy,
+            declared=raster.masked or encoding.nodata is not None or len(encoding.bands) > 3,
+            smeared_nodata=encoding.lossy and encoding.nodata is not None,
+            sequential=stored.driver in ("JPEG", "PNG") and not orientation,
+        )
         # A GIS rewrites .aux.xml whenever it shows a file, so what that says counts, and not its time.
         sidecars = [Path(name) for name in dataset.files[1:] if not name.endswith((".aux.xml", ".ovr"))]
-    source = Turned(raster, code) if code else raster
     times = [each.stat().st_mtime_ns for each in [path, *parts, *sidecars] if each and each.is_file()]
     revision = hashlib.sha256(repr((grid.transform[:6], str(grid.crs), encoding, times)).encode())
     return Picture(
-        path.stem if path else "picture",
-        path,
-        encoding.full_scale,
-        _fingerprint(file, *parts),
-        revision.hexdigest()[:16],
-        WithoutCollar(source, encoding.lossy, encoding.lossy and encoding.nodata is not None, threads),
+        name=path.stem if path else "picture",
+        path=path,
+        full_scale=encoding.full_scale,
+        fingerprint=_fingerprint(file, *parts),
+        revision=revision.hexdigest()[:16],
+        source=source,
+        date=date,
+        orientation=orientation,
     )
+
+
+def _placed(photo: DronePhoto, grid: Grid) -> Grid:
+    try:
+        return photo.placed(grid, grid.stated_gsd_m)
+    except NotPlacedError as cause:
+        if not grid.stated_gsd_m:
+            log.warning(
+                "%s has no place or pixel size, because %s. Its areas are in pixels unless you give --gsd-cm.",
+                photo.path,
+                cause,
+            )
+        return grid
 
 
 def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Grid:
     grid = Grid.of(dataset)
     # GDAL reads a world file, but not the .prj that is exported with it.
-    if not (grid.crs or grid.transform.is_identity) and path and (prj := path.with_suffix(".prj")).is_file():
+    if grid.is_placed and not grid.crs and path and (prj := path.with_suffix(".prj")).is_file():
         try:
             grid = replace(grid, crs=CRS.from_wkt(prj.read_text("utf-8-sig", errors="replace")))
         except CRSError as error:
@@ -157,12 +184,13 @@ def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Gri
 def _encoding(dataset: DatasetReader, bands: Bands, full_scale: float | None, lossy: bool) -> Encoding:
     bits = dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS")
     return choose_encoding(
-        _roles(dataset),
+        band_roles(dataset.descriptions, [flag.name for flag in dataset.colorinterp]),
         np.dtype(dataset.dtypes[0]),
         cache(partial(_sample, dataset)),
         bands=bands,
         full_scale=full_scale,
-        nodata=dataset.nodata,
+        nodata=_nodata(dataset),
+        is_imagery=partial(_is_imagery, dataset),
         declared_bits=bits and int(bits),
         lossy=lossy,
     )
@@ -189,7 +217,7 @@ def _open_array(array: np.ndarray, bands: Bands, gsd_m: float | None, full_scale
     if np.ma.is_masked(array):
         pixels.valid[np.ma.getmaskarray(array)[chosen[:3]].all(axis=0)] = False
     grid = Grid(values.shape[2], values.shape[1], stated_gsd_m=gsd_m)
-    source = WithoutCollar(HeldPixels(grid, grid.whole, pixels), lossy=False)
+    source = WithoutFill(HeldPixels(grid, grid.whole, pixels), declared=not pixels.valid.all())
     fingerprint, revision = (hashlib.sha256(each.data).hexdigest()[:32] for each in pixels)
     return Picture("array", None, encoding.full_scale, fingerprint, revision, source)
 
@@ -212,13 +240,21 @@ def _file_behind(dataset: DatasetReaderBase) -> Path | bytes:
         return bytes(memory.getbuffer())
 
 
-def _roles(dataset: DatasetReader) -> list[str]:
-    """Names win over flags, because writers flag any first three bands as red, green and blue."""
-    names = [(name or "").strip().lower() for name in dataset.descriptions]
-    flags = [role.name for role in dataset.colorinterp]
-    if not {"red", "green", "blue"} & set(names):
-        return flags
-    return [name or flag for name, flag in zip(names, flags, strict=True)]
+def _nodata(dataset: DatasetReader) -> Sequence[float | None]:
+    """Each band's no-data value. GDAL's NODATA_VALUES lists those of a colour that is no data."""
+    with suppress(ValueError):
+        listed = [float(value) for value in dataset.tags().get("NODATA_VALUES", "").split()]
+        if len(listed) == dataset.count:
+            return listed
+    return list(dataset.nodatavals)
+
+
+def _is_imagery(dataset: DatasetReader, alpha_band: int) -> bool:
+    """GDAL flags any fourth band of a new TIFF as alpha. One line is enough to clear most real ones."""
+    if dataset.driver not in ("GTiff", "VRT"):
+        return False
+    line = dataset.read(alpha_band, window=Window(dataset.width // 2, dataset.height // 2, _SAMPLE_PX, 1))
+    return (not line.any() or is_graded(line)) and is_graded(_sample(dataset)[alpha_band - 1])
 
 
 def _is_lossy(dataset: DatasetReader) -> bool:
@@ -250,45 +286,3 @@ def _fingerprint(*files: Path | bytes) -> str:
                 stream.seek(start)
                 digest.update(stream.read(_HASHED_RUN_BYTES))
     return digest.hexdigest()[:32]
-
-
-@dataclass(frozen=True)
-class Turned:
-    """A photo that is stored on its side or mirrored, as viewers and LabelMe show it.
-
-    `code` is EXIF's: 1 is upright, and from 5 up the stored rows are columns.
-    """
-
-    source: PixelSource
-    code: int
-    by_rows = True
-
-    @property
-    def grid(self) -> Grid:
-        stored = self.source.grid
-        return (
-            Grid(stored.height, stored.width, stated_gsd_m=stored.stated_gsd_m) if self.code >= 5 else stored
-        )
-
-    @contextmanager
-    def opened(self) -> Iterator[Read]:
-        with self.source.opened() as read:
-            stored: tuple[np.ndarray, ...] = read(self.source.grid.whole)
-        flipped = [np.flip(values, _FLIPPED_AXES[self.code]) for values in stored]
-        pixels = Pixels(*(values.swapaxes(-1, -2) if self.code >= 5 else values for values in flipped))
-        with HeldPixels(self.grid, self.grid.whole, pixels).opened() as read:
-            yield read
-
-
-def orientation_of(dataset: DatasetReader) -> int | None:
-    """The code by which a file asks to be turned or mirrored, if it does."""
-    code: object = None
-    if dataset.driver == "JPEG":
-        code = dataset.tags().get("EXIF_Orientation")
-    elif dataset.width * dataset.height <= _LARGEST_PHOTO_PX:
-        from PIL import Image
-
-        # GDAL shows the tag only for JPEG. What Pillow can't open, LabelMe can't have turned.
-        with suppress(OSError, ValueError), Image.open(dataset.name) as photo:
-            code = Image.Image.getexif(photo).get(_ORIENTATION_TAG)  # PNG's own method decodes the pixels
-    return int(str(code)) if str(code) in map(str, _FLIPPED_AXES) else None

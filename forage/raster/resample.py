@@ -15,7 +15,7 @@ from rasterio.windows import Window
 
 from forage.geo.grid import Grid
 from forage.jit import kernel
-from forage.raster.pixels import TILE_MULTIPLE_PX, Pixels, PixelSource, Read
+from forage.raster.pixels import ROW_MULTIPLE_PX, TILE_MULTIPLE_PX, Pixels, PixelSource, Read
 
 _LANE_PX = 16_384
 
@@ -38,7 +38,8 @@ class Resampled:
         """However wide the source is, only a little of it is held: a few rows, or the tiles of one lane."""
         old = self.source.grid
         if self.by_rows:
-            return resample(read, old, self.grid, window, max(16, _LANE_PX * TILE_MULTIPLE_PX // old.width))
+            multiples = max(1, _LANE_PX * TILE_MULTIPLE_PX // old.width // ROW_MULTIPLE_PX)
+            return resample(read, old, self.grid, window, multiples * ROW_MULTIPLE_PX)
         pixels = Pixels.unset(window)
         lane_px = max(1, _LANE_PX * self.grid.width // old.width)
         for lane in self.grid.tiles_under(window, (self.grid.height, lane_px)):

@@ -15,7 +15,7 @@ from rasterio.windows import Window
 
 from forage.classes import Colour
 from forage.errors import ImageError
-from forage.geo.grid import GSD_TAG, Grid, paste, within
+from forage.geo.grid import Grid, paste, within
 from forage.outputs import replacing, write_failure
 from forage.raster.datasets import GDAL_ERRORS, gdal_opening, open_raster, small_cache
 
@@ -68,8 +68,9 @@ def writing_raster(
         temporary.touch()
         with _failing_as(path), gdal_opening():
             dataset = rasterio.open(temporary, "w", nodata=nodata, num_threads=threads, **profile)
-        with rasterio.Env(), closing(dataset):
-            dataset.update_tags(**(tags or {}), **({GSD_TAG: grid.stated_gsd_m} if grid.stated_gsd_m else {}))
+        # A sidecar would be left behind under the temporary name.
+        with rasterio.Env(GDAL_PAM_ENABLED=False), closing(dataset):
+            dataset.update_tags(**(tags or {}), **grid.tags)
             if colours:
                 dataset.write_colormap(
                     1, colours if isinstance(colours, Mapping) else dict(enumerate(colours))

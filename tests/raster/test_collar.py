@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from forage.raster import nodata as flooding
+from forage.raster import nodata
 from forage.raster.reader import open_picture
 from tests.raster.scenes import TILED, filled, ragged, save, scene
 
@@ -12,7 +12,7 @@ RGB, VALID = scene(), ragged()
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(flooding, "CHUNK_PX", 96)
+    monkeypatch.setattr(nodata, "CHUNK_PX", 96)
 
 
 def valid_by_windows(picture, size):
@@ -70,8 +70,8 @@ def test_a_hole_goes_with_the_collar_and_a_bloom_or_shadow_of_its_colour_stays(t
     fill = np.reshape(colour, (3, 1, 1))
     rgb[:, 220:300, 250:330] = fill
     path = save(tmp_path / "ortho.tif", filled(rgb, valid, fill), **layout)
-    for threads, size in ((1, 1000), (2, 150)):
-        np.testing.assert_array_equal(valid_by_windows(open_picture(path, threads=threads), size), valid)
+    for size in (1000, 150):
+        np.testing.assert_array_equal(valid_by_windows(open_picture(path), size), valid)
 
 
 def test_a_hole_is_found_after_jpeg_compression(tmp_path):
