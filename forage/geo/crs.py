@@ -1,6 +1,9 @@
 """From coordinates to pixels, between one grid's pixels and another's, and from pixels to metres."""
 
-from typing import Any
+import math
+import warnings
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -10,9 +13,17 @@ from rasterio import Affine
 from forage.errors import ForageError, SheetError
 from forage.geo.grid import FLIP_Y, Frame, Grid, is_on_earth
 
+if TYPE_CHECKING:
+    import pyproj
+
 Shapes = NDArray[np.object_]
 Points = NDArray[np.float64]
 """(..., 2): x and y, or column and row."""
+ASSUMED_DEGREES = "WGS 84 (assumed)"
+"""The name of the CRS of a GeoJSON file that gives none, as it can't when its CRS is a local one."""
+
+_SAME_PLACE_M = 0.01
+_ACCURATE_DATUM_SHIFT_M = 1
 # Stands for a place that a CRS can't express. It misses every map, and unlike infinity it can be drawn.
 _NOWHERE = 1e9
 
@@ -28,8 +39,8 @@ def extent_of(grid: Grid) -> shapely.Geometry:
 
 
 def hang_below(points: Points, grid: Grid) -> bool:
-    """Whether (n, 2) points were drawn in QGIS over a picture without georeferencing."""
-    return not grid.is_placed and 2 * int(np.count_nonzero(points[:, 1] < 0)) > len(points)
+    """Whether (n, 2) points were drawn in QGIS over a picture that it shows as a plain one."""
+    return not grid.is_georeferenced and 2 * int(np.count_nonzero(points[:, 1] < 0)) > len(points)
 
 
 def reproject(points: Points, source: Any, target: Any) -> Points:
@@ -42,19 +53,48 @@ def reproject(points: Points, source: Any, target: Any) -> Points:
     SheetError
         If there is no way from one CRS to the other.
     """
-    if source is None or target is None or target == source:
+    if source is None or target is None or not points.size:
         return points
-    from pyproj import Transformer
     from pyproj.exceptions import ProjError
 
+    source, target = _horizontal(source), _horizontal(target)
+    if _is_one_crs(source, target, points):
+        return points
     try:
-        transformer = Transformer.from_crs(source, target, always_xy=True)
+        transformer = _transformer(source, target)
     except ProjError:
         raise SheetError(
-            f"Coordinates in {source} can't be placed on a map in {target}. Give both their right CRS."
+            f"Coordinates in {source.name} can't be placed on a map in {target.name}. "
+            "Give both their right CRS."
         ) from None
     moved = np.stack(transformer.transform(points[..., 0], points[..., 1]), axis=-1)
     return np.nan_to_num(moved, nan=_NOWHERE).clip(-_NOWHERE, _NOWHERE)
+
+
+def require_datum_grid(crs: Any, grid: Grid, *, file: str, error: type[ForageError]) -> None:
+    """Refuse coordinates that would land metres off on `grid`, because PROJ lacks a datum grid.
+
+    Modern datums, such as NAD83, ETRS89 and WGS 84, are taken to be one, as a GIS takes them.
+    """
+    if crs is None or not is_on_earth(grid.crs):
+        return
+    source, target = _horizontal(crs), _horizontal(grid.crs)
+    if source.ellipsoid is None or _share_ellipsoid(source, target):
+        return
+    from pyproj.transformer import AreaOfInterest, TransformerGroup
+
+    longitude, latitude = reproject(np.array(grid.transform @ (0, 0)), target, 4326).tolist()
+    here = AreaOfInterest(longitude, latitude, longitude, latitude)
+    with warnings.catch_warnings(action="ignore"):  # that a grid is missing
+        ways = TransformerGroup(source, target, area_of_interest=here)
+    if ways.best_available or any(0 <= way.accuracy <= _ACCURATE_DATUM_SHIFT_M for way in ways.transformers):
+        return
+    missing = [each.short_name for each in ways.unavailable_operations[0].grids if not each.available]
+    raise error(
+        f"{file} is in {source.name} and the mosaic in {target.name}. Without a datum grid it would land "
+        "metres off. Save it in the mosaic's CRS from your GIS, or install the grid: "
+        + " and ".join(f"pyproj sync --file {name}" for name in missing)
+    )
 
 
 def in_pixels(shapes: Any, crs: Any, grid: Grid) -> Any:
@@ -99,18 +139,22 @@ def drawn_in_pixels(
     file, picture, error
         Where the shapes are from, what they lie on, and what to raise.
     """
-    if crs is not None and not grid.is_placed:
-        raise error(
-            f"{file} is in map coordinates, but {picture} isn't georeferenced. Give the georeferenced mosaic."
-        )
+    written = shapely.get_coordinates(shapes)
+    if not grid.is_georeferenced:
+        if crs is not None and not _horizontal(crs).is_engineering:
+            raise error(
+                f"{file} is in map coordinates, but {picture} {_why_unplaced(grid)}. "
+                "Give the georeferenced mosaic."
+            )
+        return np.asarray(transformed(shapes, FLIP_Y) if hang_below(written, grid) else shapes)
     try:
-        points = reproject(shapely.get_coordinates(shapes), crs, grid.crs)
+        points = reproject(written, crs, grid.crs)
     except SheetError:
         raise error(f"{file}: its CRS can't be converted to the mosaic's. Set the right CRS.") from None
     if (abs(points) == _NOWHERE).any():
         raise error(f"{file} has coordinates that are impossible in its CRS. Set the right CRS.")
-    to_pixels = FLIP_Y if hang_below(points, grid) else ~grid.transform
-    return shapely.set_coordinates(np.array(shapes), _apply(to_pixels, points))
+    require_datum_grid(crs, grid, file=file, error=error)
+    return shapely.set_coordinates(np.array(shapes), _apply(~grid.transform, points))
 
 
 def typed_in_pixels(
@@ -118,11 +162,12 @@ def typed_in_pixels(
 ) -> Points:
     """(n, 2) labels from a sheet in a picture's pixels. Plain x and y are whichever lands on the picture."""
     unstated = frame == "unstated" and crs is None
-    if frame == "pixels" or (unstated and not grid.is_placed):
+    if frame == "pixels" or (unstated and not grid.is_georeferenced):
         return points
-    if not grid.is_placed:
+    if not grid.is_georeferenced:
         raise error(
-            f"{file} gives map coordinates, which need the georeferenced mosaic. Name it with --image."
+            f"{file} gives map coordinates, which need the georeferenced mosaic, and this picture "
+            f"{_why_unplaced(grid)}. Name the mosaic with --image."
         )
     placed = drawn_in_pixels(shapely.points(points), crs, grid, file=file, picture="the picture", error=error)
     from_map: Points = shapely.get_coordinates(placed)
@@ -153,6 +198,55 @@ def metres_per_pixel(grid: Grid) -> Affine:
 def area_unit(grid: Grid) -> str:
     """The suffix of columns that hold areas."""
     return "m2" if grid.pixel_area_m2 else "px"
+
+
+def _why_unplaced(grid: Grid) -> str:
+    return "is a drone's photo, placed only to within metres" if grid.is_placed else "isn't georeferenced"
+
+
+def _horizontal(crs: Any) -> "pyproj.CRS":
+    """Any library's CRS, or a code, without its heights."""
+    return _parsed(crs.to_wkt(version="WKT2_2019") if hasattr(crs, "to_wkt") else crs)
+
+
+@lru_cache
+def _parsed(text: str | int) -> "pyproj.CRS":
+    import pyproj
+
+    crs = pyproj.CRS(text)
+    return crs.to_2d() if len(crs.axis_info) > 2 else crs
+
+
+@lru_cache
+def _transformer(source: "pyproj.CRS", target: "pyproj.CRS") -> "pyproj.Transformer":
+    import pyproj
+
+    return pyproj.Transformer.from_crs(source, target, always_xy=True)
+
+
+def _is_one_crs(source: "pyproj.CRS", target: "pyproj.CRS", points: Points) -> bool:
+    """Whether two CRSs are one in two spellings, between which PROJ might still shift the datum."""
+    if source.equals(target, ignore_axis_order=True):
+        return True
+    if target.is_engineering:  # A Shapefile doesn't keep a local CRS's name.
+        units = [crs.axis_info[0].unit_conversion_factor for crs in (source, target)]
+        return source.name == ASSUMED_DEGREES or (source.is_engineering and math.isclose(*units))
+    if not (source.is_projected and target.is_projected and _share_ellipsoid(source, target)):
+        return False
+    datums = {crs.datum.name.lower() for crs in (source, target) if crs.datum}
+    if len(datums) > 1 and not any("unknown" in name or "not specified" in name for name in datums):
+        return False
+    from pyproj import Proj
+
+    point = points.reshape(-1, 2)[0]
+    projected_again = Proj(target)(*Proj(source)(*point, inverse=True))
+    return math.dist(point, projected_again) < _SAME_PLACE_M
+
+
+def _share_ellipsoid(first: "pyproj.CRS", second: "pyproj.CRS") -> bool:
+    if first.ellipsoid is None or second.ellipsoid is None:
+        return False
+    return abs(first.ellipsoid.semi_minor_metre - second.ellipsoid.semi_minor_metre) < _SAME_PLACE_M
 
 
 def _apply(transform: Affine, points: Points) -> Points:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from forage.errors import SheetError, UsageError
+from forage.geo.crs import ASSUMED_DEGREES
 from forage.outputs import write_failure
 from forage.safe_read import LARGEST, MAX_SHAPES, MAX_VERTICES, check_size, read_json, read_xml
 
@@ -23,6 +24,8 @@ _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a", ".fgb": b
 _XML_SUFFIXES = (".kml", ".gpx")
 _JSON_SUFFIXES = (".geojson", ".json")
 VECTOR_SUFFIXES = (*_SIGNATURES, *_XML_SUFFIXES, *_JSON_SUFFIXES)
+# The first code is the horizontal CRS, in a compound one too.
+_CRS_CODE = re.compile(r"(EPSG|ESRI|OGC)(?:[:/][\d.]*)?[:/](\d+|CRS\d+)", re.IGNORECASE)
 _MOST_DIAGONALS = 100
 
 
@@ -74,7 +77,10 @@ def read_vectors(source: "str | os.PathLike[str] | GeoDataFrame") -> "GeoDataFra
             raise SheetError(f"{name}: the outline of feature {number} crosses itself all over. Redraw it.")
     # "structure" keeps all that a ring encloses, where the default cuts out what it encloses twice.
     geometries[broken] = shapely.make_valid(geometries[broken], method="structure", keep_collapsed=False)
-    return features.set_geometry(geometries, crs=features.crs)
+    features = features.set_geometry(geometries, crs=features.crs)
+    # A GeoPackage must have some CRS, and so has undefined ones.
+    is_undefined = features.crs and "undefined" in features.crs.name.lower()
+    return features.set_crs(None, allow_override=True) if is_undefined else features
 
 
 def write_layer(
@@ -193,6 +199,7 @@ def _only_layer(path: Path) -> str:
 def _read_geojson(path: Path) -> "GeoDataFrame":
     """Parsed here, because GDAL would follow a link to a CRS."""
     from geopandas import GeoDataFrame
+    from pyproj import CRS
     from pyproj.exceptions import CRSError
 
     document = read_json(path)
@@ -209,9 +216,10 @@ def _read_geojson(path: Path) -> "GeoDataFrame":
         raise SheetError(f"{path} is not valid GeoJSON ({cause}). Export it again from your GIS.") from None
     if declared is None:
         # The standard says degrees, but files with projected coordinates and no word of it are common.
-        return features.set_crs(4326) if abs(features.total_bounds).max() <= 180 else features
+        degrees = CRS.from_json_dict(CRS.from_epsg(4326).to_json_dict() | {"name": ASSUMED_DEGREES})
+        return features.set_crs(degrees) if abs(features.total_bounds).max() <= 180 else features
     try:
-        code = re.search(r"(EPSG|ESRI|OGC)(?:[:/][\d.]*)?[:/](\w+)$", str(declared), re.I)
+        code = _CRS_CODE.search(str(declared))
         return features.set_crs(f"{code[1]}:{code[2]}" if code else "unknown")
     except CRSError:
         raise SheetError(

@@ -19,8 +19,7 @@ from rasterio.windows import Window
 
 from forage.classes import name_key
 from forage.errors import ImageError
-from forage.geo.crs import gis_transform
-from forage.geo.grid import Grid, bounds_of
+from forage.geo.grid import Grid, bounds_of, gis_transform
 from forage.models.base import Blooms
 from forage.outputs import write_failure
 

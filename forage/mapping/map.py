@@ -163,7 +163,7 @@ class _Mapper:
             self.advance(share * each.weight)
 
         try:
-            job = self._open(each, workers.threads)
+            job = self._open(each)
             if job.picture.grid.width * job.picture.grid.height > most_px:
                 return None
             with claim(job, self.output, each.subfolder, self.overwrite, partial(advance, 0)) as files:
@@ -174,12 +174,12 @@ class _Mapper:
         advance(1 - done)
         return outcome
 
-    def _open(self, each: Input, threads: int) -> Job:
+    def _open(self, each: Input) -> Job:
         model = self.models[each.model]
         options = self.options.for_model(model.full_scale)
-        picture = options.open(each.source, threads)
+        picture = options.open(each.source)
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
-        return Job(picture, options, model, each.site, each.date, each.model_from_sheet)
+        return Job(picture, options, model, each.site, each.date or picture.date, each.model_from_sheet)
 
     def _bring_up_to_date(self, job: Job, files: MapFiles, workers: Workers, advance: Advance) -> str:
         if files.species.exists() and not self.overwrite:

@@ -226,9 +226,9 @@ class _Fill:
         self.colour = colour
         self.is_collar = is_collar
         self.may_leave = may_leave
-        self.levels = (
-            _LOSSY_FLAT_LEVELS if self.owner.lossy else _FLAT_LEVELS if _is_artificial(colour) else 0
-        )
+        self.levels = _LOSSY_FLAT_LEVELS if self.owner.lossy else _FLAT_LEVELS
+        if not _is_artificial(colour):
+            self.levels = 0
         self.verdicts: dict[Region, bool] = {}
         self.regions = lru_cache(maxsize=8)(self._regions)
 
@@ -278,7 +278,7 @@ class _Fill:
         return mask
 
     def _follow(self, start: Region) -> bool:
-        """Add up the evidence of all that is connected to a region, until it is enough or there is no more."""
+        """Add up the evidence of all that is connected to a region, until it is enough or runs out."""
         seen = set()
         total = np.zeros(2, np.int64)
         is_fill = False

@@ -91,9 +91,7 @@ class DronePhoto:
         if abs(pitch + 90) > MOST_TILT_DEG:
             raise NotPlacedError(f"the camera pointed {abs(pitch + 90):.0f} degrees away from straight down")
         if height_m is None or not _HEIGHTS_M[0] <= height_m <= _HEIGHTS_M[1]:
-            raise NotPlacedError(
-                f"its height above take-off is {'missing' if height_m is None else height_m}"
-            )
+            raise NotPlacedError("its height above take-off is missing or implausible")
         self._require_whole_frame(stored)
         tilt = math.radians(pitch + 90)
         if gsd_m is None:

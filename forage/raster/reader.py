@@ -159,7 +159,7 @@ def _placed(photo: DronePhoto, grid: Grid) -> Grid:
     except NotPlacedError as cause:
         if not grid.stated_gsd_m:
             log.warning(
-                "%s has no place or pixel size, because %s. Its areas are in pixels unless you give --gsd-cm.",
+                "%s has no place or pixel size, because %s. Give --gsd-cm if you know the size.",
                 photo.path,
                 cause,
             )

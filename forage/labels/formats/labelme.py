@@ -26,8 +26,9 @@ from forage.labels.shapes import Bitmap, Mask, Region, Shape, disc, drawing
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.raster.datasets import open_raster
 from forage.raster.identity import shows_the_same
+from forage.raster.photos import orientation_of
 from forage.raster.picture import Picture
-from forage.raster.reader import open_picture, orientation_of
+from forage.raster.reader import open_picture
 from forage.safe_read import MAX_SHAPES, check_size, local_path
 from forage.tables.parse import as_text
 
@@ -122,7 +123,7 @@ def without_picture(file: str | Path, name: str, size: Size | None, shapes: Iter
 
 def drawn_on(labels: Labels, path: Path, size: Size | None, shapes: Sequence[Shape]) -> Labels:
     """Put `shapes` on a picture, having checked that it has the size and pose in which they were drawn."""
-    if labels.picture and labels.picture.path and labels.grid.is_placed:
+    if labels.picture and labels.picture.path and labels.grid.is_georeferenced:
         with open_raster(labels.picture.path) as dataset:
             if orientation_of(dataset):
                 raise LabelError(
