@@ -25,6 +25,9 @@ def train(
     site: options.Site = None,
     date: options.Date = None,
     group: options.Group = None,
+    count: Annotated[
+        bool, Option("--count", help="Also count the species whose outlines are single things.")
+    ] = False,
     window_px: Annotated[int, Option(help="Side of a window in pixels.")] = 100,
     stride_px: Annotated[int, Option(help="Pixels from one window to the next.")] = 20,
     deep: Annotated[
@@ -55,6 +58,7 @@ def train(
         site=site,
         date=date,
         group=group,
+        count=count,
         window_px=window_px,
         stride_px=stride_px,
         deep=deep,

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from forage.classes import GROUND, UNKNOWN
+from forage.dataset.centres import HOTTEST
 from forage.dataset.tiles import Tile, class_pixels
 
 _LUMA = np.array([0.3, 0.59, 0.11])
 _MID_GREY = 110
-_MIN_PASTED_PX = 60
+_MIN_PASTED_PX = 30
 _MAX_PASTED_SIDE_PX = 200
 _UNTOUCHED_SHARE = 0.3
+_MIXED_SHARE = 0.3
 _COLLAGE_PX = 720
 _COLLAGE_CELLS = 30
 _MAX_COLLAGES = 24
@@ -73,12 +75,25 @@ HARSH = Augmentation(
 """Stands for other flights, in other light, and for plants smaller than the labelled ones."""
 
 
+SIZE_KEEPING = Augmentation(
+    zoom=(-0.4, 0.4),
+    stretch=0.06,
+    exposure=0.45,
+    gamma=0.1,
+    white_balance=0.04,
+    saturation=0.15,
+    blur_share=0.12,
+)
+"""For the steps at the scale of a flower, to which its size is a clue. It zooms in as far as out."""
+
+
 class Crop(NamedTuple):
-    """(height, width, 3) colours, with validity and class codes as in a `Tile`."""
+    """(height, width, 3) colours, with validity, class codes and any centres as in a `Tile`."""
 
     rgb: NDArray
     valid: NDArray
     codes: NDArray
+    centres: NDArray | None = None
 
     @property
     def planar(self) -> NDArray[np.uint8]:
@@ -126,15 +141,17 @@ class CropSampler:
         rgb = cv2.resize(
             tile.rgb[part], (width, height), interpolation=cv2.INTER_CUBIC if sharp else cv2.INTER_LINEAR
         )
-        codes, valid = (
+        planes = [tile.valid.view(np.uint8), tile.codes] + ([] if tile.centres is None else [tile.centres])
+        valid, *labels = (
             cv2.resize(plane[part], (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-            for plane in (tile.codes, tile.valid.view(np.uint8))
+            for plane in planes
         )
         if not valid.all():  # Resizing and blurring mix in the colours of no data.
             valid = cv2.erode(valid, np.ones((5, 5), np.uint8))
-            codes[valid == 0] = UNKNOWN
-        rgb, valid, codes = _turned([rgb, valid, codes], rng)
-        return Crop(rgb, valid.view(np.bool_), codes)
+            for plane in labels:
+                plane[valid == 0] = UNKNOWN
+        rgb, valid, *labels = _turned([rgb, valid, *labels], rng)
+        return Crop(rgb, valid.view(np.bool_), *labels)
 
 
 def _turned(planes: list[NDArray], rng: np.random.Generator) -> list[NDArray]:
@@ -167,12 +184,17 @@ def jitter_colours(crop: Crop, augmentation: Augmentation, rng: np.random.Genera
 class _Instance(NamedTuple):
     rgb: NDArray[np.uint8]
     mask: NDArray[np.bool_]
+    centres: NDArray[np.uint8] | None
     row_ends: NDArray[np.intp]
     """How many pixels the plant has down to the end of each row."""
 
     @property
     def pixels(self) -> int:
         return int(self.row_ends[-1])
+
+    @property
+    def has_centre(self) -> bool:
+        return self.centres is not None and bool(_is_centre(self.centres[self.mask]).any())
 
     def random_pixel(self, rng: np.random.Generator) -> NDArray[np.float64]:
         """Its column and row."""
@@ -195,12 +217,17 @@ class CopyPaste:
                     if pixels >= _MIN_PASTED_PX:
                         box = np.s_[y : y + height, x : x + width]
                         mask = components[box] == number
-                        self.instances[code].append(_Instance(tile.rgb[box], mask, mask.sum(axis=1).cumsum()))
+                        centres = None if tile.centres is None else tile.centres[box]
+                        row_ends = mask.sum(axis=1).cumsum()
+                        self.instances[code].append(_Instance(tile.rgb[box], mask, centres, row_ends))
         sizes = {code: np.array([each.pixels for each in found]) for code, found in self.instances.items()}
         self.class_chances = _chances(np.array([pixels.sum() ** -0.5 for pixels in sizes.values()]))
         self.chances = {
             code: _chances(np.sqrt(pixels.clip(max=_MAX_PASTED_SIDE_PX**2 / 2)))
             for code, pixels in sizes.items()
+        }
+        self.blooms = {
+            code: [each for each in found if each.has_centre] for code, found in self.instances.items()
         }
 
     def paste_into(self, crop: Crop, count: int, rng: np.random.Generator) -> None:
@@ -210,12 +237,38 @@ class CopyPaste:
                 index = rng.choice(len(self.chances[code]), p=self.chances[code])
                 _paste(self.instances[code][index], code, crop, rng)
 
+    def crowd(self, crop: Crop, count: int, rng: np.random.Generator) -> None:
+        """Paste counted blooms so that they touch those of `crop`. Labels seldom hold enough clusters."""
+        if crop.centres is None or not count or rng.random() < _UNTOUCHED_SHARE:
+            return
+        rows, columns = np.divmod(np.flatnonzero(_is_centre(crop.centres)), crop.codes.shape[1])
+        drawn = rng.permutation(len(rows))[: count // 2]
+        anchors = [(np.array([rows[at], columns[at]]), crop.codes[rows[at], columns[at]]) for at in drawn]
+        for _ in range(count if anchors else 0):
+            anchor, code = anchors[rng.integers(len(anchors))]
+            if rng.random() < _MIXED_SHARE:
+                code = rng.choice(list(self.blooms) or [code])
+            if blooms := self.blooms.get(code):
+                bloom = blooms[rng.integers(len(blooms))]
+                angle = rng.uniform(0, 2 * np.pi)
+                distance = rng.uniform(1.3, 2.1) * np.sqrt(bloom.pixels / np.pi)
+                place = anchor + distance * np.array([np.sin(angle), np.cos(angle)])
+                _paste(bloom, code, crop, rng, place)
+                anchors.append((place, code))
+
+
+def _is_centre(centres: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    return (centres > 0.9 * HOTTEST) & (centres != UNKNOWN)
+
 
 def _chances(weights: NDArray[np.float64]) -> NDArray[np.float64]:
     return weights / weights.sum()
 
 
-def _paste(instance: _Instance, code: int, crop: Crop, rng: np.random.Generator) -> None:
+def _paste(
+    instance: _Instance, code: int, crop: Crop, rng: np.random.Generator, place: NDArray | None = None
+) -> None:
+    """Turned and zoomed at random, at a `place` (row and column) or anywhere."""
     zoom = np.exp(rng.normal(0, 0.15))
     side = int(np.hypot(*instance.mask.shape) * zoom) + 4
     centre = np.array(instance.mask.shape[::-1]) / 2
@@ -229,11 +282,16 @@ def _paste(instance: _Instance, code: int, crop: Crop, rng: np.random.Generator)
     )
     cover = cv2.warpAffine(instance.mask.view(np.uint8) * np.uint8(255), turn, (side, side)) / np.float32(255)
 
-    top, left = rng.integers(np.array(crop.codes.shape) - side + 1)
+    room = np.array(crop.codes.shape) - side + 1
+    top, left = rng.integers(room) if place is None else np.clip(place - side / 2, 0, room - 1).astype(int)
     spot = np.s_[top : top + side, left : left + side]
     rgb = cv2.convertScaleAbs(rgb, alpha=np.exp(rng.normal(0, 0.12)))
     crop.rgb[spot] = cv2.blendLinear(rgb, crop.rgb[spot], cover, 1 - cover)
-    crop.codes[spot][(cover > 0.5) & crop.valid[spot]] = code
+    covered = (cover > 0.5) & crop.valid[spot]
+    crop.codes[spot][covered] = code
+    if crop.centres is not None and instance.centres is not None:
+        centres = cv2.warpAffine(instance.centres, turn, (side, side), flags=cv2.INTER_NEAREST)
+        np.copyto(crop.centres[spot], centres, where=covered)
 
 
 def with_collages(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> list[Tile]:

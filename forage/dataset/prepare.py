@@ -7,6 +7,8 @@ from statistics import median_high
 import numpy as np
 
 from forage.classes import GROUND
+from forage.dataset.centres import single_things, with_centres
+from forage.dataset.extents import with_extents
 from forage.dataset.splits import Split, split_folds
 from forage.dataset.tiles import Tile, class_pixels, cut_tiles
 from forage.errors import LabelError
@@ -29,13 +31,28 @@ class Dataset:
     split: Split
 
 
-def prepare(labels: LabelSet, context_px: int, group: str | None = None, seed: int = 0) -> Dataset:
-    """Read the labelled imagery, with `context_px` of surroundings, and deal it into folds."""
+def prepare(
+    labels: LabelSet, context_px: int, group: str | None = None, seed: int = 0, count: bool = False
+) -> Dataset:
+    """Read the labelled imagery, with `context_px` of surroundings, and deal it into folds.
+
+    With `count`, every species whose labels are single things is counted, however they were drawn.
+    """
     tiles = cut_tiles(labels, model_resolution(labels), context_px // 2, np.random.default_rng(seed))
-    dataset = unsplit_dataset(labels, tiles)
+    dataset = unsplit_dataset(labels, with_blooms(labels, tiles, count))
     _warn_of_unknown_sizes(labels)
     with single_threaded_libraries():
         return replace(dataset, split=split_folds(dataset.tiles, len(labels.classes), context_px, group))
+
+
+def with_blooms(labels: LabelSet, tiles: list[Tile], count: bool = False) -> list[Tile]:
+    """The tiles with their marks' extents painted, and with the centres of the blooms that are counted."""
+    if not tiles:
+        return tiles
+    single = single_things(labels, tiles) if count else []
+    # The extents are part of the labels, so they don't follow the model's seed.
+    painted = with_extents(tiles, np.random.default_rng(0))
+    return with_centres(painted, sorted({*labels.counted, *single}), outlined=single)
 
 
 def unsplit_dataset(labels: LabelSet, tiles: list[Tile]) -> Dataset:
@@ -46,7 +63,7 @@ def unsplit_dataset(labels: LabelSet, tiles: list[Tile]) -> Dataset:
     if counts[1:].sum() < _MIN_PX:
         raise LabelError(
             f"{sources}: no flower is labelled on the imagery ({counts[1:].sum()} pixels). "
-            "Outline some plants of each species."
+            "Click or outline some plants of each species."
         )
     if counts[GROUND] < _MIN_PX:
         raise LabelError(

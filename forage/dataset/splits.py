@@ -80,7 +80,10 @@ def _masked(tile: Tile, unlabelled: NDArray[np.bool_], hidden: NDArray[np.bool_]
     if not unlabelled.any():
         return tile
     valid = tile.valid if hidden is None else tile.valid & ~in_pixels(hidden)
-    return replace(tile, codes=np.where(in_pixels(unlabelled), np.uint8(UNKNOWN), tile.codes), valid=valid)
+    unknown = in_pixels(unlabelled)
+    codes = np.where(unknown, np.uint8(UNKNOWN), tile.codes)
+    centres = None if tile.centres is None else np.where(unknown, np.uint8(UNKNOWN), tile.centres)
+    return replace(tile, codes=codes, centres=centres, valid=valid)
 
 
 def _square_counts(tile: Tile, class_count: int) -> NDArray[np.int32]:

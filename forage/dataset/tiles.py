@@ -1,6 +1,6 @@
 """Labelled imagery held in memory at the model's resolution, and samples of its pixels."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from forage.classes import GROUND, UNKNOWN, count_classes
 from forage.features.pyramid import SPOT_PX
 from forage.geo.grid import Grid, grown, regrid, shifted, window_between, within
 from forage.labels.annotations import Labels
+from forage.labels.marks import Marks
 from forage.metrics import Confusion
 from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.pixels import Pixels
@@ -55,6 +56,13 @@ def sample_spots(
     return drawn_at._replace(
         rows=drawn_at.rows * SPOT_PX + centre, columns=drawn_at.columns * SPOT_PX + centre
     )
+
+
+def at_spots(codes: NDArray[np.uint8], shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    """The codes at the centres of spots, padded with ``UNKNOWN`` to the `shape` of a block's spots."""
+    found = codes[SPOT_PX // 2 :: SPOT_PX, SPOT_PX // 2 :: SPOT_PX]
+    padding = [(0, side - have) for side, have in zip(shape, found.shape, strict=True)]
+    return np.pad(found, padding, constant_values=UNKNOWN)
 
 
 def thin_out(
@@ -104,6 +112,8 @@ MAX_PX = 64_000_000
 """Beyond this much, a sample of the labelled imagery is used, in which rare species are favoured."""
 _WHOLE_PX = 2048
 _CORE_PX = 768
+_PX_PER_MARK = 300
+"""What a mark is taken to cover when tiles are chosen, before its extent is known."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +130,14 @@ class Tile:
         Where it lies, and the whole picture at the model's resolution.
     weight
         How many tiles like it this one stands for, where not all could be held.
+    core
+        The rows and columns that are its own, and not just surroundings.
+    marks, diameters_px
+        The points and boxes on it, in its own pixels, and the size of the bloom found at each: 0 for none.
+    counted
+        By its code, the usual diameter in pixels of each counted species. All of a dataset's tiles agree.
+    centres
+        The heat map of the counted blooms' centres, or ``UNKNOWN``. None where nothing is counted.
     """
 
     rgb: NDArray[np.uint8] = field(repr=False)
@@ -129,6 +147,11 @@ class Tile:
     window: Window
     grid: Grid = field(repr=False)
     weight: float = 1.0
+    core: tuple[slice, slice] = np.s_[:, :]
+    marks: Marks = field(default_factory=Marks.none, repr=False)
+    diameters_px: NDArray[np.float64] = field(default_factory=lambda: np.empty(0), repr=False)
+    counted: Mapping[int, float] = field(default_factory=dict)
+    centres: NDArray[np.uint8] | None = field(default=None, repr=False)
 
     @property
     def pixels(self) -> Pixels:
@@ -137,7 +160,31 @@ class Tile:
     @property
     def blanks(self) -> NDArray[np.bool_]:
         """Where nothing was drawn. Its other unknown pixels are to be ignored, or are another tile's."""
-        return _rasterise(self.labels, self.grid, self.window, Labels.blanks)
+        return self.read(Labels.blanks)
+
+    @property
+    def is_own(self) -> NDArray[np.bool_]:
+        """Its core, where that has imagery."""
+        own = np.zeros_like(self.valid)
+        own[self.core] = self.valid[self.core]
+        return own
+
+    @property
+    def searched(self) -> NDArray[np.bool_]:
+        """The part of its core where every bloom was marked."""
+        return self.read(Labels.searched) & self.is_own
+
+    def read(self, layer: Callable[[Labels, Window], NDArray]) -> NDArray:
+        """One of its labels' layers, such as ``Labels.blanks``, in its own pixels."""
+        return _rasterise(self.labels, self.grid, self.window, layer)
+
+    def holds(self, columns: NDArray, rows: NDArray) -> NDArray[np.bool_]:
+        """Whether each of some positions on the tile is its own."""
+        return self.is_own[rows.astype(np.intp), columns.astype(np.intp)]
+
+    def place(self, marks: Marks) -> Marks:
+        """Those of its picture's marks that lie on it, in its own pixels."""
+        return _placed(marks, self.labels.grid, self.grid, self.window)
 
     def to_picture(self, columns: NDArray, rows: NDArray) -> tuple[NDArray, NDArray]:
         """From positions in the tile to the pixels of the picture that was labelled."""
@@ -202,12 +249,24 @@ def cut_tiles(
         for (candidate, weight), excerpt in zip(chosen, excerpts, strict=True):
             rgb, valid = excerpt.read(candidate.outer)
             codes = np.full(valid.shape, UNKNOWN, np.uint8)
-            codes[within(candidate.core, candidate.outer)] = _rasterise(labels, picture.grid, candidate.core)
+            core = within(candidate.core, candidate.outer)
+            codes[core] = _rasterise(labels, picture.grid, candidate.core)
             codes[~valid] = UNKNOWN
-            if codes.min() != UNKNOWN:
-                tiles.append(
-                    Tile(cv2.merge(list(rgb)), valid, codes, labels, candidate.outer, picture.grid, weight)
-                )
+            marks = _placed(labels.marks, labels.grid, picture.grid, candidate.outer)
+            tile = Tile(
+                rgb=cv2.merge(list(rgb)),
+                valid=valid,
+                codes=codes,
+                labels=labels,
+                window=candidate.outer,
+                grid=picture.grid,
+                weight=weight,
+                core=core,
+                marks=marks,
+                diameters_px=np.zeros(len(marks)),
+            )
+            if codes.min() != UNKNOWN or tile.holds(marks.columns, marks.rows).any():
+                tiles.append(tile)
     return tiles
 
 
@@ -242,14 +301,39 @@ def _candidates(labels: Labels, gsd_m: float | None, margin_px: int) -> Iterator
         cores = dict.fromkeys(core for window in labelled for core in grid.tiles_under(window, _CORE_PX))
     for core in sorted(cores, key=lambda window: (window.row_off, window.col_off)):
         codes = _rasterise(labels, grid, core)
-        x, y, width, height = cv2.boundingRect((codes != UNKNOWN).view(np.uint8))
+        counts = count_classes(codes, len(labels.classes))
+        marks = _placed(labels.marks, labels.grid, grid, core)
+        counts += _PX_PER_MARK * np.bincount(marks.codes, minlength=len(counts))
+        x, y, width, height = cv2.boundingRect(_known_or_marked(codes, marks, margin_px))
         if width:
             known = Window(core.col_off + x, core.row_off + y, width, height)
             # Tiles of one row span the same rows, so that a file in strips is read once from the top down.
             across, down = grown(known, margin_px, grid), grown(core, margin_px, grid)
             if labels.require_picture().source.by_rows:
                 across = Window(across.col_off, down.row_off, across.width, down.height)
-            yield _Candidate(labels, grid, known, across, count_classes(codes, len(labels.classes)))
+            yield _Candidate(labels, grid, known, across, counts)
+
+
+def _known_or_marked(codes: NDArray[np.uint8], marks: Marks, reach_px: int) -> NDArray[np.uint8]:
+    """Nonzero at the known pixels, and at the corners of the square that each mark's bloom may fill."""
+    found = (codes != UNKNOWN).view(np.uint8)
+    for step in (-reach_px, reach_px):
+        rows = np.clip(marks.rows + step, 0, codes.shape[0] - 1).astype(np.intp)
+        found[rows, np.clip(marks.columns + step, 0, codes.shape[1] - 1).astype(np.intp)] = 1
+    return found
+
+
+def _placed(marks: Marks, native: Grid, grid: Grid, window: Window) -> Marks:
+    """The marks of a `native` grid that lie in a `window` of another resolution, measured from its corner."""
+    across, down = grid.width / native.width, grid.height / native.height
+    scaled = replace(
+        marks,
+        columns=marks.columns * across,
+        rows=marks.rows * down,
+        widths=marks.widths * across,
+        heights=marks.heights * down,
+    )
+    return scaled.within(window).shifted(-window.col_off, -window.row_off)
 
 
 def _scaled(window: Window, source: Grid, target: Grid) -> Window:

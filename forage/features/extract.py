@@ -96,11 +96,13 @@ class FeatureGroup:
 
 @dataclass(frozen=True)
 class Spots:
-    """What is known of each spot of 4x4 pixels. The first two are 0 without data."""
+    """What is known of each spot of 4x4 pixels. Its values are 0 without data."""
 
     logit: NDArray[np.float32]
     evidence: NDArray[np.float32]
     has_data: NDArray[np.bool_]
+    levels: tuple[NDArray[np.float32], ...] = ()
+    """As in ``Pyramid``."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ def extract_features(
     colour = colour_sums(rgb, planes.evidence, BLOOM_ABOVE, stride, row_step)
     pyramid = Pyramid.build(rgb, planes)
     everywhere, on_plants, spot_logit = textons.sums(pyramid, colour.shape[1:], stride)
-    spots = Spots(spot_logit, pyramid.evidence, pyramid.has_data)
+    spots = Spots(spot_logit, pyramid.evidence, pyramid.has_data, pyramid.levels)
     del pyramid
     histogram, pairs = histograms(
         planes.grey, planes.colour_bin, valid.shape, palette.bin_count, stride, row_step

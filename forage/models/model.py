@@ -99,9 +99,22 @@ class Model(Result):
         if self.labelled:
             rows = [(count.name, count.pixels, count.plants, count.pictures) for count in self.labelled]
             parts += [Table(["class", "pixels", "plants", "pictures"], rows), "\n".join(self.blank_rules)]
+        parts += self._describe_blooms()
         parts += self.predictor.describe()
         parts += self.validation.describe() if self.validation else []
         return parts + [f"! {finding.message}" for finding in self.findings]
+
+    def _describe_blooms(self) -> list[Part]:
+        lines = []
+        for count in self.labelled:
+            if count.diameter_px:
+                size = f" ({100 * self.gsd_m * count.diameter_px:.2g} cm)" if self.gsd_m else ""
+                lines.append(
+                    f"A marked {count.name} was found to be about {count.diameter_px:.0f} px across{size}."
+                )
+        if self.counted:
+            lines.append(f"It counts {', '.join(self.counted)}.")
+        return ["\n".join(lines)] if lines else []
 
     def illustration(self) -> bytes | None:
         return self.predictor.illustration()
@@ -114,6 +127,7 @@ class Model(Result):
             "version": self.version,
             "kind": self.predictor.kind,
             "classes": list(self.classes),
+            "counted": list(self.counted),
             "gsd_m": self.gsd_m,
             "full_scale": self.full_scale,
             "stride_px": self.predictor.stride_px,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from forage.metrics import Confusion, share
+from forage.metrics import Confusion, CountScore, share
 from forage.results import Part, Table
 
 MIN_PLANTS = 10
@@ -15,16 +15,28 @@ MIN_PLANTS = 10
 _OVERFIT_GAP = 0.2
 _NEVER = 0.02
 _ABOVE_GUESSING = 0.05
+_POOR_COUNT_F1 = 0.5
 
 
 @dataclass(frozen=True)
 class ClassCount:
-    """How much of a class was labelled. Ground has no plants."""
+    """How much of a class was labelled.
+
+    Attributes
+    ----------
+    pixels
+        Those of a marked species include the extents that were found for its marks.
+    plants
+        Its outlined plants and its marks. Ground has none.
+    diameter_px
+        Of its median marked bloom, in the model's pixels. None without marks.
+    """
 
     name: str
     pixels: int
     plants: int | None
     pictures: int
+    diameter_px: float | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +87,12 @@ class Validation:
         The share of pixels that were right, and that of a map that says ground everywhere.
     guessing_iou
         The most that a map which ignores the picture could expect.
+    counts
+        The name and score of each counted species, where every bloom was marked.
+    marked
+        The species whose pixels are scored against extents learned from marks, which nobody drew.
+    drafted
+        Whether some of the labels began as a model's predictions.
     """
 
     split: str
@@ -86,6 +104,9 @@ class Validation:
     always_ground_accuracy: float
     guessing_iou: float
     confusion: tuple[tuple[int, ...], ...]
+    counts: tuple[tuple[str, CountScore], ...] = ()
+    marked: tuple[str, ...] = ()
+    drafted: bool = False
 
     def __post_init__(self) -> None:
         if not self.fold_mean_iou:
@@ -104,7 +125,8 @@ class Validation:
         return {score.name: score.false_alarm_rate for score in self.species}
 
     def to_dict(self) -> dict[str, Any]:
-        return {"mean_iou": self.mean_iou, "training_mean_iou": self.training_mean_iou, **asdict(self)}
+        means = {"mean_iou": self.mean_iou, "training_mean_iou": self.training_mean_iou}
+        return {**means, **asdict(self), "counts": {name: score.to_dict() for name, score in self.counts}}
 
     def describe(self) -> list[Part]:
         rows = [
@@ -123,7 +145,25 @@ class Validation:
             f"{self.guessing_iou:.3f} by guessing.\n"
             f"{self.accuracy:.1%} of pixels are right. Always answering ground gets "
             f"{self.always_ground_accuracy:.1%} right, with IoU 0.",
+            *self._describe_counts(),
+            *self._cautions(),
         ]
+
+    def _describe_counts(self) -> list[Part]:
+        columns = ["species", "marked", "counted", "precision", "recall", "F1", "count error"]
+        rows = [
+            (name, s.labelled, s.counted, s.precision, s.recall, s.f1, s.error) for name, s in self.counts
+        ]
+        return ["Held-out counts:", Table(columns, rows)] if rows else []
+
+    def _cautions(self) -> Iterator[str]:
+        if self.marked:
+            yield (
+                f"The pixel scores of {', '.join(self.marked)} are against the extents that were found for "
+                "their marks, so they don't show how exact the cover is."
+            )
+        if self.drafted:
+            yield "Some labels began as a model's predictions, so these scores may flatter."
 
 
 def _percent(share: float | None) -> float | None:
@@ -186,6 +226,7 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"{count.name} has too few plants to validate ({count.plants}). "
                 f"Label at least {MIN_PLANTS}, in different places.",
             )
+    yield from _count_faults(validation.counts if validation else ())
     for score in validation.species if validation else ():
         if score.recall is None:
             yield Finding(
@@ -208,6 +249,24 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but "
                 f"{score.iou:.2f} on held-out ones. The model has memorised plants. Label more of them, in "
                 "other places and light.",
+            )
+
+
+def _count_faults(counts: Sequence[tuple[str, CountScore]]) -> Iterator[Finding]:
+    for name, count in counts:
+        if not count.labelled:
+            yield Finding(
+                "count_not_tested",
+                name,
+                f"Counts of {name} may be biased: no held-out area has all its blooms marked. "
+                "Mark every bloom in at least three places well apart, and say that they are complete.",
+            )
+        elif (count.f1 or 0) < _POOR_COUNT_F1:
+            yield Finding(
+                "poor_count",
+                name,
+                f"Most held-out blooms of {name} are missed or false (F1 {count.f1 or 0:.2f}). "
+                "Don't use its counts. Check that every bloom is marked, once, and mark more of them.",
             )
 
 

@@ -1,17 +1,19 @@
 """Cross-validation of any kind of model: one fit for each fold, and a final one on all the labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from forage.dataset.augment import with_collages
+from forage.dataset.centres import usual_diameters
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
-from forage.dataset.tiles import MAX_PX, Tile, footprints, sample_tiles, tile_confusion
+from forage.dataset.tiles import MAX_PX, Tile, class_areas, footprints, sample_tiles, tile_confusion
 from forage.metrics import Confusion
 from forage.models.base import Learner, Predictor
+from forage.models.count_calibration import CountedTile, count_scores
 from forage.models.model import Model
 from forage.models.validation import ClassCount, Validation, find_faults, validation_scores
 from forage.parallel import in_threads
@@ -38,7 +40,7 @@ def fit_model(dataset: Dataset, learner: Learner, seed: int, threads: int) -> tu
     fits = cross_validate(dataset, learner, seed, threads)
     validation = _validate(fits, dataset, seed, threads) if fits.folds else None
     labels = dataset.labels
-    labelled = tuple(ClassCount(*row) for row in labels.counts().rows)
+    labelled = _class_counts(dataset)
     model = Model(
         classes=labels.classes,
         predictor=fits.predictor,
@@ -82,7 +84,7 @@ def cross_validate(dataset: Dataset, learner: Learner, seed: int, threads: int) 
 
 def score_tiles(predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[str]) -> Confusion:
     """Map the tiles as `forage map` would, and count them against their labels."""
-    return tile_confusion(classes, ((tile, predictor.predict(*tile.pixels).species) for tile in tiles))
+    return _score(predictor, tiles, classes)[0]
 
 
 def _validate(fits: CrossValidation, dataset: Dataset, seed: int, threads: int) -> Validation:
@@ -90,7 +92,38 @@ def _validate(fits: CrossValidation, dataset: Dataset, seed: int, threads: int) 
     seen = with_collages(dataset.tiles, len(classes), rng)
     seen = sample_tiles(seen, len(classes), 2 * MAX_PX / fits.predictor.relative_cost, rng)
     jobs = [(fits.predictor, seen), *((fold.predictor, fold.tiles) for fold in fits.folds)]
-    training, *held_out = in_threads(
-        lambda job: score_tiles(job[0], job[1], classes), jobs, threads, "Validating"
+    scored = in_threads(lambda job: _score(*job, classes), jobs, threads, "Validating")
+    (training, _), *held_out = scored
+    validation = validation_scores(
+        [confusion for confusion, _ in held_out], training, dataset.split.kind, fits.predictor.context_px
     )
-    return validation_scores(held_out, training, dataset.split.kind, fits.predictor.context_px)
+    counted = [tile for _, tiles in held_out for tile in tiles]
+    return replace(
+        validation,
+        counts=count_scores(counted, classes, fits.predictor.counted),
+        marked=tuple(classes[code] for code in sorted(dataset.labels.marked)),
+        drafted=any(labels.drafted for labels in dataset.labels),
+    )
+
+
+def _score(
+    predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[str]
+) -> tuple[Confusion, list[CountedTile]]:
+    maps, counted = [], []
+    for tile in tiles:
+        prediction = predictor.predict(*tile.pixels)
+        maps.append((tile, prediction.species))
+        if predictor.counted:
+            counted.append(CountedTile.of(tile, prediction.blooms))
+    return tile_confusion(classes, maps), counted
+
+
+def _class_counts(dataset: Dataset) -> tuple[ClassCount, ...]:
+    """What was labelled, with the extents that were found for marks."""
+    labels = dataset.labels
+    diameters_px = usual_diameters(dataset.tiles)
+    areas = class_areas(dataset.tiles, len(labels.classes))
+    counts = [ClassCount(*row) for row in labels.counts().rows]
+    for code in labels.marked:
+        counts[code] = replace(counts[code], pixels=round(areas[code]), diameter_px=diameters_px.get(code))
+    return tuple(counts)

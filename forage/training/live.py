@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from forage.dataset.prepare import model_resolution, unsplit_dataset
+from forage.dataset.prepare import model_resolution, unsplit_dataset, with_blooms
 from forage.dataset.tiles import Tile, cut_tiles, sample_tiles
 from forage.labels.annotations import Labels
 from forage.labels.label_set import LabelSet
@@ -58,7 +58,7 @@ class LiveFit:
             tiles = sample_tiles(tiles, len(labels.classes), _WARM_PX if warm else _FRESH_PX, self._rng)
         drawn = {id(tile.codes) for tile in tiles}
         tiles += [tile for tile in edited[:_MOST_EDITED_TILES] if id(tile.codes) not in drawn]
-        dataset = unsplit_dataset(labels, tiles)
+        dataset = unsplit_dataset(labels, with_blooms(labels, tiles))
 
         learner = warm.with_effort(_WARM_EFFORT) if warm else learner.with_effort(_FRESH_EFFORT)
         predictor = cross_validate(dataset, learner, int(self._rng.integers(2**31)), threads=1).predictor

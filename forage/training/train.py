@@ -42,6 +42,7 @@ def train(
     site: str | None = None,
     date: str | None = None,
     group: str | None = None,
+    count: bool = False,
     window_px: int = 100,
     stride_px: int = 20,
     deep: bool = False,
@@ -64,6 +65,9 @@ def train(
     group
         What validation keeps whole: "block", "picture", "flight", "site", or a regular expression whose
         match in a picture's name is its group. Default: chosen from the labels, and printed.
+    count
+        Also count the species whose outlines are single things, such as flower heads. One that is marked
+        by points or boxes on completely labelled pictures is counted anyway.
     window_px, stride_px
         The window must be a whole number of strides.
     deep
@@ -106,7 +110,7 @@ def train(
     )
     labels = read_label_set(sources, options)
     learner = _deep_learner(backbone, minutes, started, threads) if deep else WindowLearner(Settings(grid))
-    dataset = prepare(labels, learner.context_px, group, seed)
+    dataset = prepare(labels, learner.context_px, group, seed, count)
     model, _ = fit_model(dataset, learner, seed, threads)
     return model if output is None else _save(model, Path(output), overwrite)
 

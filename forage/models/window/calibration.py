@@ -17,7 +17,13 @@ from forage.features.extract import Spots
 from forage.features.pyramid import SPOT_PX
 from forage.models.window.mlp import softmax
 from forage.models.window.predictor import Stages
-from forage.models.window.refine import Refinement, colour_logit, flower_terms, species_terms
+from forage.models.window.refine import (
+    Refinement,
+    colour_logit,
+    is_unsure,
+    species_terms,
+    spot_species_logits,
+)
 
 _RIM_PX = 20
 _MAX_LIKENESS = 0.6
@@ -109,9 +115,9 @@ class LogitSample:
     Attributes
     ----------
     flower_terms
-        ``FLOWER_TERMS``, then the pixel's own colour.
+        ``FLOWER_TERMS`` and ``SPOT_STAGE_TERMS``, then the pixel's own colour.
     species_terms
-        (``SPECIES_TERMS``, species, pixels)
+        (terms, species, pixels) ``SPECIES_TERMS``, then the spot stage's logits.
     weights
         How many pixels each stands for.
     in_training
@@ -161,12 +167,14 @@ def _sample_tile(
 
     has_data = features.pixel_counts > 0
     logit, distance = stages.flower_logits(features, has_data)
-    flower = sampled(flower_terms(logit, has_data, features.spots, stride), SPOT_PX)
+    terms, spots = stages.flower_terms(features, logit)
+    assert spots, "Stages are fitted with a spot stage."
+    pixel_colour = colour_logit(features.evidence[rows + 1, columns + 1])
+    by_cell = sampled(species_terms(stages.species_logits(features, has_data), logit, has_data), stride)
+    by_spot = spot_species_logits(spots.species[:, rows // SPOT_PX, columns // SPOT_PX])
     return LogitSample(
-        flower_terms=np.vstack([flower, colour_logit(features.evidence[rows + 1, columns + 1])]),
-        species_terms=sampled(
-            species_terms(stages.species_logits(features, has_data), logit, has_data), stride
-        ),
+        flower_terms=np.vstack([sampled(np.array(terms), SPOT_PX), pixel_colour]),
+        species_terms=np.vstack([by_cell * is_unsure(by_spot), by_spot[None]]),
         codes=codes,
         weights=weights * tile.weight,
         in_training=in_training[codes],
@@ -186,26 +194,22 @@ def fit_refinement(sample: LogitSample, areas: NDArray[np.floating]) -> Refineme
     *flower_weights, pixel_weight, flower_bias = _flower_mix(sample, weights)
     # The species stage was fitted as if each species had the square root of its area.
     tempering = np.log(np.maximum(areas[1:], 1) / areas[1:].max()) / 2
-    species_weights, species_biases = _species_mix(sample, weights, tempering)
+    (*species_weights, spot_species_weight), species_biases = _species_mix(sample, weights, tempering)
     neutral = (0.0,) * len(tempering)
     refinement = Refinement(
         flower_weights=tuple(flower_weights),
         pixel_weight=pixel_weight,
         flower_bias=flower_bias,
-        species_weights=species_weights,
+        species_weights=tuple(species_weights),
         species_biases=species_biases,
         species_offsets=neutral,
         thresholds=neutral,
+        spot_species_weight=spot_species_weight,
     )
-    flower = refinement.flower_logit(sample.flower_terms[:-1]) + pixel_weight * sample.flower_terms[-1]
-    return choose_thresholds(
-        refinement,
-        flower,
-        refinement.species_logits(sample.species_terms),
-        sample.codes,
-        weights,
-        -tempering / 2,
-    )
+    flower = np.r_[flower_weights, pixel_weight] @ sample.flower_terms + flower_bias
+    species = refinement.species_logits(sample.species_terms[:-1])
+    species += spot_species_weight * sample.species_terms[-1]
+    return choose_thresholds(refinement, flower, species, sample.codes, weights, -tempering / 2)
 
 
 def _flower_mix(sample: LogitSample, weights: NDArray[np.float64]) -> list[float]:
@@ -228,7 +232,8 @@ def _species_mix(
     truth = sample.codes[flowers] - 1
     shares = weights[flowers] / weights[flowers].sum()
     is_true = np.arange(terms.shape[1])[:, None] == truth
-    expected = np.r_[1, 0, expected_biases]
+    expected = np.r_[0.2, 0, 0.8, expected_biases]
+    count = len(terms)
     # Without held-out plants, a species' bias could only fall. It stays where it is.
     free = [
         (None, None) if seen else (bias, bias)
@@ -236,13 +241,13 @@ def _species_mix(
     ]
 
     def loss(mix: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        probability = softmax(np.tensordot(mix[:2], terms, 1) + mix[2:, None])
+        probability = softmax(np.tensordot(mix[:count], terms, 1) + mix[count:, None])
         error = (probability - is_true) * shares
         drift = 1e-3 * (mix - expected)
         cross_entropy = -shares @ np.log(probability[truth, np.arange(len(truth))] + 1e-12)
         gradient = np.r_[np.tensordot(terms, error, 2), error.sum(axis=1)] + drift
         return cross_entropy + drift @ (mix - expected) / 2, gradient
 
-    limits = [(0.25, 3), (0, 3), *free]
+    limits = [(0, 3), (0, 3), (0.25, 3), *free]
     mix = minimize(loss, expected, jac=True, bounds=limits).x.tolist()
-    return tuple(mix[:2]), tuple(mix[2:])
+    return tuple(mix[:count]), tuple(mix[count:])

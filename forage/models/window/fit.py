@@ -1,12 +1,11 @@
-"""Fitting the palette, the textons and the two stages, each on fresh crops and on top of the one before."""
+"""Fitting the palette, the textons and the stages, each on fresh crops and on top of the one before."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.cluster import KMeans
-from sklearn.neural_network import MLPClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from forage.classes import GROUND
@@ -24,13 +23,10 @@ from forage.features.extract import SCALES, WINDOW, BlockFeatures, FeatureGroup,
 from forage.features.palette import Palette, make_planes, table_colours
 from forage.features.pyramid import Pyramid
 from forage.features.textons import Textons
-from forage.models.window.mlp import MLP, Stage
+from forage.models.window.fit_mlp import fit_network
+from forage.models.window.fit_spots import SpotFitter
+from forage.models.window.mlp import Stage
 from forage.models.window.predictor import Novelty, Stages
-
-_ROUND = 8192
-_BATCH = 512
-_LEAST_SPREAD = 1e-3
-
 
 _FAMILIES = ("colour", "texture", "edges", "textons")
 _PROTOTYPES = 48
@@ -39,63 +35,6 @@ _LEAST_VARIANCE = 0.1
 """Added to each direction's, so that whitening doesn't magnify noise."""
 _AMPLE_PX = 16_000_000
 """With fewer pixels than this there is less to learn, and fitting is shortened."""
-
-
-def fit_network(
-    inputs: NDArray[np.float32],
-    targets: NDArray,
-    weights: NDArray[np.float64],
-    rng: np.random.Generator,
-    *,
-    layers: tuple[int, ...],
-    draws: float,
-    rate: float,
-    decay: float = 1e-3,
-    class_count: int = 2,
-    start: MLP | None = None,
-) -> MLP:
-    """Fit to `draws` samples of (samples, features), drawn by weight. Two classes give a single logit.
-
-    The weights of the second half of the run are averaged, which settles them as a falling rate would.
-    The standardisation of the inputs is folded into the first layer. A `start` gives the first weights.
-    """
-    chances = weights / weights.sum()
-    rounds = rng.choice(len(inputs), (max(6, round(draws / _ROUND)), _ROUND), p=chances)
-    mean, spread = inputs[rounds[0]].mean(axis=0), inputs[rounds[0]].std(axis=0) + np.float32(_LEAST_SPREAD)
-    classifier = MLPClassifier(
-        layers,
-        alpha=decay,
-        batch_size=_BATCH,
-        learning_rate_init=rate,
-        shuffle=False,
-        random_state=rng.integers(2**31),
-    )
-    if start:
-        # scikit-learn makes its weights at the first step, and has no other way in.
-        classifier.partial_fit(
-            np.zeros((_BATCH, len(mean)), np.float32), np.zeros(_BATCH, int), classes=np.arange(class_count)
-        )
-        classifier.coefs_ = [
-            (start.weights[0] * spread).T.copy(),
-            *(matrix.T.copy() for matrix in start.weights[1:]),
-        ]
-        classifier.intercepts_ = [
-            start.biases[0] + start.weights[0] @ mean,
-            *(bias.copy() for bias in start.biases[1:]),
-        ]
-    snapshots = []
-    for drawn in rounds:
-        batch = inputs.take(drawn, axis=0)
-        batch -= mean
-        batch /= spread
-        classifier.partial_fit(batch, targets[drawn].astype(int), classes=np.arange(class_count))
-        snapshots.append([array.copy() for array in (*classifier.coefs_, *classifier.intercepts_)])
-    averages = [np.mean(history, axis=0) for history in zip(*snapshots[len(rounds) // 2 :], strict=True)]
-    matrices = [matrix.T.copy() for matrix in averages[: len(layers) + 1]]
-    biases = averages[len(layers) + 1 :]
-    matrices[0] /= spread
-    biases[0] -= matrices[0] @ mean
-    return MLP(tuple(matrices), tuple(biases))
 
 
 def fit_novelty(
@@ -159,6 +98,7 @@ class Settings:
     species_layers: tuple[int, ...] = (64,)
     flower_decay: float = 0.1
     species_decay: float = 0.1
+    spot_layers: tuple[int, ...] = (48,)
     effort: float = 1.0
 
     @classmethod
@@ -169,8 +109,9 @@ class Settings:
             grid=stages.grid,
             flower_features=flower.groups,
             species_features=species.groups,
-            flower_layers=tuple(map(len, flower.network.biases[:-1])),
-            species_layers=tuple(map(len, species.network.biases[:-1])),
+            flower_layers=flower.network.layers,
+            species_layers=species.network.layers,
+            spot_layers=stages.spots.layers if stages.spots else cls.spot_layers,
         )
 
 
@@ -188,7 +129,12 @@ def fit_stages(
     fitter = _Fitter(tiles, class_count, settings, rng)
     palette = start.palette if start else fitter.palette()
     textons = start.textons if start else fitter.textons(palette)
-    return fitter.stages(palette, textons, start)
+    stages = fitter.stages(palette, textons, start)
+    spot_fitter = SpotFitter(fitter.sampler, fitter.copy_paste, fitter.effort, rng)
+    stages = replace(
+        stages, spots=spot_fitter.spots(stages, settings.spot_layers, start.spots if start else None)
+    )
+    return replace(stages, centres=spot_fitter.centres(stages, start.centres if start else None))
 
 
 class _Fitter:
@@ -309,9 +255,9 @@ class _Fitter:
             draws=300_000 * self.effort,
             rate=0.003,
             decay=settings.species_decay,
-            start=_as_fitted(start.network) if start else None,
+            start=start.network if start else None,
         )
-        return Stage(settings.species_features, _one_logit_each(network))
+        return Stage(settings.species_features, network)
 
     def _crops(self, count: int) -> Iterator[tuple[Crop, Augmentation]]:
         augmentations = self.settings.augmentations
@@ -328,23 +274,3 @@ def _colour_axes(colours: NDArray[np.uint8]) -> NDArray[np.float32]:
     bands = colours.astype(np.float32) + 3
     total, logs = bands.sum(axis=1, keepdims=True), np.log(bands)
     return np.hstack([bands / total, np.log(total), logs - np.roll(logs, 1, axis=1)])
-
-
-def _one_logit_each(network: MLP) -> MLP:
-    """scikit-learn gives two classes a single logit, that of the second."""
-    if len(network.biases[-1]) > 1:
-        return network
-    weights, bias = network.weights[-1], network.biases[-1]
-    return MLP(
-        (*network.weights[:-1], np.vstack([0 * weights, weights])),
-        (*network.biases[:-1], np.r_[0 * bias, bias]),
-    )
-
-
-def _as_fitted(network: MLP) -> MLP:
-    """Undoes `_one_logit_each`."""
-    if len(network.biases[-1]) > 2:
-        return network
-    return MLP(
-        (*network.weights[:-1], network.weights[-1][1:]), (*network.biases[:-1], network.biases[-1][1:])
-    )

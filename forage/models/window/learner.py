@@ -7,8 +7,9 @@ import numpy as np
 
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
-from forage.dataset.tiles import class_areas
-from forage.models.base import Learner
+from forage.dataset.tiles import Tile, class_areas
+from forage.models.base import Learner, bounded
+from forage.models.count_calibration import CountedTile, calibrate_counter
 from forage.models.window.calibration import LogitSample, fit_refinement, novelty_limit, sample_logits
 from forage.models.window.fit import Settings, fit_stages
 from forage.models.window.predictor import Stages, WindowPredictor
@@ -19,11 +20,12 @@ _NEGLIGIBLE_SHARE = 0.1
 
 @dataclass(frozen=True)
 class FittedStages:
-    """Uncalibrated stages, with their fold and their logits on its held-out tiles, if it has any."""
+    """Uncalibrated stages, with their fold, and their logits and peaks on any held-out tiles of it."""
 
     stages: Stages
     fold: Fold
     held_out: LogitSample | None
+    held_out_peaks: list[CountedTile]
     rng: np.random.Generator
 
 
@@ -47,7 +49,7 @@ class WindowLearner(Learner[FittedStages]):
         )
         in_training = class_areas(fold.training, len(classes)) > 0
         held_out = sample_logits(stages, fold.held_out, in_training, rng) if fold.held_out else None
-        return FittedStages(stages, fold, held_out, rng)
+        return FittedStages(stages, fold, held_out, _peaks(stages, fold.held_out), rng)
 
     def calibrate(
         self, fitted: FittedStages, others: Sequence[FittedStages], dataset: Dataset
@@ -59,17 +61,38 @@ class WindowLearner(Learner[FittedStages]):
         areas = class_areas(dataset.tiles, len(dataset.labels.classes))
         out_of_fold = [each.held_out for each in others if each.held_out]
         lost = _share_lost_to_buffers(dataset)
+        weight = lost / max(1 - lost, _NEGLIGIBLE_SHARE) if out_of_fold else 1
         in_sample = []
         with single_threaded_libraries():
             if not out_of_fold or (lost > _NEGLIGIBLE_SHARE and not fitted.held_out):
                 own = sample_logits(fitted.stages, fitted.fold.training, areas > 0, fitted.rng)
-                weight = lost / max(1 - lost, _NEGLIGIBLE_SHARE) if out_of_fold else 1
                 in_sample.append(replace(own, weights=own.weights * weight))
             refinement = fit_refinement(LogitSample.joined(out_of_fold + in_sample), areas)
         # Distances on the training tiles would make every other place look unfamiliar.
         limit = novelty_limit(LogitSample.joined(out_of_fold or in_sample))
         stages = replace(fitted.stages, novelty=replace(fitted.stages.novelty, limit=limit))
+        if centres := stages.centres:
+            peaks = [tile for each in others for tile in each.held_out_peaks]
+            if in_sample:
+                peaks += _peaks(stages, fitted.fold.training, weight)
+            stages = replace(
+                stages, centres=replace(centres, counter=calibrate_counter(centres.counter, peaks))
+            )
         return WindowPredictor(stages, refinement)
+
+
+def _peaks(stages: Stages, tiles: Sequence[Tile], weight: float = 1) -> list[CountedTile]:
+    """Every peak that uncalibrated stages find on some tiles, whose weights are multiplied by `weight`."""
+    if not stages.centres:
+        return []
+    found = []
+    for tile in tiles:
+        features = stages.extract(*tile.pixels)
+        spots = stages.flower_terms(features, stages.flower_logits(features, features.pixel_counts > 0)[0])[1]
+        assert spots, "Centres are found among the spot stage's spots."
+        peaks = stages.centres.count(spots, features.spots.has_data, bounded(None, tile.codes.shape))
+        found.append(replace(CountedTile.of(tile, peaks), weight=weight * tile.weight))
+    return found
 
 
 def _share_lost_to_buffers(dataset: Dataset) -> float:

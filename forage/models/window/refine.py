@@ -3,6 +3,7 @@
 The weights are fitted to out-of-fold predictions, so they also calibrate the probabilities.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +21,11 @@ Plane = NDArray
 """(rows, columns) of float32."""
 
 FLOWER_TERMS = ("cell", "cells_around", "spot", "spots_around", "spot_colour")
+"""Of these, "spot" is the textons' own logit."""
+SPOT_STAGE_TERMS = ("spot_stage", "spot_stage_around")
+"""They follow ``FLOWER_TERMS`` in a model that has a spot stage."""
 SPECIES_TERMS = ("cell", "cells_around")
+_SURE_MARGIN = 4
 # The weights of a spot's own value at its inner and outer pixels, in bilinear interpolation.
 _NEAR, _FAR = np.float32(0.875), np.float32(0.625)
 
@@ -32,7 +37,7 @@ class Refinement:
     Attributes
     ----------
     flower_weights
-        One for each of ``FLOWER_TERMS``.
+        One for each of ``FLOWER_TERMS``, and of any ``SPOT_STAGE_TERMS``.
     pixel_weight
         Of the pixel's own colour: near 0 where people outlined whole stands, larger for single leaves.
     species_weights
@@ -41,6 +46,8 @@ class Refinement:
         Added to the calibrated logits when choosing a species.
     thresholds
         For each species, the flower logit that its pixels must exceed.
+    spot_species_weight
+        Of the spot stage's species logits: large where species mix flower by flower.
     """
 
     flower_weights: tuple[float, ...]
@@ -50,9 +57,10 @@ class Refinement:
     species_biases: tuple[float, ...]
     species_offsets: tuple[float, ...]
     thresholds: tuple[float, ...]
+    spot_species_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        if (len(self.flower_weights), len(self.species_weights)) != (len(FLOWER_TERMS), len(SPECIES_TERMS)):
+        if len(self.species_weights) != len(SPECIES_TERMS):
             raise ValueError("the refinement has the wrong number of weights")
         if not len(self.species_biases) == len(self.species_offsets) == len(self.thresholds) > 0:
             raise ValueError("the refinement has the wrong number of species")
@@ -66,6 +74,7 @@ class Refinement:
             "species_biases": self.species_biases,
             "species_offsets": self.species_offsets,
             "thresholds": self.thresholds,
+            "spot_species_weight": self.spot_species_weight,
         }
 
     @classmethod
@@ -78,36 +87,58 @@ class Refinement:
             species_biases=state.get("species_biases", tuple[float, ...]),
             species_offsets=state.get("species_offsets", tuple[float, ...]),
             thresholds=state.get("thresholds", tuple[float, ...]),
+            spot_species_weight=state.get("spot_species_weight", float, 0.0),
         )
 
-    def flower_logit(self, terms: NDArray[np.float32]) -> Plane:
-        """Mix (terms, ...). The pixel's own part is still to be added."""
-        return np.tensordot(np.array(self.flower_weights, np.float32), terms, 1) + np.float32(
-            self.flower_bias
-        )
+    def flower_logit(self, terms: Sequence[NDArray[np.float32]]) -> Plane:
+        """Mix the terms. The pixel's own part is still to be added."""
+        mixed = np.full(terms[0].shape, self.flower_bias, np.float32)
+        for weight, term in zip(self.flower_weights, terms, strict=True):
+            cv2.scaleAdd(term, weight, mixed, dst=mixed)
+        return mixed
 
     def species_logits(self, terms: NDArray[np.float32]) -> NDArray[np.float32]:
-        """Mix (terms, species, ...)."""
+        """Mix (terms, species, ...). The spot stage's part is still to be added."""
         mixed = np.tensordot(np.array(self.species_weights, np.float32), terms, 1)
         return (mixed.T + np.array(self.species_biases, np.float32)).T
 
 
 def flower_terms(
     cell_logit: Plane, cell_has_data: NDArray[np.bool_], spots: Spots, stride_px: int
-) -> NDArray:
-    """(``FLOWER_TERMS``, spot rows, spot columns)"""
-    terms = np.empty((len(FLOWER_TERMS), *spots.logit.shape), np.float32)
-    around = _Neighbours(cell_has_data.astype(np.float32), 3).mean(cell_logit)
-    terms[0] = to_spots(np.where(cell_has_data, cell_logit, around), stride_px, spots.logit.shape)
-    terms[1] = to_spots(around, stride_px, spots.logit.shape)
-    neighbours = _Neighbours(spots.has_data.astype(np.float32), 5)
-    terms[2] = spots.logit
-    terms[3] = neighbours.mean(spots.logit)
-    terms[4] = colour_logit(spots.evidence)
-    # Pixels interpolate between spots, so those just outside the data need a plausible value too.
-    np.copyto(terms[2], terms[3], where=~spots.has_data)
-    np.copyto(terms[4], colour_logit(neighbours.mean(spots.evidence)), where=~spots.has_data)
-    return terms
+) -> list[Plane]:
+    """A plane of spots for each of ``FLOWER_TERMS``."""
+    cells_around = _Neighbours(cell_has_data, 3).mean(cell_logit)
+    cell = np.where(cell_has_data, cell_logit, cells_around)
+    neighbours = _Neighbours(spots.has_data, 5)
+    spot, spots_around, evidence = spots.logit, neighbours.mean(spots.logit), spots.evidence
+    if not spots.has_data.all():
+        # Pixels interpolate between spots, so those just outside the data need a plausible value too.
+        spot = np.where(spots.has_data, spot, spots_around)
+        evidence = np.where(spots.has_data, evidence, neighbours.mean(evidence))
+    cell, cells_around = (to_spots(plane, stride_px, spot.shape) for plane in (cell, cells_around))
+    return [cell, cells_around, spot, spots_around, colour_logit(evidence)]
+
+
+def gate_logit(terms: Sequence[Plane]) -> Plane:
+    """From `flower_terms`, the mean of a spot's own logit and its cell's."""
+    return cv2.addWeighted(terms[FLOWER_TERMS.index("cell")], 0.5, terms[FLOWER_TERMS.index("spot")], 0.5, 0)
+
+
+def spot_stage_terms(flower_logit: Plane, has_data: NDArray[np.bool_]) -> list[Plane]:
+    """A plane of spots for each of ``SPOT_STAGE_TERMS``."""
+    around = _Neighbours(has_data, 3).mean(flower_logit)
+    return [flower_logit if has_data.all() else np.where(has_data, flower_logit, around), around]
+
+
+def spot_species_logits(probability: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From the spot stage's (species, ...) probabilities to logits, the best at 0."""
+    logits = np.log(probability + np.float32(1e-20))
+    return logits - logits.max(axis=0)
+
+
+def is_unsure(spot_logits: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Where the cells have a say. Elsewhere they could only outvote a lone bloom among another species."""
+    return np.count_nonzero(spot_logits > -_SURE_MARGIN, axis=0) > 1
 
 
 def species_terms(logits: NDArray[np.float32], flower_logit: Plane, named: NDArray[np.bool_]) -> NDArray:
@@ -132,9 +163,9 @@ class _Neighbours:
     """Weighted means over squares of `size`, which are 0 where nothing has weight."""
 
     def __init__(self, weights: Plane, size: int) -> None:
-        self.weights = weights
+        self.weights = weights.astype(np.float32)
         self.ones = np.ones(size, np.float32)
-        self.total = np.maximum(self._sum(weights), np.float32(1e-20))
+        self.total = np.maximum(self._sum(self.weights), np.float32(1e-20))
 
     def mean(self, values: Plane) -> Plane:
         return self._sum(values * self.weights) / self.total
