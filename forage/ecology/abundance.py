@@ -10,9 +10,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from forage.classes import GROUND
 from forage.ecology.rewards import Traits
-from forage.errors import SheetError, UsageError
+from forage.errors import UsageError
 from forage.estimation.estimate import Estimate
 from forage.geo.zonal import Floats
 from forage.study import Study, ZoneTotals
@@ -78,16 +77,8 @@ class Abundance:
 
     def adjusted(self, estimate: Estimate, study: Study) -> Self:
         """A whole map's, from its estimate."""
-        area, low, high = np.full((3, *self.area.shape), np.nan)
-        for code, name in list(enumerate(estimate.design.classes))[GROUND + 1 :]:
-            cell = 0, study.column_of(name)
-            if area[cell] > 0:
-                raise SheetError(
-                    f"--species joins {name} to another class of {estimate.design.map_name}, but its "
-                    "estimate keeps them apart. Estimate it again with the same --species."
-                )
-            interval = estimate.area(code)
-            area[cell], low[cell], high[cell] = interval.value, interval.low, interval.high
+        interval = estimate.adjust(study, self.totals, "area")
+        area, low, high = interval.value, interval.low, interval.high
         # False alarms are among the errors that the estimate has taken off.
         return replace(self, area=area, false_alarms=0 * area, limits=np.array([low, high]))
 

@@ -17,7 +17,6 @@ from forage.ecology.rewards import read_traits
 from forage.ecology.seasons import find_seasons, phenology
 from forage.ecology.summary import CoverRaster, Summary, write_summary
 from forage.errors import SheetError, UsageError
-from forage.estimation.design import map_digest
 from forage.estimation.estimate import Estimate, read_estimate
 from forage.geo.crs import extent_of
 from forage.mapping.species_map import MapLike, SpeciesMap, find_maps, require_ground_size
@@ -179,18 +178,9 @@ def _read_estimates(given: EstimateLike | Sequence[EstimateLike], study: Study) 
 
 def _match_estimates(estimates: Sequence[Estimate], maps: Sequence[SpeciesMap]) -> dict[SpeciesMap, Estimate]:
     """The map whose very pixels each estimate was sampled from."""
-    by_digest = {map_digest(each): each for each in maps} if estimates else {}
-    matched: dict[SpeciesMap, Estimate] = {}
     for estimate in estimates:
-        name, found = estimate.design.map_name, by_digest.get(estimate.design.map_sha256)
-        if found is None:
-            raise SheetError(
-                f"The check points of {name} were drawn from none of these maps. If it has been mapped again "
-                "since, it needs a new sample."
-            )
-        if matched.setdefault(found, estimate) is not estimate:
-            raise SheetError(f"{found.path} has two estimates. Give one.")
-    return matched
+        estimate.check_maps(maps)
+    return {each: estimate for estimate in estimates for each in maps if estimate.covers(each)}
 
 
 def _by_map(tabulator: Tabulator, estimates: dict[SpeciesMap, Estimate]) -> pd.DataFrame:

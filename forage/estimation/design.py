@@ -1,59 +1,190 @@
-"""The sampling design: a map's strata, how many points each gets, and the record of where each came from.
-
-Strata come in one order everywhere: clear ground, likely-missed ground, then the species by their codes.
-"""
+"""The record of a sample: where each check lies, and what chance it had. It is kept apart from the sheet."""
 
 import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-import cv2
 import numpy as np
-from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationError
+import shapely
+from pydantic import BaseModel
 from rasterio.windows import Window
 
-from forage.classes import GROUND, Colour, count_classes, is_species
-from forage.errors import SheetError, UsageError
-from forage.estimation.estimator import Z_95
-from forage.geo.grid import grown, within
-from forage.mapping.species_map import Cells, SpeciesMap
-from forage.progress import progress
+from forage.classes import ClassList, Colour
+from forage.errors import ImageError, SheetError
+from forage.mapping.species_map import SpeciesMap
+from forage.zones import Zones
 
 DESIGN_FILE = "design.json"
+DEFAULT_RULE = "plants"
+MAX_MOSAICS = 6
+"""More maps of one site and day than this are taken for the photos of one flight."""
 
-CLEAR, LIKELY_MISSED, FIRST_SPECIES = 0, 1, 2
-
-USUAL_MOST_POINTS = 600
-"""More are drawn only on request, or where there are many species."""
-MAX_POINTS = 5_000
-_ADVISED_PER_STRATUM = 50
-_FEWEST_PER_STRATUM = 10
-
-# Nothing is known before the points are checked, so plan for a middling map.
-_PLANNED_PRECISION = _PLANNED_RECALL = 0.7
-_PLANNED_MISSES_IN_CLEAR = 0.1
-
-# Misses lie on the rims of patches and where the model hesitated. Any rule gives unbiased areas; one that
-# gathers most of the misses in little ground also gives narrow intervals.
-NEAR_BLOOM_PX = 10
-HESITANT_PROBABILITY = 0.05
-
-_BLOCK_PX = 2048
+Kind = Literal["flight", "group", "zone", "hive"]
 
 
-class Design(BaseModel, frozen=True):
-    """All that `estimate` needs besides the answers, so that it works without the map.
+class SampledMap(BaseModel, frozen=True):
+    """One of a sample's maps.
 
     Attributes
     ----------
+    path
+        From the sample's folder, so that both may move together.
     stratum_pixels
-        The size of clear ground, likely-missed ground, then each species.
-    points
-        The stratum of each point, by its name.
+        The size of clear ground, likely-missed ground, then each of the design's species.
+    has_probability
+        Whether the strata rest on the map's probability layer.
+    blooms
+        How many the map has of each of the design's counted species.
     """
 
-    format: Literal[1] = 1
+    name: str
+    sha256: str
+    path: str
+    site: str | None = None
+    date: str | None = None
+    pixel_area_m2: float | None
+    stratum_pixels: tuple[int, ...] = ()
+    has_probability: bool = False
+    blooms: tuple[int, ...] = ()
+
+    def is_of(self, path: Path) -> bool:
+        """Whether a file is the very map that was sampled."""
+        return map_digest(path) == self.sha256
+
+    def check_layers(self, species_map: SpeciesMap, counted: Sequence[str]) -> None:
+        """Raise unless the files beside that map, on which the checks' weights rest, are as they were."""
+        remedy = "Put it back as it was, or draw a new sample."
+        if self.has_probability and not species_map.probability:
+            raise ImageError(f"{species_map.files.layer('probability')} is gone. {remedy}")
+        if counted:
+            classes = ClassList(species_map.classes)
+            blooms = np.bincount(species_map.blooms().codes, minlength=len(classes.names))
+            if tuple(blooms[classes.code(name)] for name in counted) != self.blooms:
+                raise ImageError(f"{species_map.files.blooms} was edited or lost since sampling. {remedy}")
+
+
+class Domain(BaseModel, frozen=True):
+    """An area that will be reported, and so gets checks of its own. Domains may overlap, and share checks.
+
+    Attributes
+    ----------
+    parts
+        By the position of each map that it lies on: its shape in pixels as WKB, or None for the whole map.
+    points
+        How many points were drawn for it in each stratum.
+    """
+
+    kind: Kind
+    name: str
+    parts: dict[int, str | None]
+    points: tuple[int, ...] = ()
+
+    def shape_on(self, position: int) -> shapely.Geometry | None:
+        """None stands for all of the map, and an empty shape for none of it."""
+        if position not in self.parts:
+            return shapely.Polygon()
+        return shapely.from_wkb(self.parts[position])
+
+
+class Point(BaseModel, frozen=True):
+    """A pixel to name.
+
+    Attributes
+    ----------
+    column, row
+        None only in format 1, once the user has deleted them from the sheet.
+    weight
+        How many pixels it stands for.
+    tag
+        Ties a row of a sheet to the draw that made it.
+    """
+
+    map: int
+    column: int | None
+    row: int | None
+    stratum: int
+    weight: float = 0
+    tag: str = ""
+
+    @property
+    def window(self) -> Window:
+        return Window(self.column, self.row, 1, 1)
+
+
+class Square(BaseModel, frozen=True):
+    """A square in which to count blooms. It is cut short at the map's edge.
+
+    Attributes
+    ----------
+    probability
+        The chance that it had of being drawn.
+    blooms
+        How many the map has in it of each counted species.
+    """
+
+    map: int
+    column: int
+    row: int
+    width: int
+    height: int
+    probability: float
+    blooms: tuple[int, ...]
+    tag: str = ""
+
+    @property
+    def window(self) -> Window:
+        return Window(self.column, self.row, self.width, self.height)
+
+
+class Design(BaseModel, frozen=True):
+    """All that `estimate` needs besides the answers, so that it works without the maps.
+
+    Attributes
+    ----------
+    rule
+        The labelling rule by which points are judged: a key of `forage.classes.RULES`. Format 1 has none.
+    """
+
+    format: Literal[2] = 2
+    seed: int
+    rule: str | None = None
+    classes: tuple[str, ...]
+    colours: tuple[Colour, ...]
+    counted: tuple[str, ...] = ()
+    square_px: int | None = None
+    maps: tuple[SampledMap, ...] = ()
+    domains: tuple[Domain, ...] = ()
+    points: tuple[Point, ...] = ()
+    squares: tuple[Square, ...] = ()
+
+    @property
+    def checks(self) -> dict[str, Point | Square]:
+        """By name: the points, then the squares."""
+        points = {f"P{number:04}": point for number, point in enumerate(self.points, 1)}
+        return points | {f"S{number:04}": square for number, square in enumerate(self.squares, 1)}
+
+    @property
+    def flights(self) -> list[Domain]:
+        return [domain for domain in self.domains if domain.kind == "flight"]
+
+    def tagged(self) -> "Design":
+        """With a tag on each new check. Its letter keeps spreadsheets from taking it for a number."""
+        drawn = self.model_dump_json(exclude={"rule": True, "maps": {"__all__": {"path"}}})
+        tag = _tag_of(drawn)
+        update = {
+            kind: tuple(check if check.tag else check.model_copy(update={"tag": tag}) for check in checks)
+            for kind, checks in (("points", self.points), ("squares", self.squares))
+        }
+        return self.model_copy(update=update)
+
+
+class _Format1(BaseModel):
+    """Of one map. The places of its points are only in the sheet."""
+
+    format: Literal[1]
     map_name: str
     map_sha256: str
     classes: tuple[str, ...]
@@ -63,124 +194,92 @@ class Design(BaseModel, frozen=True):
     seed: int
     points: dict[str, int]
 
-    @property
-    def tag(self) -> str:
-        """Ties a sheet to this design. The letter keeps spreadsheets from taking it for a number."""
-        return "s" + hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:7]
+    def migrated(self, places: Mapping[str, tuple[int, int]]) -> Design:
+        tag = _tag_of(self.model_dump_json())
+        drawn = np.bincount(list(self.points.values()), minlength=len(self.stratum_pixels)).tolist()
+        points = []
+        for name, stratum in self.points.items():
+            column, row = places.get(name, (None, None))
+            weight = self.stratum_pixels[stratum] / drawn[stratum]
+            points.append(Point(map=0, column=column, row=row, stratum=stratum, weight=weight, tag=tag))
+        sampled = SampledMap(
+            name=self.map_name,
+            sha256=self.map_sha256,
+            path=f"../{self.map_name}.species.tif",
+            pixel_area_m2=self.pixel_area_m2,
+            stratum_pixels=self.stratum_pixels,
+        )
+        return Design(
+            seed=self.seed,
+            classes=self.classes,
+            colours=self.colours,
+            maps=(sampled,),
+            domains=(Domain(kind="flight", name=self.map_name, parts={0: None}, points=drawn),),
+            points=tuple(points),
+        )
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        if not path.is_file():
-            raise SheetError(
-                f"{path} is missing. Keep the sheet in the folder that `forage sample` made, or give "
-                "that folder with --sample."
-            )
-        try:
-            return cls.model_validate_json(path.read_bytes())
-        except ValidationError:
-            raise SheetError(
-                f"{path} is not as `forage sample` wrote it. Draw it again with the same seed."
-            ) from None
+
+def read_design(folder: Path, places: Mapping[str, tuple[int, int]]) -> Design:
+    """The design in a sample's folder. `places` are the columns and rows that its sheet gives."""
+    path = folder / DESIGN_FILE
+    if not path.is_file():
+        raise SheetError(
+            f"{path} is missing. Keep the sheet in the folder that `forage sample` made, or give "
+            "that folder with --sample."
+        )
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format"] == 1:
+            return _Format1.model_validate(record).migrated(places)
+        return Design.model_validate(record)
+    except (ValueError, LookupError, TypeError):
+        raise SheetError(
+            f"{path} is damaged, or from a later release of forage. Restore it from a copy, or upgrade."
+        ) from None
 
 
-def map_digest(species_map: SpeciesMap) -> str:
-    with species_map.path.open("rb") as file:
+def map_digest(path: Path) -> str:
+    with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def allocate(sizes: NDArray[np.int64], points: int | None, margin: float) -> NDArray[np.int64]:
-    """Points for each stratum: `points` in all or, by default, enough for `margin` within a usual effort."""
-    strata = np.count_nonzero(sizes)
-    if points is None:
-        needed = min(points_needed(sizes, margin).max(initial=0), USUAL_MOST_POINTS)
-        points = int(min(max(needed, _ADVISED_PER_STRATUM * strata), MAX_POINTS))
-    elif not _FEWEST_PER_STRATUM * strata <= points <= MAX_POINTS:
-        raise UsageError(
-            f"--points is {points:,}, but this map's {strata} strata take {_FEWEST_PER_STRATUM * strata} to "
-            f"{MAX_POINTS:,}"
-        )
-    floor = _FEWEST_PER_STRATUM * (sizes > 0)
-    beyond_floor = np.maximum(_shares(sizes) * points - floor, 1e-9) * (sizes > 0)
-    ends = np.round(beyond_floor.cumsum() / beyond_floor.sum() * (points - floor.sum())).astype(np.int64)
-    return np.minimum(floor + np.diff(ends, prepend=0), sizes)
+def flights_of(maps: Mapping[int, SpeciesMap], names: Mapping[Path, str]) -> list[Domain]:
+    """A domain for each mosaic, or for all the photos of one site and day. `maps` are by position."""
+    surveys = defaultdict(list)
+    for position, species_map in maps.items():
+        surveys[species_map.site, species_map.date].append(position)
+    flights = []
+    for positions in surveys.values():
+        together = [positions] if len(positions) > MAX_MOSAICS else [[position] for position in positions]
+        for first, *others in together:
+            name = names[maps[first].path] + (f" and {len(others)} more" if others else "")
+            flights.append(Domain(kind="flight", name=name, parts=dict.fromkeys([first, *others])))
+    return flights
 
 
-def points_needed(sizes: NDArray[np.int64], margin: float) -> NDArray[np.int64]:
-    """For each species, the size of the whole sample at which its area is planned to be within ± `margin`."""
-    at_one_point = planned_margins(sizes, _shares(sizes))
-    return np.ceil(np.nan_to_num(at_one_point / margin) ** 2).astype(np.int64)
+def zone_domains(
+    kind: Kind, zones: Zones, maps: Sequence[SpeciesMap], flights: Sequence[Domain]
+) -> list[Domain]:
+    """A domain for each zone on each date on which it was flown. Flights without a date stand alone."""
+    dates: dict[str, list[int]] = defaultdict(list)
+    for flight in flights:
+        dates[maps[min(flight.parts)].date or flight.name] += flight.parts
+    domains = []
+    for date, positions in dates.items():
+        parts: list[dict[int, str | None]] = [{} for _ in zones.shapes]
+        for position in positions:
+            grid = maps[position].grid
+            extent = shapely.box(0, 0, grid.width, grid.height)
+            for its_parts, shape in zip(parts, zones.on(grid), strict=True):
+                if shape.covers(extent):
+                    its_parts[position] = None
+                elif (part := shape & extent).area:
+                    its_parts[position] = part.buffer(0).wkb_hex
+        for name, its_parts in zip(zones.labels.iloc[:, 0], parts, strict=True):
+            if its_parts:
+                domains.append(Domain(kind=kind, name=f"{name}, {date}", parts=its_parts))
+    return domains
 
 
-def planned_margins(sizes: NDArray[np.int64], points: NDArray[np.number]) -> NDArray[np.float64]:
-    """For each species, the "±" to expect as a share of its area. NaN if none of it is mapped."""
-    margins = np.full(len(sizes) - FIRST_SPECIES, np.nan)
-    drawn = sizes > 0
-    for species in np.flatnonzero(drawn[FIRST_SPECIES:]):
-        truly = np.zeros(len(sizes))
-        found = truly[FIRST_SPECIES + species] = _PLANNED_PRECISION * sizes[FIRST_SPECIES + species]
-        missed = found / _PLANNED_RECALL - found
-        truly[CLEAR] = missed * _PLANNED_MISSES_IN_CLEAR
-        truly[LIKELY_MISSED] = missed - truly[CLEAR]
-        share = np.minimum(truly[drawn] / sizes[drawn], _PLANNED_PRECISION)
-        variance = sizes[drawn].astype(float) ** 2 @ (share * (1 - share) / points[drawn])
-        margins[species] = Z_95 * np.sqrt(variance) / (found + missed)
-    return margins
-
-
-def _shares(sizes: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Species get equal shares, however rare. Ground gets at least half: every species' misses lie there."""
-    weights = (sizes > 0).astype(float)
-    weights[[CLEAR, LIKELY_MISSED]] *= np.array([2, 1]) * max(1, weights[FIRST_SPECIES:].sum() / 3)
-    return weights / weights.sum()
-
-
-class Strata:
-    """A map's strata, counted block by block so that the n-th pixel of any can be found again."""
-
-    def __init__(self, species_map: SpeciesMap) -> None:
-        self.map, self.probability = species_map, species_map.probability
-        self.names = ["clear ground", "likely-missed ground", *species_map.classes[GROUND + 1 :]]
-        self.blocks = list(species_map.grid.windows(_BLOCK_PX))
-        counts = []
-        with progress(f"Measuring the strata of {species_map.name}", len(self.blocks)) as advance:
-            for block in self.blocks:
-                counts.append(count_classes(self._read(block), len(self.names)))
-                advance(1)
-        self.before_block = np.cumsum([np.zeros(len(self.names), np.int64), *counts], axis=0)
-
-    @property
-    def sizes(self) -> NDArray[np.int64]:
-        return self.before_block[-1]
-
-    def draw(self, points: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
-        """(column, row, stratum) of `points` distinct pixels in each stratum, in random order."""
-        ranks = [
-            rng.choice(size, count, replace=False) for size, count in zip(self.sizes, points, strict=True)
-        ]
-        drawn = []
-        for block, before, after in zip(self.blocks, self.before_block, self.before_block[1:], strict=False):
-            here = [
-                rank[(low <= rank) & (rank < high)] - low
-                for rank, low, high in zip(ranks, before, after, strict=True)
-            ]
-            if not (wanted := {stratum: rank for stratum, rank in enumerate(here) if len(rank)}):
-                continue
-            strata = self._read(block)
-            for stratum, rank in wanted.items():
-                rows, columns = np.divmod(np.flatnonzero(strata == stratum)[rank], block.width)
-                places = columns + block.col_off, rows + block.row_off
-                drawn.append(np.column_stack([*places, np.full_like(rows, stratum)]))
-        return rng.permutation(np.concatenate(drawn))
-
-    def _read(self, block: Window) -> NDArray[Any]:
-        """The stratum of each pixel. No data is in none."""
-        around = grown(block, NEAR_BLOOM_PX, self.map.grid)
-        codes, core = self.map.read(around), within(block, around)
-        bloom = is_species(codes).view(np.uint8)
-        likely = cv2.dilate(bloom, np.ones((2 * NEAR_BLOOM_PX + 1,) * 2, np.uint8))[core] > 0
-        if self.probability:
-            cells = Cells.under(self.probability, self.map.grid, block, ground_only=True)
-            likely |= cells.bloom_above(HESITANT_PROBABILITY)
-        strata = codes[core] + np.uint16(FIRST_SPECIES - 1)
-        strata[(strata == LIKELY_MISSED) & ~likely] = CLEAR
-        return strata
+def _tag_of(record: str) -> str:
+    return "s" + hashlib.sha256(record.encode()).hexdigest()[:7]

@@ -1,88 +1,79 @@
-"""`sample`: random check points, from which `estimate` gets areas that can be published."""
+"""`sample`: random checks, from which `estimate` gets areas and counts that can be published."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import cv2
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from rasterio.windows import Window
 
-from forage.classes import GROUND, GROUND_NAME
-from forage.errors import ImageError, UsageError
-from forage.estimation.design import (
-    DESIGN_FILE,
-    FIRST_SPECIES,
-    MAX_POINTS,
-    Design,
-    Strata,
-    allocate,
-    map_digest,
-    planned_margins,
-    points_needed,
+from forage.classes import RULES
+from forage.errors import OutputError, SheetError, UsageError
+from forage.estimation.checks import (
+    PICTURES,
+    SHEET_FILE,
+    WORKBOOK_FILE,
+    AnswerSheet,
+    locked,
+    picture_name,
+    require_places,
+    row_keys,
 )
-from forage.estimation.estimate import OTHER, UNSURE
-from forage.figures.pages import render_page
-from forage.figures.previews import Image, encode_jpeg
-from forage.geo.crs import area_unit
-from forage.geo.grid import Grid, is_on_earth
-from forage.mapping.species_map import NO_IMAGERY, MapLike, SpeciesMap, open_map, photo_of
-from forage.outputs import refuse_existing, replacing_all
+from forage.estimation.design import DEFAULT_RULE, DESIGN_FILE, Design, Kind
+from forage.estimation.draw import Draw, empty_design
+from forage.estimation.estimate import estimate_files
+from forage.estimation.pictures import check_pictures, checks_page
+from forage.estimation.points import MAX_POINTS
+from forage.geo.crs import reproject
+from forage.geo.grid import is_on_earth
+from forage.mapping.map_files import MapFiles
+from forage.mapping.species_map import MapLike, SpeciesMap, find_maps, photo_of, require_ground_size
+from forage.outputs import check_writable, refuse_existing, replacing, staging
 from forage.progress import progress
-from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike
-from forage.results import Part, Result
-from forage.tables.frames import as_records, brief, write_table
+from forage.results import Part, Result, Table
+from forage.study import Study
+from forage.tables.frames import Source, as_records, write_table
+from forage.tables.schemas import SpeciesTable
+from forage.tables.sheet import heading_key
+from forage.zones import Zones, read_hives, read_zones, rings_around
 
-SHEET_FILE = "checks.csv"
 PAGE_FILE = "points.html"
-PICTURES = "pictures"
 
-_CLOSE_UP_PX = 41
-_ZOOM = 7
-SURROUNDINGS_PX = _CLOSE_UP_PX * _ZOOM
-_GUTTER_PX = 6
-_ARMS = ((1, 0), (-1, 0), (0, 1), (0, -1))
-
-
-def check_point_jpeg(surroundings: Image) -> bytes:
-    """A square of `SURROUNDINGS_PX` and a close-up, each with sights that leave the middle pixel bare."""
-    middle = SURROUNDINGS_PX // 2
-    near = slice(middle - _CLOSE_UP_PX // 2, middle + _CLOSE_UP_PX // 2 + 1)
-    close_up = surroundings[near, near].repeat(_ZOOM, axis=0).repeat(_ZOOM, axis=1)
-    panels = surroundings.copy(), close_up
-    for panel in panels:
-        for colour, thickness in (((0, 0, 0), 3), ((255, 255, 255), 1)):
-            for across, down in _ARMS:
-                start, end = (
-                    (middle + across * reach, middle + down * reach) for reach in (_ZOOM, 4 * _ZOOM)
-                )
-                cv2.line(panel, start, end, colour, thickness)
-    picture = np.hstack([panels[0], np.full((SURROUNDINGS_PX, _GUTTER_PX, 3), 255, np.uint8), panels[1]])
-    return encode_jpeg(picture, 90, fine_colour=True)
+_STUDY_NAME = "study"
+_ANSWER_COLUMNS = ("species", "count", "notes")
+_MAX_RADIUS_M = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sample(Result):
-    """Check points, waiting for answers.
+    """Checks, waiting for answers.
 
     Attributes
     ----------
     points
-        The rows of the sheet, with their places. Like the sheet, they don't tell what the map says.
+        The rows of the blank sheet, with their places. Like the sheet, they don't tell what the maps say.
     strata
-        Each stratum's area and points; for a species, also the "±" to expect, and how many points the whole
-        sample needs for `margin_percent`.
+        Each stratum's area and points. For a species, also the margin to expect on the median flight, and the
+        points that the whole sample needs for `margin_percent`: empty if no sample may be so large.
+    plan
+        The margin to expect on each kind of figure and species, from these checks and from more.
+    kept
+        How many checks are from an earlier draw.
     """
 
     folder: Path
+    design: Design
     points: gpd.GeoDataFrame
     strata: pd.DataFrame
+    plan: pd.DataFrame
     margin_percent: float
+    kept: int
 
     @property
     def sheet(self) -> Path:
@@ -90,134 +81,319 @@ class Sample(Result):
         return self.folder / SHEET_FILE
 
     def to_dict(self) -> dict[str, Any]:
-        plan = {"points": len(self.points), "margin_percent": self.margin_percent}
-        return {"sheet": str(self.sheet), **plan, "strata": as_records(self.strata)}
+        return {
+            "sheet": str(self.sheet),
+            "points": len(self.design.points),
+            "squares": len(self.design.squares),
+            "kept": self.kept,
+            "rule": self.design.rule,
+            "margin_percent": self.margin_percent,
+            "strata": as_records(self.strata),
+            "plan": as_records(self.plan),
+        }
 
     def describe(self) -> list[Part]:
-        needed = int(self.strata["points_needed"].fillna(0).max())
-        advice = f"±{self.margin_percent:g}% on every species' area needs about {needed:,} points"
-        advice += f": draw more with --points (up to {MAX_POINTS:,})." if needed > len(self.points) else "."
-        guide = f"the pictures in {self.folder / PAGE_FILE}" if "picture" in self.points else "the photo"
-        steps = f"Fill in the species column of {self.sheet} from {guide}, then run `forage estimate` on it."
-        return [
-            *brief(f"{len(self.points):,} check points", self.strata),
-            f"{advice}\n{steps}" if needed else steps,
-        ]
+        design = self.design
+        kinds = {"points": design.points, "squares": design.squares}
+        drawn = " and ".join(f"{len(checks):,} check {kind}" for kind, checks in kinds.items() if checks)
+        kept = f" The {self.kept:,} drawn earlier are kept, with their answers." if self.kept else ""
+        parts: list[Part] = [f"{drawn} on {len(design.flights):,} flight(s), in {self.folder}.{kept}"]
+        for kind, plan in self.plan.groupby("kind", sort=False):
+            measure = "area" if kind == "points" else "count"
+            parts += [
+                f"The ± to expect on each {measure}, if the maps are middling:",
+                _plan_table(plan, kind),
+            ]
+        steps = self._advice() if design.points else []
+        if design.points:
+            steps.append(
+                f"What counts at a point (--rule {design.rule}): {RULES[design.rule or DEFAULT_RULE]}"
+            )
+        steps.append(
+            f"Answer with `forage label {self.folder}`, or fill in {self.sheet} from "
+            f"{self.folder / PAGE_FILE if 'picture' in self.points else 'the photo'}. "
+            f"Then run `forage estimate {self.folder}`."
+        )
+        return [*parts, "\n".join(steps)]
+
+    def _advice(self) -> list[str]:
+        planned = self.strata.dropna(subset="expected_margin_percent")
+        needed = planned["points_needed"].dropna()
+        too_rare = planned["stratum"][planned["points_needed"].isna()]
+        wanted = f"±{self.margin_percent:g}%"
+        advice = []
+        if len(needed) and needed.max() > len(self.design.points):
+            species = "the other species" if len(too_rare) else "every species"
+            advice.append(
+                f"For {wanted} on {species} in a flight, run this again with --points {needed.max()}. "
+                "That keeps the answers."
+            )
+        if len(too_rare):
+            names = ", ".join(too_rare)
+            advice.insert(0, f"Too rare for {wanted}, even with the most points ({MAX_POINTS:,}): {names}.")
+        return advice
 
 
 def sample(
-    species_map: MapLike,
+    species_map: MapLike | Iterable[MapLike],
     output: str | os.PathLike[str] = "{map}.sample",
     *,
     points: int | None = None,
+    squares: int | None = None,
     margin_percent: float = 25,
+    zones: Source | None = None,
+    group_field: str | None = None,
+    hives: Source | None = None,
+    radius_m: float = 1000,
+    rule: str | None = None,
     image: PictureLike | None = None,
     seed: int = 0,
     overwrite: bool = False,
 ) -> Sample:
-    """Draw stratified random check points, with a picture of each and a sheet that hides the map's answer.
+    """Draw random checks from maps, with a picture of each and a sheet that hides what the maps say.
+
+    Run again on the same folder, it adds checks, flights or zones, and keeps the answers.
 
     Parameters
     ----------
     species_map
-        The map.
+        A map, or the maps of a study, or folders of them. They share one sample.
     output
-        A folder. ``{map}`` stands for the map's path without its suffixes.
+        A folder. ``{map}`` stands for the map's path without its suffixes or, for several maps, for ``study``
+        in the folder that holds them.
     points
-        How many. Default: as many as `margin_percent` needs, from 50 a stratum up to 600.
+        How many in all, for areas. Default: for one map, what `margin_percent` needs, from 50 a stratum up to
+        600; else 300 for each flight, group and hive, up to 2,000; none if every species is counted.
+    squares
+        How many in all, for counts. Default: 40 a flight, or 20 for each flight, group and hive, up to 400.
     margin_percent
         The "±" wanted for each species, as a share of its area.
+    zones, group_field
+        Plots, and the column that puts them in groups. Each group, or else each plot, gets checks of its own.
+    hives, radius_m
+        Points, and the range round each that gets checks of its own.
+    rule
+        What the training labels cover: ``"petals"`` or ``"plants"``. Default: what the maps record, or else
+        whole plants.
     image
-        The photo, if it is no longer where it was mapped.
+        The photo of a single map, if it is no longer where it was mapped.
     seed
-        The same seed draws the same points.
+        The same seed draws the same checks. A sample that is added to keeps its own.
     overwrite
-        Replace an earlier sample, and any answers in its sheet.
+        Start again. An earlier sheet with answers is set aside in a subfolder.
     """
     if not 1 <= margin_percent <= 100:
         raise UsageError(f"--margin-percent is {margin_percent:g}. Give a percentage from 1 to 100.")
-    species_map = open_map(species_map)
-    folder = species_map.files.output(output)
-    for name in (SHEET_FILE, DESIGN_FILE, PAGE_FILE):
-        refuse_existing(folder / name, overwrite)
-    photo, strata, grid = photo_of(species_map, image), Strata(species_map), species_map.grid
-    if not strata.sizes.any():
-        raise ImageError(f"{species_map.path} has no mapped pixel to check. Give a map with imagery.")
+    study = Study(find_maps(species_map), SpeciesTable())
+    if image is not None and len(study.maps) > 1:
+        raise UsageError("--image is for a single map. Put the photos back where they were mapped.")
+    folder = _folder_for(study.maps, output)
+    earlier = None if overwrite else _earlier_sheet(folder)
+    rule = _choose_rule(rule, study.maps, earlier)
+    reported = _read_reported(study, zones, group_field, hives, radius_m)
 
-    allocation = allocate(strata.sizes, points, margin_percent / 100)
-    columns, rows, stratum = strata.draw(allocation, np.random.default_rng(seed)).T
-    names = [f"P{number:04}" for number in range(1, len(rows) + 1)]
-    design = Design(
-        map_name=species_map.name,
-        map_sha256=map_digest(species_map),
-        classes=species_map.classes,
-        colours=species_map.colours,
-        pixel_area_m2=grid.pixel_area_m2,
-        stratum_pixels=tuple(strata.sizes.tolist()),
-        seed=seed,
-        points=dict(zip(names, stratum.tolist(), strict=True)),
+    draw = Draw(earlier.design if earlier else empty_design(study, seed), study, reported, folder)
+    draw.add_points(points, margin_percent / 100)
+    draw.add_squares(squares)
+    design = draw.design.model_copy(update={"rule": rule}).tagged()
+
+    rows = _write(folder, design, draw.maps, image, earlier)
+    return Sample(
+        folder,
+        design,
+        rows,
+        strata=draw.strata(margin_percent / 100, study.unit),
+        plan=draw.plan(),
+        margin_percent=margin_percent,
+        kept=len(earlier.design.checks) if earlier else 0,
     )
-    sheet = _placed(
-        pd.DataFrame({"point": names, "species": "", "notes": "", "column": columns, "row": rows}), grid
-    )
-    if photo:
-        sheet["picture"] = [f"{PICTURES}/{name}.jpg" for name in names]
-    sheet["sample"] = design.tag
-    _write(folder, sheet, design, species_map, photo)
-
-    plan = pd.DataFrame(
-        {"stratum": strata.names, f"area_{area_unit(grid)}": strata.sizes * (grid.pixel_area_m2 or 1)}
-    )
-    plan["points"] = allocation
-    plan.loc[FIRST_SPECIES:, "expected_margin_percent"] = 100 * planned_margins(strata.sizes, allocation)
-    needed = pd.Series(points_needed(strata.sizes, margin_percent / 100), plan.index[FIRST_SPECIES:], "Int64")
-    return Sample(folder, sheet, plan.assign(points_needed=needed[needed > 0]), margin_percent)
 
 
-def _placed(sheet: pd.DataFrame, grid: Grid) -> gpd.GeoDataFrame:
-    centres = gpd.points_from_xy(*grid.transform @ (sheet["column"] + 0.5, sheet["row"] + 0.5), crs=grid.crs)
-    if is_on_earth(grid.crs):
-        degrees = centres.to_crs(4326)
-        sheet = sheet.assign(longitude=degrees.x, latitude=degrees.y)
-    return gpd.GeoDataFrame(sheet, geometry=centres)
+def _folder_for(maps: Sequence[SpeciesMap], output: str | os.PathLike[str]) -> Path:
+    parents = [each.path.parent for each in maps]
+    if len({parent.is_absolute() for parent in parents}) > 1:
+        parents = [parent.absolute() for parent in parents]
+    files = maps[0].files if len(maps) == 1 else MapFiles(Path(os.path.commonpath(parents)), _STUDY_NAME)
+    folder = files.output(output)
+    check_writable(folder / SHEET_FILE)
+    return folder
+
+
+def _earlier_sheet(folder: Path) -> AnswerSheet | None:
+    has_sheet = any((folder / name).exists() for name in (SHEET_FILE, WORKBOOK_FILE))
+    if not (has_sheet and (folder / DESIGN_FILE).exists()):
+        for name in (SHEET_FILE, WORKBOOK_FILE, DESIGN_FILE, PAGE_FILE):
+            refuse_existing(folder / name, overwrite=False)
+        return None
+    sheet = AnswerSheet(folder)
+    require_places(sheet)
+    return sheet
+
+
+def _choose_rule(given: str | None, maps: Sequence[SpeciesMap], earlier: AnswerSheet | None) -> str:
+    options = " or ".join(f"--rule {key}" for key in RULES)
+    if given is not None and given not in RULES:
+        raise UsageError(f"--rule is {given!r}. Give {options}.")
+    if earlier:
+        recorded = earlier.design.rule
+        is_begun = any(text for (_, species), text in earlier.texts.items() if species is None)
+        if is_begun and recorded and given not in (None, recorded):
+            raise UsageError(
+                f"{earlier.folder} has answers by the rule {recorded!r}. Leave out --rule, or start again in "
+                "another folder with -o."
+            )
+        given = given or recorded
+    rules = {each.rule for each in maps if each.rule}
+    if given is None and len(rules) > 1:
+        raise UsageError(
+            f"These maps' labels follow different rules. Say which the checks follow: {options}."
+        )
+    return given or min(rules, default=DEFAULT_RULE)
+
+
+def _read_reported(
+    study: Study, zones: Source | None, group_field: str | None, hives: Source | None, radius_m: float
+) -> dict[Kind, Zones]:
+    """The areas besides whole flights that will be reported."""
+    reported: dict[Kind, Zones] = {}
+    if zones is not None:
+        plots = read_zones(zones, None, study.maps, group_field)
+        reported["group" if group_field else "zone"] = plots.grouped() if group_field else plots
+    elif group_field:
+        raise UsageError("--group-field names a column of --zones. Give --zones too.")
+    if hives is not None:
+        if not 0 < radius_m <= _MAX_RADIUS_M:
+            raise UsageError(f"--radius-m is {radius_m:g}. Give metres, above 0 and up to {_MAX_RADIUS_M:,}.")
+        require_ground_size(study.maps[0], "--hives")
+        reported["hive"] = rings_around(read_hives(hives, study.maps), [radius_m])
+    return reported
 
 
 def _write(
-    folder: Path, sheet: pd.DataFrame, design: Design, species_map: SpeciesMap, photo: Picture | None
-) -> None:
-    pictures = dict(zip(sheet["point"], sheet["picture"], strict=True)) if photo else {}
-    names = [*pictures.values(), *([PAGE_FILE] if photo else []), DESIGN_FILE, SHEET_FILE]
-    with replacing_all([folder / name for name in names]) as temporaries:
-        if photo:
-            for index, jpeg in _pictures(photo, sheet):
-                temporaries[index].write_bytes(jpeg)
-            answers = dict.fromkeys(species_map.classes[GROUND + 1 :], "a plant of it in bloom") | {
-                GROUND_NAME: "anything that is not in bloom",
-                OTHER: "a flower of any other species",
-                UNSURE: "can't be told; such points are left out, so use it rarely",
+    folder: Path,
+    design: Design,
+    maps: Sequence[SpeciesMap],
+    image: PictureLike | None,
+    earlier: AnswerSheet | None,
+) -> gpd.GeoDataFrame:
+    """The sheet is written last and never removed, so that a run which is cut short loses no answer."""
+    checks = design.checks
+    kept = earlier.design.checks if earlier else {}
+    pictured = {name for name in kept if (folder / picture_name(name)).is_file()}
+    with (
+        staging(folder / PAGE_FILE) as stage,
+        progress("Cutting pictures", len(checks) - len(pictured)) as advance,
+    ):
+        for position, species_map in enumerate(maps):
+            wanted = {
+                name: check
+                for name, check in checks.items()
+                if check.map == position and name not in pictured
             }
-            title = f"Check points of {species_map.name}"
-            page = render_page(
-                "check_points.html", title=title, sheet=SHEET_FILE, answers=answers, pictures=pictures
-            )
-            temporaries[-3].write_text(page, "utf-8")
-        temporaries[-2].write_text(design.model_dump_json(), "utf-8")
-        write_table(temporaries[-1], sheet)
-    # Pictures of an earlier sample would show other places under these points' names.
-    for stale in {folder / PAGE_FILE, *folder.glob(f"{PICTURES}/P{'[0-9]' * 4}.jpg")} - {
-        folder / name for name in names
-    }:
-        stale.unlink(missing_ok=True)
+            if wanted and (photo := photo_of(species_map, image)):
+                for name, jpeg in check_pictures(photo, wanted, design.square_px):
+                    stage(folder / picture_name(name)).write_bytes(jpeg)
+                    pictured.add(name)
+                    advance(1)
+        stage(folder / PAGE_FILE).write_text(checks_page(design, sorted(pictured)), "utf-8")
+        if not earlier:
+            _set_aside(folder)
+    if not pictured:
+        (folder / PAGE_FILE).unlink()
+
+    rows = _blank_rows(design, maps, pictured)
+    with locked(folder):
+        # Answers may have been saved meanwhile.
+        sheet = AnswerSheet(folder) if earlier else None
+        if sheet and sheet.design.checks != kept:
+            raise OutputError(f"Another run has just added to {folder}. Run this again.")
+        with replacing(folder / DESIGN_FILE) as temporary:
+            temporary.write_text(design.model_dump_json(), "utf-8")
+        if sheet:
+            _add_rows(sheet, design, rows)
+        else:
+            write_table(folder / SHEET_FILE, rows)
+
+    # These are of other checks.
+    stale = [path for path in folder.glob(f"{PICTURES}/[PS]{'[0-9]' * 4}.jpg") if path.stem not in pictured]
+    if len(checks) > len(kept):
+        stale += estimate_files(folder / SHEET_FILE)
+    for path in stale:
+        path.unlink(missing_ok=True)
+    return rows
 
 
-def _pictures(photo: Picture, sheet: pd.DataFrame) -> Iterator[tuple[int, bytes]]:
-    """Each row's picture, from the top of the photo down, so that a JPEG or strips are decoded once."""
-    corners = sheet[["column", "row"]].sort_values("row") - SURROUNDINGS_PX // 2
-    size = np.minimum(SURROUNDINGS_PX, [photo.grid.width, photo.grid.height])
-    inside = corners.to_numpy().clip(0, [photo.grid.width, photo.grid.height] - size)
-    excerpts = photo.excerpts([Window(*corner, *size.tolist()) for corner in inside.tolist()])
-    with progress("Cutting pictures", len(sheet)) as advance:
-        for (index, left, top), excerpt in zip(corners.itertuples(), excerpts, strict=True):
-            surroundings = excerpt.read(Window(left, top, SURROUNDINGS_PX, SURROUNDINGS_PX))
-            yield index, check_point_jpeg(surroundings.shown(NO_IMAGERY))
-            advance(1)
+def _set_aside(folder: Path) -> None:
+    """Move an earlier sample's answers, with the design that they need, into a subfolder."""
+    paths = [folder / name for name in (SHEET_FILE, WORKBOOK_FILE, DESIGN_FILE) if (folder / name).exists()]
+    is_blank = not paths
+    with suppress(SheetError):
+        is_blank = is_blank or not any(AnswerSheet(folder).texts.values())
+    aside = next(path for number in count(1) if not (path := folder / f"earlier-{number}").exists())
+    for path in paths:
+        if is_blank:
+            path.unlink()
+        else:
+            aside.mkdir(exist_ok=True)
+            path.rename(aside / path.name)
+
+
+def _blank_rows(design: Design, maps: Sequence[SpeciesMap], pictured: set[str]) -> gpd.GeoDataFrame:
+    """A row for each point, and for each square and counted species. A square's place is its centre."""
+    checks = design.checks
+    records = []
+    for name, species in row_keys(design):
+        check = checks[name]
+        window = check.window
+        records.append(
+            {
+                "point": name,
+                "species": species or "",
+                "count": "",
+                "notes": "",
+                "column": window.col_off + window.width // 2,
+                "row": window.row_off + window.height // 2,
+                "longitude": np.nan,
+                "latitude": np.nan,
+                "map": maps[check.map].name,
+                "date": maps[check.map].date,
+                "picture": picture_name(name) if name in pictured else None,
+                "sample": check.tag,
+            }
+        )
+    rows = pd.DataFrame(records)
+    positions = np.array([checks[name].map for name in rows["point"]])
+    crs = maps[0].grid.crs
+    places = np.zeros((len(rows), 2))
+    for position, species_map in enumerate(maps):
+        grid = species_map.grid
+        here = positions == position
+        centres = np.column_stack(grid.transform @ (rows["column"][here] + 0.5, rows["row"][here] + 0.5))
+        places[here] = centres
+        if is_on_earth(grid.crs):
+            rows.loc[here, ["longitude", "latitude"]] = reproject(centres, grid.crs, "EPSG:4326")
+            if is_on_earth(crs):
+                places[here] = reproject(centres, grid.crs, crs)
+    rows = rows.dropna(axis="columns", how="all")
+    if not design.squares:
+        rows = rows.drop(columns="count")
+    return gpd.GeoDataFrame(rows, geometry=gpd.points_from_xy(*places.T), crs=crs)
+
+
+def _add_rows(sheet: AnswerSheet, design: Design, rows: pd.DataFrame) -> None:
+    """Add the rows and columns that a sheet lacks."""
+    present = {*map(heading_key, sheet.sheet.header), *_ANSWER_COLUMNS}
+    changes = {}
+    for key, cells in zip(row_keys(design), as_records(rows.round(9)), strict=True):
+        is_new = key not in sheet.rows
+        changes[key] = {column: cell for column, cell in cells.items() if is_new or column not in present}
+    sheet.save(changes)
+
+
+def _plan_table(plan: pd.DataFrame, kind: object) -> Table:
+    totals = plan["checks"].unique()
+    rows = [
+        (figure, species, *(f"±{margin:,.0f}%" for margin in margins))
+        for (figure, species), margins in plan.groupby(["figure", "species"], sort=False)["margin_percent"]
+    ]
+    return Table(("for each", "species", *(f"{total:,} {kind}" for total in totals)), rows)

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy.stats import beta
 
-from forage.estimation.estimator import StratifiedCounts
+from forage.estimation.estimator import StratifiedCounts, effective_counts
 
 # Olofsson et al. (2014)'s worked example: points by mapped and true class, and mapped hectares.
 OLOFSSON = StratifiedCounts(
@@ -14,7 +15,13 @@ OLOFSSON = StratifiedCounts(
 def test_the_worked_example_gives_the_published_area():
     hectares = OLOFSSON.cover(0).scaled(900_000)
     assert (round(hectares.value), round(hectares.margin)) == (21_158, 6_158)
-    assert hectares.low <= 21_158 - 6_157 and hectares.high >= 21_158 + 6_158
+    # Three of its points are misses in huge strata, so the interval leans upwards.
+    hits, points = OLOFSSON.counts[:, 0], OLOFSSON.counts.sum(axis=1)
+    half_hit = 0.5 * (OLOFSSON.sizes / points) / (OLOFSSON.sizes / points).sum()
+    shares = np.random.default_rng(0).beta(hits + half_hit, points - hits + 0.5, (100_000, 4))
+    limits = np.quantile(shares @ OLOFSSON.sizes, [0.025, 0.975])
+    assert (hectares.low, hectares.high) == pytest.approx(limits, rel=0.01)
+    assert hectares.high >= 21_158 + 6_158
     assert sum(OLOFSSON.cover(code).value for code in range(4)) == pytest.approx(1)
 
 
@@ -45,6 +52,32 @@ def test_accuracies_equal_the_ratio_estimator_applied_point_by_point():
         assert (recall.value, recall.margin) == ratio(both, lambda truth, _, code=code: truth == code)
     overall = sample.overall_accuracy()
     assert (overall.value, overall.margin) == ratio(lambda truth, mapped: truth == mapped, lambda *_: 1)
+
+
+@pytest.mark.parametrize("hits", [1, 3, 40, 150, 197])
+def test_one_stratum_gives_jeffreys_interval(hits):
+    cover = StratifiedCounts(np.array([[200 - hits, hits]]), np.ones(1), np.zeros(1, int)).cover(1)
+    assert (cover.low, cover.high) == pytest.approx(
+        beta.ppf([0.025, 0.975], hits + 0.5, 200.5 - hits), abs=2e-4
+    )
+
+
+def test_unequal_weights_give_the_weighted_mean_and_its_linearised_error():
+    rng = np.random.default_rng(0)
+    weights = rng.choice([1.0, 9.0], 2000)
+    truths = (rng.random(2000) < weights / 20).astype(int)
+    counts, squared = effective_counts(np.zeros(2000, int), truths, weights, (1, 2))
+    cover = StratifiedCounts(counts, np.ones(1), np.zeros(1, int), squared).cover(1)
+    mean = np.average(truths, weights=weights)
+    assert cover.value == pytest.approx(mean)
+    assert cover.margin == pytest.approx(
+        1.96 * np.linalg.norm(weights * (truths - mean)) / weights.sum(), rel=0.002
+    )
+
+
+def test_a_stratum_without_points_may_be_anything():
+    area = StratifiedCounts(np.array([[10**6, 0], [0, 0]]), np.array([99.0, 1]), np.arange(2)).area(1)
+    assert (area.low, area.value, area.high) == pytest.approx((0, 1, 1), abs=0.001)
 
 
 def test_a_sample_without_one_error_still_leaves_doubt():

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
@@ -9,10 +10,21 @@ from scipy.stats import chisquare
 
 import forage
 from forage import ForageError
-from forage.estimation import design as strata
-from forage.estimation.design import allocate, planned_margins, points_needed
+from forage.classes import RULES
+from forage.estimation import points as strata
+from forage.estimation.checks import open_checks
+from forage.estimation.design import Domain
 from forage.estimation.estimator import StratifiedCounts
+from forage.estimation.points import (
+    PixelFrame,
+    Strata,
+    allocate,
+    planned_margins,
+    points_needed,
+    usual_points,
+)
 from tests.ecology.scenes import CLASSES, EAST, NORTH, column, write_map, write_tiff
+from tests.estimation.studies import fill_in
 
 
 def rare_species(missed_whole=0.5):
@@ -32,34 +44,24 @@ def rare_species(missed_whole=0.5):
     return truth, mapped
 
 
-def fill_in(sample, truth, classes=CLASSES):
-    sheet = pd.read_csv(sample.sheet)
-    sheet["species"] = np.array(classes)[truth[sheet["row"], sheet["column"]]]
-    sheet.to_csv(sample.sheet, index=False)
-    return sheet
-
-
 @pytest.mark.parametrize("missed_whole", [0, 0.5, 1])
-def test_intervals_cover_a_rare_species_nine_times_in_ten(tmp_path, missed_whole):
+def test_intervals_hold_a_rare_species_93_to_99_times_in_100(tmp_path, missed_whole):
     truth, mapped = rare_species(missed_whole)
     assert (truth.mean(), mapped.mean(), truth[mapped == 1].mean()) == (0.005, 0.005, 0.7)
-    layers = strata.Strata(
-        forage.open_map(write_map(tmp_path / "a.species.tif", mapped, classes=CLASSES[:2]))
-    )
-    stratum_of = layers._read(layers.map.grid.whole)
+    species_map = forage.open_map(write_map(tmp_path / "a.species.tif", mapped, classes=CLASSES[:2]))
+    stratum_of = Strata(species_map, CLASSES[:2]).read(species_map.grid.whole)
+    sizes = np.bincount(stratum_of.ravel())[None]
     truths = [truth[stratum_of == stratum] for stratum in range(3)]
-    points, rng = allocate(layers.sizes, None, 0.25), np.random.default_rng(0)
+    (points,) = allocate(sizes, usual_points(sizes, 0.25))
     assert points.sum() <= 600
 
-    intervals = []
-    for _ in range(1000):
-        counts = [
-            np.bincount(rng.choice(pixels, n), minlength=2) for pixels, n in zip(truths, points, strict=True)
-        ]
-        intervals.append(StratifiedCounts(np.array(counts), layers.sizes * 1.0, np.array([0, 0, 1])).cover(1))
+    hits = np.random.default_rng(0).binomial(points, [pixels.mean() for pixels in truths], (4000, 3))
+    cover = StratifiedCounts(
+        np.stack([points - hits, hits], axis=-1), sizes[0] * 1.0, np.array([0, 0, 1])
+    ).cover(1)
 
-    assert np.mean([each.low <= 0.005 <= each.high for each in intervals]) >= 0.9
-    assert np.mean([each.value for each in intervals]) == pytest.approx(0.005, rel=0.05)
+    assert 0.93 <= np.mean((cover.low <= 0.005) & (cover.high >= 0.005)) <= 0.99
+    assert cover.value.mean() == pytest.approx(0.005, rel=0.05)
 
 
 def test_points_are_uniform_within_strata_that_ignore_block_seams(tmp_path, monkeypatch):
@@ -73,10 +75,12 @@ def test_points_are_uniform_within_strata_that_ignore_block_seams(tmp_path, monk
     expected[40:74, 110:138] = expected[80:, 180:] = 1
     expected[codes == 1], expected[codes == 255] = 2, -1
 
-    layers = strata.Strata(forage.open_map(write_map(tmp_path / "a.species.tif", codes)))
-    columns, rows, stratum = layers.draw(np.array([3000, 100, 112, 0]), np.random.default_rng(0)).T
+    layers = Strata(forage.open_map(write_map(tmp_path / "a.species.tif", codes)), CLASSES)
+    frame = PixelFrame([layers], [Domain(kind="flight", name="a", parts={0: None})])
+    points = frame.draw(np.array([[3000, 100, 112, 0]]), np.random.default_rng(0))
+    columns, rows, stratum = np.transpose([(each.column, each.row, each.stratum) for each in points])
 
-    assert list(layers.sizes) == [(expected == code).sum() for code in range(4)]
+    assert list(frame.sizes[0]) == [(expected == code).sum() for code in range(4)]
     assert (expected[rows, columns] == stratum).all()
     assert len(set(zip(rows, columns, strict=True))) == 3212
     by_column = (expected == 0).sum(axis=0)[20:]
@@ -86,16 +90,17 @@ def test_points_are_uniform_within_strata_that_ignore_block_seams(tmp_path, monk
 
 def test_the_points_said_to_be_needed_give_the_margin_asked_for():
     sizes = np.array([9_000_000, 500_000, 400_000, 0, 100_000])
-    needed = points_needed(sizes, 0.3)
-    points = allocate(sizes, int(needed.max()), 0.3)
-    assert points.sum() == needed.max() and points[3] == needed[1] == 0
+    needed = points_needed(sizes[None], allocate(sizes[None], 5000) / 5000, 0.3)
+    (points,) = allocate(sizes[None], int(np.nanmax(needed)))
+    assert points.sum() == np.nanmax(needed) and points[3] == 0 and np.isnan(needed[1])
     assert planned_margins(sizes, points)[2] == pytest.approx(0.3, rel=0.02)
 
     # The planned map: precision and recall 0.7, and a tenth of the misses in clear ground.
     truly = np.array([3_000, 27_000, 0, 70_000]) / sizes[sizes > 0]
     hits = np.random.default_rng(0).binomial(points[sizes > 0], truly, (4000, 4))
-    areas = hits / points[sizes > 0] @ sizes[sizes > 0]
-    assert 1.96 * areas.std() / 100_000 == pytest.approx(0.3, rel=0.1)
+    counts = np.stack([points[sizes > 0] - hits, hits], axis=-1)
+    area = StratifiedCounts(counts, sizes[sizes > 0] * 1.0, np.array([0, 0, 0, 1])).area(1)
+    assert np.median(area.high - area.low) / 2 / 100_000 == pytest.approx(0.3, rel=0.1)
 
 
 @pytest.fixture
@@ -137,8 +142,7 @@ def test_classes_that_a_species_table_joins_are_estimated_as_one(survey):
     table = forage.summarize(path, None, estimates=sample.sheet, species=joined).maps
 
     assert column(table, "area_m2", species="sage") == pytest.approx([apart.table["area_m2"][1:].sum()])
-    with pytest.raises(ForageError, match="same --species"):
-        forage.summarize(path, None, estimates=apart, species=joined)
+    pd.testing.assert_frame_equal(forage.summarize(path, None, estimates=apart, species=joined).maps, table)
 
 
 def test_calibrated_flowers_are_not_adjusted_twice(survey):
@@ -166,7 +170,7 @@ def test_each_picture_is_centred_on_its_point(tmp_path, browser):
     names = ("ground", "<script>alert(1)</script>")
     path = write_map(tmp_path / "a.species.tif", noise[..., 0] > 230, crs=None, classes=names)
 
-    sample = forage.sample(path, points=30, image=tmp_path / "a.png")
+    sample = forage.sample(path, points=30, image=tmp_path / "a.png", rule="petals")
 
     for point in sample.points.itertuples():
         picture = cv2.imread(str(sample.folder / point.picture))
@@ -174,7 +178,27 @@ def test_each_picture_is_centred_on_its_point(tmp_path, browser):
         assert abs(picture[middle, -middle - 1] - noise[point.row, point.column]).max() < 25
     page = browser(sample.folder / "points.html")
     assert names[1] in page.inner_text("ul")
+    assert RULES["petals"] in page.inner_text(".rule")
     assert page.evaluate("document.images[0].naturalWidth") == picture.shape[1]
+
+
+def test_answers_saved_one_at_a_time_from_two_places_all_reach_the_sheet(survey):
+    path, truth = survey
+    sample = forage.sample(path, points=40)
+    rows = pd.read_csv(sample.sheet).assign(longitude=-117.25, observer="Ana, 2nd")
+    rows.to_csv(sample.sheet, index=False)
+    tabs = open_checks(sample.folder), open_checks(sample.folder)
+    answers = {each.name: CLASSES[truth[each.window.toslices()].item()] for each in tabs[0].checks()}
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda tab, name: tab.answer(name, answers[name]), tabs * 20, answers))
+
+    pd.testing.assert_frame_equal(pd.read_csv(sample.sheet), rows.assign(species=list(answers.values())))
+    tabs[0].answer("P0002", None)
+    assert [each.name for each in tabs[1].checks() if each.answer is None] == ["P0002"]
+    for name, answer in (("P0002", "Slavia"), ("P0002", {"Salvia": 1}), ("P0041", "ground")):
+        with pytest.raises(ForageError, match="is no answer"):
+            tabs[0].answer(name, answer)
 
 
 def test_answers_as_people_write_them(survey):
