@@ -12,7 +12,7 @@ import shapely
 from pydantic import BaseModel
 from rasterio.windows import Window
 
-from forage.classes import ClassList, Colour
+from forage.classes import RULES, ClassList, Colour
 from forage.errors import ImageError, SheetError
 from forage.mapping.species_map import SpeciesMap
 from forage.zones import Zones
@@ -230,12 +230,15 @@ def read_design(folder: Path, places: Mapping[str, tuple[int, int]]) -> Design:
     try:
         record = json.loads(path.read_bytes())
         if record["format"] == 1:
-            return _Format1.model_validate(record).migrated(places)
-        return Design.model_validate(record)
-    except (ValueError, LookupError, TypeError):
+            design = _Format1.model_validate(record).migrated(places)
+        else:
+            design = Design.model_validate(record)
+        _require_consistent(design)
+    except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
         raise SheetError(
             f"{path} is damaged, or from a later release of forage. Restore it from a copy, or upgrade."
         ) from None
+    return design
 
 
 def map_digest(path: Path) -> str:
@@ -279,6 +282,26 @@ def zone_domains(
             if its_parts:
                 domains.append(Domain(kind=kind, name=f"{name}, {date}", parts=its_parts))
     return domains
+
+
+def _require_consistent(design: Design) -> None:
+    strata = len(design.classes) + 1
+    maps = range(len(design.maps))
+    pixels = np.array([each.stratum_pixels for each in design.maps], np.int64).reshape(len(maps), strata)
+    holds = [
+        design.checks and design.flights and design.rule in (None, *RULES) and (pixels >= 0).all(),
+        len(ClassList(design.classes).names) == len(design.classes) == len(design.colours),
+        set(design.counted) <= set(design.classes[1:]),
+        all(0 < (each.pixel_area_m2 or 1) < 1e9 for each in design.maps),
+        all(domain.parts and set(domain.parts) <= set(maps) for domain in design.domains),
+        all(pixels[list(flight.parts)].any() for flight in design.flights),
+        all(check.map in maps for check in design.checks.values()),
+        all(0 <= point.stratum < strata and 0 < point.weight < np.inf for point in design.points),
+        all(0 < square.probability <= 1 for square in design.squares),
+        all(len(each.blooms) == len(design.counted) for each in (*design.maps, *design.squares)),
+    ]
+    if not all(holds):
+        raise ValueError("the design contradicts itself")
 
 
 def _tag_of(record: str) -> str:

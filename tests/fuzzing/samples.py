@@ -11,7 +11,7 @@ from PIL import Image, PngImagePlugin
 from rasterio.windows import Window
 
 import forage
-from forage.estimation.estimate import read_answers
+from forage.estimation.estimate import read_estimate
 from forage.evaluation.leakage import TrainingIndex
 from forage.labels.annotations import PNG_KEY, Chip
 from forage.models.model import Model
@@ -239,7 +239,7 @@ def zones(folder):
 def check_points(folder):
     file = forage.sample(small_map(folder), folder / "sample", points=40).sheet
     pd.read_csv(file).assign(species="Salvia").to_csv(file, index=False)
-    return file, partial(read_answers, file, None, SpeciesTable())
+    return file, lambda: read_estimate(file, None, SpeciesTable()).table
 
 
 @sample(mutations.json_document)
