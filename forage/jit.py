@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Scalar = Any
@@ -18,11 +19,19 @@ Scalar = Any
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
+class _OptionalCache(FunctionCache):
+    """What ``cache=True`` uses, except that a home folder over its quota costs only time."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile a serial function that releases the GIL, so that callers choose the threads."""
     compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATH, error_model="numpy")(function)
     if compiled is not function:  # It is with NUMBA_DISABLE_JIT.
         # With nowhere to write (see NUMBA_CACHE_DIR), each run compiles afresh.
         with suppress(RuntimeError):
-            compiled.enable_caching()
+            compiled._cache = _OptionalCache(function)
     return compiled

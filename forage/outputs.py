@@ -7,71 +7,111 @@ was made from no other inputs than this run's, and anything else only when asked
 import json
 import os
 import re
-import secrets
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
 from forage.errors import OutputError, UsageError
+from forage.locks import is_running, owning, uninterrupted
+
+OUTDATED_FOLDER = "_outdated"
+UNSAVED_FOLDER = "_unsaved"
+"""Subfolders for results that were superseded, and for those that couldn't take their places."""
 
 _MAX_NAME_BYTES = 100
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
+_TEMPORARY = re.compile(r"\.+(?P<stem>.*?)\.partial-(?P<token>[0-9a-f-]{8,})(\.|$)")
+_ABANDONED_S = 7 * 24 * 3600
+_HELD_OPEN_PATIENCE_S = 3
+"""Virus scanners and search indexers open new files for a moment."""
 
 
 class Stage:
     """The files that a run is about to replace or remove. Calling it gives the temporary path for one."""
 
     def __init__(self) -> None:
+        self.token = ""
         self.temporaries: dict[Path, Path] = {}
         self.unwanted: list[Path] = []
-        self._token = secrets.token_hex(4)
 
     def __call__(self, path: Path) -> Path:
         if path not in self.temporaries:
             check_writable(path)
             path.parent.mkdir(parents=True, exist_ok=True)
-            self.temporaries[path] = path.with_name(f".{path.stem}.partial-{self._token}{path.suffix}")
+            self.temporaries[path] = path.with_name(f".{path.stem}.partial-{self.token}{path.suffix}")
         return self.temporaries[path]
 
     def remove(self, path: Path) -> None:
         self.unwanted.append(path)
 
-
-@contextmanager
-def staging(last: Path) -> Iterator[Stage]:
-    """Yield a `Stage`, all of whose changes are made together at the end.
-
-    `last` vouches for the others: it is removed before any of them changes, and arrives after them. A
-    temporary path lies beside its file and has its suffix. Missing folders are made.
-    """
-    stage = Stage()
-    try:
-        stage(last)
-        yield stage
-        for temporary in stage.temporaries.values():
+    def commit(self, last: Path) -> None:
+        for temporary in self.temporaries.values():
             # Network file systems report a full disk only now.
             with temporary.open("r+b") as file:
                 os.fsync(file.fileno())
-        for path in [last, *stage.unwanted] if len(stage.temporaries) > 1 else stage.unwanted:
-            path.unlink(missing_ok=True)
-        for path in sorted(stage.temporaries, key=lambda path: path == last):
-            stage.temporaries[path].replace(path)
+        held = _held_open([*self.temporaries, *self.unwanted])
+        spare = last.parent / UNSAVED_FOLDER
+        with uninterrupted:
+            if held:
+                spare.mkdir(exist_ok=True)
+                for path, temporary in self.temporaries.items():
+                    temporary.replace(spare / path.name)
+                raise OutputError(
+                    f"{held} is open in another program, so nothing was replaced. The new results are in "
+                    f"{spare}. Close the file, and then move them up a folder or run this again."
+                )
+            for path in [last, *self.unwanted] if len(self.temporaries) > 1 else self.unwanted:
+                path.unlink(missing_ok=True)
+            for path in sorted(self.temporaries, key=lambda path: path == last):
+                self.temporaries[path].replace(path)
+        with suppress(OSError):
+            for path in self.temporaries if spare.is_dir() else ():
+                (spare / path.name).unlink(missing_ok=True)
+            spare.rmdir()
+
+    def discard(self, _token: str) -> None:
+        for temporary in list(self.temporaries.values()):
+            for path in filter(os.path.exists, (temporary, Path(f"{temporary}-journal"))):
+                path.unlink()
+
+
+@contextmanager
+def staging(last: Path, *, is_clear: bool = False) -> Iterator[Stage]:
+    """Yield a `Stage`, all of whose changes are made together at the end.
+
+    `last` vouches for the others: it is removed before any of them changes, and arrives after them. A
+    temporary path lies beside its file and has its suffix. Missing folders are made, and what killed runs
+    left beside `last` is cleared, unless the caller knows that it `is_clear`.
+    """
+    stage = Stage()
+    try:
+        with owning(stage.discard) as stage.token:
+            stage(last)
+            if not (is_clear or _TEMPORARY.match(last.name)):
+                clear_leftovers([last])
+            yield stage
+            stage.commit(last)
     except OSError as error:
+        if error.filename and not Path(os.fsdecode(error.filename)).absolute().is_relative_to(
+            last.absolute().parent
+        ):
+            raise  # The trouble is with some other place.
         raise write_failure(last, error.strerror or str(error)) from error
-    finally:
-        for temporary in filter(os.path.exists, stage.temporaries.values()):
-            temporary.unlink()
 
 
 @contextmanager
 def replacing_all(paths: Sequence[Path]) -> Iterator[list[Path]]:
     """Yield a temporary path for each of `paths`, of which the last vouches for the others. See `staging`."""
-    with staging(paths[-1]) as stage:
-        yield [stage(path) for path in paths]
+    with staging(paths[-1], is_clear=True) as stage:
+        temporaries = [stage(path) for path in paths]
+        clear_leftovers(paths)
+        yield temporaries
 
 
 @contextmanager
@@ -81,12 +121,40 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         yield stage(Path(path))
 
 
-def remove_partial(folder: Path, name: str) -> None:
-    """Remove what killed runs left of the files `name`.KIND.SUFFIX. The caller must be their only writer."""
-    pattern = re.compile(rf"\.+{re.escape(name.lstrip('.'))}\.[^.]+(\.tif\.aux)?\.partial-")
-    for leftover in folder.glob(".*.partial-*"):
-        if pattern.match(leftover.name):
-            leftover.unlink()
+def clear_leftovers(paths: Sequence[Path], *, is_locked: bool = False) -> None:
+    """Remove the temporary files of killed runs from the folders of `paths`.
+
+    A run on another machine is taken for killed if it was writing one of `paths`, or is a week old. With
+    `is_locked`, the caller holds the only right to write them, so any other run that did is.
+    """
+    stems = {path.stem.lstrip(".") for path in paths}
+    by_token = defaultdict(list)
+    for folder in {path.parent for path in paths}:
+        for leftover in folder.glob(".*.partial-*"):
+            if found := _TEMPORARY.match(leftover.name):
+                by_token[found["token"]].append((leftover, found["stem"]))
+    for token, leftovers in by_token.items():
+        running = is_running(token)
+        is_rival = any(stem in stems for _, stem in leftovers) and (is_locked or running is None)
+        for leftover, _ in leftovers:
+            with suppress(OSError):
+                if running is False or is_rival or time.time() - leftover.stat().st_mtime > _ABANDONED_S:
+                    leftover.unlink()
+
+
+def _held_open(paths: Sequence[Path]) -> Path | None:
+    """One of `paths` that can't be replaced, as on Windows while QGIS or Excel has it open."""
+    deadline = time.monotonic() + _HELD_OPEN_PATIENCE_S
+    for path in paths:
+        while path.is_file():
+            try:
+                path.replace(path)
+                break
+            except PermissionError:
+                if time.monotonic() > deadline:
+                    return path
+                time.sleep(0.2)
+    return None
 
 
 @dataclass(frozen=True)
@@ -119,9 +187,9 @@ class ResultFolder:
             )
         names = [*names, self.record_name]
         # Users keep their own tables, perhaps in this very folder, or reuse an earlier result's.
-        ours = {identity for identities in self._made_from.values() for identity in identities}
+        ours = set().union(*self._inputs.values())
         for name in (*names, *_listed(earlier)):
-            if self._identity(self.path / name) in ours:
+            if (self.path / name).resolve() in ours:
                 raise OutputError(
                     f"{self.path / name} is an input, and would be replaced. Choose another folder with -o."
                 )
@@ -136,34 +204,42 @@ class ResultFolder:
     def writing(self, names: Sequence[str], document: Mapping[str, Any]) -> Iterator[dict[str, Path]]:
         """Yield a temporary path for each name. All arrive together, and the earlier result's other files go.
 
-        The record holds `document`, ``made_from`` and, unless `document` has it, ``files``.
+        The record holds `document`, ``made_from``, ``made_in`` and, unless `document` has it, ``files``.
         """
         self.check(names)
         record = self.path / self.record_name
         leftovers = _listed(read_record(record)) - {*names, self.record_name}
-        with staging(record) as stage:
-            yield {name: stage(self.path / name) for name in names}
-            content = {"files": list(names), **document, "made_from": self._made_from}
-            stage(record).write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
-        for name in leftovers:
-            (self.path / name).unlink(missing_ok=True)
+        with replacing_all([*(self.path / name for name in names), record]) as (*temporaries, last):
+            yield dict(zip(names, temporaries, strict=True))
+            made_from = {role: sorted(map(self._stored, inputs)) for role, inputs in self._inputs.items()}
+            content = {
+                "files": list(names),
+                **document,
+                "made_from": made_from,
+                "made_in": str(self.path.resolve()),
+            }
+            last.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
+        for path in (outdated_note(record), *(self.path / name for name in leftovers)):
+            path.unlink(missing_ok=True)
 
-    @property
-    def _made_from(self) -> dict[str, list[str]]:
-        return {role: sorted(set(map(self._identity, inputs))) for role, inputs in self.inputs.items()}
+    @cached_property
+    def _inputs(self) -> dict[str, set[Path | str]]:
+        return {
+            role: {source.resolve() if isinstance(source, Path) else source for source in sources}
+            for role, sources in self.inputs.items()
+        }
 
-    def _identity(self, source: Path | str) -> str:
-        """A file is known by its place, so that it may be edited."""
-        return str(source.resolve()) if isinstance(source, Path) else source
+    def _stored(self, source: Path | str) -> str:
+        """A file is known by the way to it from here, so that it may be edited, and move with the folder."""
+        return path_from(self.path, source) or str(source) if isinstance(source, Path) else source
 
     def _dropped_from(self, record: Mapping[str, Any]) -> list[str]:
         """The inputs of an earlier result that this run lacks."""
-        ours = self._made_from
         return [
-            identity
-            for role, identities in record.get("made_from", {}).items()
-            for identity in identities
-            if identity not in ours.get(role, ())
+            stored
+            for role, inputs in record.get("made_from", {}).items()
+            for stored in inputs
+            if self._inputs.get(role, set()).isdisjoint([stored, *_places(stored, self.path, record)])
         ]
 
     def _foreign(self, names: Sequence[str]) -> list[str]:
@@ -174,6 +250,32 @@ class ResultFolder:
             if "made_from" in record and not self._dropped_from(record):
                 replaceable |= {path.name, *_listed(record)}
         return [name for name in names if name not in replaceable and (self.path / name).exists()]
+
+
+def inputs_of(record: Path) -> set[Path]:
+    """Where the inputs of a `ResultFolder`'s record are, if they moved with it."""
+    content = read_record(record)
+    stored = chain.from_iterable(content.get("made_from", {}).values())
+    return {_places(each, record.parent, content)[0] for each in stored}
+
+
+def outdated_note(record: Path) -> Path:
+    """The file that says that an input has changed since. Making the result again removes it."""
+    return record.with_suffix(".OUTDATED.txt")
+
+
+def _places(stored: str, folder: Path, record: Mapping[str, Any]) -> list[Path]:
+    """Where an input is if it moved with the folder, and where if it stayed."""
+    return [
+        Path(os.path.normpath(start / stored))
+        for start in (folder.resolve(), Path(record.get("made_in", "")))
+    ]
+
+
+def path_from(folder: Path, path: Path) -> str | None:
+    """The way from a folder to an absolute path, spelled for any system. None if they are on two drives."""
+    folder = folder.resolve()
+    return Path(os.path.relpath(path, folder)).as_posix() if path.drive == folder.drive else None
 
 
 def _listed(record: Mapping[str, Any]) -> set[str]:
@@ -205,6 +307,8 @@ def check_writable(path: str | os.PathLike[str]) -> None:
     nearest = next(folder for folder in path.absolute().parents if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise write_failure(path, f"{nearest} is not a folder that you may write to")
+    if _held_open([path]):
+        raise OutputError(f"{path} is open in another program, such as QGIS or Excel. Close it there first.")
 
 
 def write_failure(path: Path, cause: str) -> OutputError:

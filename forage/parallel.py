@@ -3,9 +3,11 @@
 import atexit
 import ctypes
 import gc
+import logging
 import math
 import os
 import platform
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -20,10 +22,14 @@ from forage.progress import progress
 if TYPE_CHECKING:
     from distributed import Client
 
+log = logging.getLogger(__name__)
 
 _SCHEDULER_VARIABLES = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NSLOTS")
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
+_WAKE_S = 1
+"""On Windows, an endless wait can't be interrupted."""
+_REMINDER_S = 60
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -117,9 +123,10 @@ def run_on(
     pending: set[Future[Value]] = set()
 
     def next_result() -> Value:
-        done = wait(pending, return_when=FIRST_COMPLETED).done.pop()
-        pending.remove(done)
-        return done.result()
+        while not (done := wait(pending, _WAKE_S, FIRST_COMPLETED).done):
+            slots()  # which may have something to say
+        pending.remove(first := done.pop())
+        return first.result()
 
     try:
         for task in tasks:
@@ -136,13 +143,17 @@ def run_on(
 
 @contextmanager
 def thread_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool that drops its queue when interrupted."""
+    """A pool that, when interrupted, drops its queue and doesn't wait for the tasks in hand."""
     with single_threaded_libraries():
         pool = ThreadPoolExecutor(threads, "forage")
+        is_interrupted = False
         try:
             yield pool
+        except KeyboardInterrupt:
+            is_interrupted = True
+            raise
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=not is_interrupted, cancel_futures=True)
 
 
 def in_threads(
@@ -176,11 +187,23 @@ def dask_runner(scheduler: "str | Client") -> Iterator[Runner]:
         # Blocks of strips, JPEG and PNG carry their pixels on purpose.
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         executor = client.get_executor(pure=False)
+        next_reminder = 0.0
+
+        def slots() -> int:
+            nonlocal next_reminder
+            threads = sum(client.nthreads().values())
+            if not threads and time.monotonic() >= next_reminder:
+                next_reminder = time.monotonic() + _REMINDER_S
+                log.warning(
+                    "Waiting for Dask workers: the scheduler has none. Their jobs may be queued, or may have "
+                    "run out of time. Start more, or stop with Ctrl-C."
+                )
+            return 2 * max(1, threads)
 
         def run(tasks: Iterable[Callable[[], Value]]) -> Iterator[Value]:
             checked = (partial(_in_version, __version__, task) for task in tasks)
             try:
-                yield from run_on(executor, lambda: 2 * max(1, sum(client.nthreads().values())), checked)
+                yield from run_on(executor, slots, checked)
             except KilledWorker as error:
                 raise ForageError(
                     "Dask workers kept dying on one block. Give them at least 500 MB for each thread."

@@ -95,15 +95,19 @@ def format_number(value: float) -> str:
 
 
 def _column(values: Sequence[object]) -> list[str]:
-    """Decimal points line up, and the smallest number keeps two digits."""
-    sizes = [abs(float(value)) for value in values if isinstance(value, Real)]
-    smallest = min((size for size in sizes if size >= _NEGLIGIBLE), default=0)
-    if smallest >= 10:
-        decimals = 1
-    else:
-        digits = f"{float(f'{smallest:.2g}'):.{_MOST_DECIMALS}f}".rstrip("0")
-        decimals = max(3, len(digits.partition(".")[2]))
-    return [_cell(value, decimals) for value in values]
+    """Decimal points line up, and a small number keeps two digits."""
+    smallest = min(
+        (abs(float(value)) for value in values if isinstance(value, Real) and abs(float(value)) > 0),
+        default=0,
+    )
+    cells = [_cell(value, 1 if smallest >= 10 else 3) for value in values]
+    decimals = [len(cell.partition(".")[2]) for cell in cells]
+    if any(isinstance(value, str) for value in values):
+        return cells
+    most = max(decimals)
+    return [
+        cell.ljust(len(cell) + most - own) if own else cell for cell, own in zip(cells, decimals, strict=True)
+    ]
 
 
 def _cell(value: object, decimals: int) -> str:
@@ -114,5 +118,7 @@ def _cell(value: object, decimals: int) -> str:
     if isinstance(value, Integral):
         return f"{value:,}"
     if isinstance(value, Real):
+        if _NEGLIGIBLE <= abs(float(value)) < 0.01:
+            return f"{float(f'{value:.2g}'):.{_MOST_DECIMALS}f}".rstrip("0").ljust(len(f"{value:.3f}"), "0")
         return f"{value:,.{decimals}f}"
     return str(value)

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -15,6 +16,21 @@ def test_a_column_has_one_number_of_decimals():
         "a     1,112.0   0.004      3",
         "bc       78.0  12.500      -",
     ]
+
+
+def test_small_numbers_keep_their_digits():
+    table = Table(["area"], [[15.18838], [0.0000361], [0.00123], [0.0], [1e-17]])
+    assert table.as_text().split() == ["area", "15.188", "0.000036", "0.0012", "0.000", "0.000"]
+    assert len({line.index(".") for line in table.as_text().splitlines()[1:]}) == 1
+
+
+def test_redirected_output_holds_any_name(tmp_path):
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}  # as on Windows
+    command = [sys.executable, "-m", "forage", "info", str(tmp_path / "łubin.forage")]
+    assert (
+        "łubin.forage is not a file"
+        in subprocess.run(command, capture_output=True, env=environment).stderr.decode()
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import errno
 import os
 
 import cv2
@@ -5,6 +6,7 @@ import pytest
 from threadpoolctl import threadpool_info
 
 from forage import parallel as machine
+from forage.jit import kernel
 
 
 @pytest.fixture
@@ -53,3 +55,11 @@ def test_libraries_get_their_threads_back():
     with machine.single_threaded_libraries():
         assert set(counts()) == {1}
     assert counts() == before
+
+
+def test_a_kernel_runs_when_its_cache_is_over_quota(monkeypatch):
+    def over_quota(*_):
+        raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    monkeypatch.setattr("numba.core.caching.IndexDataCacheFile.save", over_quota)
+    assert kernel(lambda number: number + 1)(1) == 2

@@ -1,3 +1,7 @@
+import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,7 +29,8 @@ def test_the_last_file_never_vouches_for_a_mixture(tmp_path, monkeypatch):
 
     def watching(source, target):
         rename(source, target)
-        seen.append([path.read_text() for path in paths if path.exists()])
+        if source != target:
+            seen.append([path.read_text() for path in paths if path.exists()])
 
     monkeypatch.setattr(Path, "replace", watching)
     with replacing_all(paths) as temporaries:
@@ -42,6 +47,70 @@ def test_refusals_name_the_remedy(tmp_path):
         pass
     with pytest.raises(OutputError, match="is a folder"), replacing(tmp_path):
         pass
+
+
+def test_what_killed_runs_left_is_cleared_and_no_more(tmp_path):
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        pass
+    with replacing(tmp_path / "busy.csv") as busy:
+        busy.touch()
+        host = busy.name.split("-")[1]
+        gone = [
+            f".other.partial-{host}-{ended.pid}-abc.gpkg-journal",
+            ".a.patches.partial-0000beef-7-abc.gpkg",  # another machine's, at the same output
+            "..a.plot.partial-0000beef-7-abc.partial-0000beef-7-def.png",  # and the rest of that run's
+        ]
+        kept = [".other.partial-0000beef-8-abc.csv", f".a.patches.partial-{host}-{os.getppid()}-abc.gpkg"]
+        for name in gone + kept:
+            (tmp_path / name).touch()
+        with replacing(tmp_path / "a.patches.gpkg") as temporary:
+            temporary.touch()
+    assert {path.name for path in tmp_path.iterdir()} == {*kept, "a.patches.gpkg", "busy.csv"}
+
+
+def test_a_file_held_open_costs_neither_the_old_results_nor_the_new(tmp_path, monkeypatch):
+    paths, held, rename = [tmp_path / "map.tif", tmp_path / "summary.json"], [], Path.replace
+
+    def as_on_windows(source, target):
+        if source in held or target in held:
+            raise PermissionError(13, "Access is denied")
+        return rename(source, target)
+
+    def write(text, opened_meanwhile=()):
+        with replacing_all(paths) as temporaries:
+            held.extend(opened_meanwhile)
+            for temporary in temporaries:
+                temporary.write_text(text)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr("forage.outputs._HELD_OPEN_PATIENCE_S", 0)
+    write("old")
+    with pytest.raises(OutputError, match=r"map.tif is open.*_unsaved"):
+        write("new", paths[:1])
+    with pytest.raises(OutputError, match="Close it there first"):
+        write("refused before any work")
+    assert [path.read_text() for path in sorted(tmp_path.rglob("*.*"))] == ["new", "new", "old", "old"]
+    held.clear()
+    write("newer")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["newer", "newer"]
+
+
+def test_trouble_elsewhere_isnt_blamed_on_the_output(tmp_path):
+    with pytest.raises(FileNotFoundError), replacing(tmp_path / "out" / "table.csv"):
+        (tmp_path / "home" / "cache").read_text()
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_a_result_knows_its_inputs_after_a_move(tmp_path, move):
+    shared = tmp_path / "zones.gpkg"
+    write_result(tmp_path / "study/out", ["a.csv"], maps=[tmp_path / "study/may.tif"], zones=[shared])
+    moved = Path(move(tmp_path / "study", tmp_path / "laptop/2026/study"))
+    with pytest.raises(OutputError, match="other inputs"):
+        write_result(moved / "out", ["a.csv"], maps=[moved / "june.tif"], zones=[shared])
+    assert write_result(moved / "out", ["a.csv"], maps=[moved / "may.tif"], zones=[shared]) == [
+        "a.csv",
+        "run.json",
+    ]
 
 
 def write_result(folder, names, overwrite=False, **inputs):

@@ -1,7 +1,12 @@
 """The ``forage`` command. Each subcommand parses its options, calls the Python API and prints."""
 
+import io
 import logging
+import os
+import signal
+import socket
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -16,6 +21,7 @@ from forage.cli import (
     training_commands,
 )
 from forage.errors import ForageError, UsageError
+from forage.locks import exit_now
 from forage.parallel import tune_process
 from forage.progress import Stderr
 
@@ -34,6 +40,8 @@ COMMANDS = (
     labelling_commands.view,
     mapping_commands.demo,
 )
+
+_SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -57,8 +65,44 @@ def _root(
     """Map flower species in drone orthomosaics. To see it work, run `forage demo`."""
 
 
+def _stop_at_once_on_signals() -> None:
+    """Obey Ctrl-C and a scheduler's SIGTERM from a thread, since the main one may be deep in compiled code.
+
+    No KeyboardInterrupt is raised, so no library can turn it into a traceback, or swallow it and carry on. A
+    command that has more to do as it stops sets a handler of its own.
+    """
+
+    def leave_to_watcher(*_: object) -> None:
+        pass
+
+    def watch() -> None:
+        with receiver, sender:
+            while signal.getsignal(number := receiver.recv(1)[0]) is not leave_to_watcher:
+                pass
+            if os.isatty(2):
+                os.write(2, _SHOW_CURSOR + b"\n")
+            exit_now(128 + number)
+
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    signal.set_wakeup_fd(sender.fileno())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as in a shell's background job
+            signal.signal(number, leave_to_watcher)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _print_any_name() -> None:
+    """Windows would write redirected output in a code page that lacks most letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+
+
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
+        _stop_at_once_on_signals()
+        _print_any_name()
         tune_process()
     logging.getLogger("forage").handlers = [Stderr()]
     try:

@@ -284,13 +284,13 @@ def _close_up_sheet(
 
 
 def _locator(overview: NDArray[np.uint8], code: int, centre: tuple[float, float], width_px: int) -> Image:
-    """Where one species is, in white on black, and a ring round the close-up."""
+    """Where one class is, in white on black, and a ring round the close-up."""
     height, width = overview.shape
     scale = min(width_px / width, _LOCATOR_HEIGHT_PX / height)
     size = max(1, int(width * scale)), max(1, int(height * scale))
     levels = np.zeros(256, np.uint8)
     levels[NO_DATA] = _NO_DATA_COLOUR[0] // 2
-    levels[code] = 0 if code == GROUND else 255
+    levels[code] = 255
     grey = cv2.resize(cv2.LUT(overview, levels), size, interpolation=cv2.INTER_AREA)
     # A gamma of 2, so that scattered flowers show.
     picture = np.asarray(cv2.cvtColor(np.sqrt(255.0 * grey).astype(np.uint8), cv2.COLOR_GRAY2RGB), np.uint8)

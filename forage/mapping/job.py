@@ -2,25 +2,24 @@
 
 import json
 import logging
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
-
-from filelock import FileLock, Timeout
+from typing import Any, NamedTuple
 
 from forage import __version__
 from forage.errors import ImageError, OutputError
+from forage.locks import Lock, locked
 from forage.mapping.map_files import MapFiles
 from forage.mapping.species_map import SpeciesMap, open_map
 from forage.models.model import Model
 from forage.outputs import (
     absolute,
+    clear_leftovers,
+    path_from,
     read_record,
     refuse_existing,
-    remove_partial,
     telling_apart,
     write_failure,
 )
@@ -30,7 +29,8 @@ from forage.raster.reader import PictureOptions
 log = logging.getLogger(__name__)
 
 _DECIDING_KEYS = {
-    "the picture": ["input.path_from_map", "input.fingerprint", "input.revision"],
+    "the picture": ["input.fingerprint"],
+    "the picture's file": ["input.path_from_map", "input.revision"],
     "the model": ["model.sha256"],
     "a setting": ["settings.bands", "settings.gsd_cm", "settings.full_scale"],
     "the site": ["site"],
@@ -55,11 +55,22 @@ class Job:
     def source(self) -> Path | None:
         return self.picture.path and absolute(self.picture.path)
 
-    def keeping_flight_of(self, earlier: SpeciesMap) -> "Job":
-        """With the site and date that this very picture was given before, where it now has none."""
-        if not earlier.picture.is_same_picture(self.picture):
-            return self
-        return replace(self, site=self.site or earlier.site, date=self.date or earlier.date)
+    def keeping_flight_of(self, earlier: SpeciesMap | None) -> "Job":
+        """A site or date that wasn't given comes from the picture's earlier map, or from the photo."""
+        if earlier is None:
+            return replace(self, date=self.date or self.picture.date)
+        if earlier.picture.is_same_picture(self.picture):
+            return replace(
+                self, site=self.site or earlier.site, date=self.date or earlier.date or self.picture.date
+            )
+        date = self.date or self.picture.date
+        if kept := [old for old, new in ((earlier.site, self.site), (earlier.date, date)) if old and not new]:
+            log.warning(
+                "%s has changed, and its map keeps %s. If it is another flight, give --site and --date.",
+                self.picture,
+                " and ".join(kept),
+            )
+        return replace(self, site=self.site or earlier.site, date=date or earlier.date)
 
     def record(self, files: MapFiles) -> dict[str, Any]:
         """The summary's account of where the map came from."""
@@ -134,10 +145,15 @@ class Job:
         return asdict(self.options) | {"bands": as_typed}
 
     def _source_from(self, files: MapFiles) -> str | None:
-        folder = files.folder.resolve()
-        if self.source is None or self.source.drive != folder.drive:
-            return None
-        return Path(os.path.relpath(self.source, folder)).as_posix()
+        return self.source and path_from(files.folder, self.source)
+
+
+class Place(NamedTuple):
+    """Where a job's map goes, the picture's map that is there already, and the lock on it."""
+
+    files: MapFiles
+    earlier: SpeciesMap | None
+    lock: Lock
 
 
 def _entry(record: dict[str, Any], key: str) -> Any:
@@ -148,7 +164,7 @@ def _entry(record: dict[str, Any], key: str) -> Any:
 @contextmanager
 def claim(
     job: Job, output: Path, subfolder: Path, overwrite: bool, still_wanted: Callable[[], None]
-) -> Iterator[MapFiles]:
+) -> Iterator[Place]:
     """Lock a place for the job's map: where it already is, or else the first that is no other picture's.
 
     While another process holds the place, `still_wanted` is called every moment, and may raise.
@@ -159,16 +175,17 @@ def claim(
     tried = set()
     while True:
         files = MapFiles(folder, job.picture.name)
-        with _locked(files, still_wanted):
+        with _locked(files, still_wanted) as lock:
             owner = _owner(files, overwrite)
             if owner is None or _is_of(job, owner):
                 if owner and _is_another_flight(job, owner) and not overwrite:
                     raise OutputError(
                         f"{owner.path} is the map of another flight ({owner.site or 'no site'}, "
                         f"{owner.date or 'no date'}) that was saved as {source}. "
-                        "Choose another output, or pass --overwrite to replace it."
+                        "If it is the same flight, give that --site and --date. If not, choose another "
+                        "output, or pass --overwrite to replace it."
                     )
-                yield files
+                yield Place(files, owner, lock)
                 return
         tried.add(folder)
         if source and owner.source:
@@ -215,34 +232,19 @@ def _is_of(job: Job, found: SpeciesMap) -> bool:
 
 def _is_another_flight(job: Job, found: SpeciesMap) -> bool:
     """Whether the file now holds another picture, which isn't given the map's site and date."""
-    flights = [(found.site, job.site), (found.date, job.date)]
+    flights = [(found.site, job.site), (found.date, job.date or job.picture.date)]
     is_relabelled = any(old and old != new for old, new in flights)
     return is_relabelled and found.source_fingerprint != job.picture.fingerprint
 
 
 @contextmanager
-def _locked(files: MapFiles, still_wanted: Callable[[], None]) -> Iterator[None]:
-    """The system drops the lock when its process dies, so a killed job never blocks a rerun."""
-    lock = FileLock(files.lock)
-    patience_s = 0
-    inherited = os.path.lexists(files.lock)
-    while not lock.is_locked:
+def _locked(files: MapFiles, still_wanted: Callable[[], None]) -> Iterator[Lock]:
+    with ExitStack() as stack:
         try:
             files.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=patience_s)
-        except Timeout:
-            if not patience_s:
-                log.info("Waiting for another job, which is writing %s", files.species)
-            patience_s = 1
-            still_wanted()
+            lock = stack.enter_context(locked(files.lock, what=files.species, while_waiting=still_wanted))
         except OSError as error:
             raise write_failure(files.species, error.strerror or str(error)) from error
-    try:
-        if inherited:
-            remove_partial(files.folder, files.name)
-        yield
-    finally:
-        # Removing it while it is held is safe, as filelock drops a lock on a removed file. Windows refuses.
-        with suppress(OSError):
-            files.lock.unlink()
-        lock.release()
+        if lock.is_inherited:
+            clear_leftovers(files.listed_in({}), is_locked=True)
+        yield lock

@@ -23,8 +23,8 @@ from forage.mapping.batch import (
     find_inputs,
     is_one_picture,
 )
-from forage.mapping.job import Job, claim
-from forage.mapping.map_files import MapFiles
+from forage.mapping.job import Job, Place, claim
+from forage.mapping.outdated import EarlierMaps
 from forage.mapping.pipeline import make_map
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap, open_map
 from forage.models.model import Model, load_model
@@ -81,7 +81,7 @@ def map(
     overwrite
         Map again even where the map is up to date. Another picture's map is never replaced.
     site, date
-        Recorded in the maps.
+        Recorded in the maps. Default: those of the picture's earlier map, or a drone photo's own date.
     bands
         Numbers of the red, green and blue bands. Default: as each file names them.
     gsd_cm
@@ -105,13 +105,17 @@ def map(
     inputs = find_inputs(images, site, date)
     models = _load_models(inputs, model)
     options = PictureOptions(bands, gsd_cm, full_scale)
+    output = needed(output)
+    earlier_maps = EarlierMaps(output)
 
     what = inputs[0] if len(inputs) == 1 else f"{len(inputs):,} pictures"
     with (
         nullcontext() if scheduler is None else dask_runner(scheduler) as cluster,
         progress(f"Mapping {what}", sum(each.weight for each in inputs)) as advance,
     ):
-        batch = _Mapper(needed(output), models, options, overwrite, advance).map_all(inputs, threads, cluster)
+        mapper = _Mapper(output, earlier_maps, models, options, overwrite, advance)
+        batch = mapper.map_all(inputs, threads, cluster)
+    earlier_maps.mark_outdated_results()
     _warn_of_doubtful_maps(batch, models)
 
     if is_one_picture(images):
@@ -126,6 +130,7 @@ class _Mapper:
     """What the pictures of one call have in common."""
 
     output: Path
+    earlier_maps: EarlierMaps
     models: Models
     options: PictureOptions
     overwrite: bool
@@ -166,9 +171,9 @@ class _Mapper:
             job = self._open(each)
             if job.picture.grid.width * job.picture.grid.height > most_px:
                 return None
-            with claim(job, self.output, each.subfolder, self.overwrite, partial(advance, 0)) as files:
-                status = self._bring_up_to_date(job, files, workers, advance)
-                outcome = Outcome(str(each), status, open_map(files.species))
+            with claim(job, self.output, each.subfolder, self.overwrite, partial(advance, 0)) as place:
+                status = self._bring_up_to_date(job, place, workers, advance)
+                outcome = Outcome(str(each), status, open_map(place.files.species))
         except (ForageError, OSError) as error:
             outcome = Outcome(str(each), "failed", error=error)
         advance(1 - done)
@@ -179,19 +184,26 @@ class _Mapper:
         options = self.options.for_model(model.full_scale)
         picture = options.open(each.source)
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
-        return Job(picture, options, model, each.site, each.date or picture.date, each.model_from_sheet)
+        return Job(picture, options, model, each.site, each.date, each.model_from_sheet)
 
-    def _bring_up_to_date(self, job: Job, files: MapFiles, workers: Workers, advance: Advance) -> str:
-        if files.species.exists() and not self.overwrite:
-            job = job.keeping_flight_of(open_map(files.species))
-            changes = job.changes(files)
-            if not changes:
-                log.info("%s is up to date", files.species)
-                return "up to date"
-            log.info("Mapping %s again: %s", job.picture, ", ".join(changes))
-        with staging(files.summary) as stage:
-            make_map(job, files, stage, workers, advance)
-        return "mapped"
+    def _bring_up_to_date(self, job: Job, place: Place, workers: Workers, advance: Advance) -> str:
+        files, earlier, lock = place
+        orphans = self.earlier_maps.orphans_of(job.picture, files)
+        job = job.keeping_flight_of(earlier or next(iter(orphans), None))
+        changes = job.changes(files) if earlier and not self.overwrite else None
+        if changes == []:
+            log.info("%s is up to date", files.species)
+        else:
+            if changes:
+                log.info("Mapping %s again: %s", job.picture, ", ".join(changes))
+            with staging(files.summary, is_clear=True) as stage:
+                summary = make_map(job, files, stage, workers, advance)
+                lock.require_held()
+                if earlier:
+                    self.earlier_maps.retire(earlier, summary)
+        for orphan in orphans:
+            self.earlier_maps.retire_orphan(orphan, files)
+        return "up to date" if changes == [] else "mapped"
 
 
 def _load_models(inputs: list[Input], default: str | os.PathLike[str] | Model | None) -> Models:

@@ -1,5 +1,6 @@
 """The files that make up one map."""
 
+import glob
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from forage.outputs import needed, read_record
 SPECIES_SUFFIX = ".species.tif"
 _USUAL_LAYERS = ("probability", "unfamiliarity")
 """Those that every model has, and that a summary without a list of layers stands for."""
+_DERIVED_SUFFIXES = (".patches.gpkg", ".patches.png", ".view.html", ".sample")
 
 
 def is_output(path: Path) -> bool:
-    """Whether a picture is one that `map` wrote, and so no input."""
+    """Whether a picture is one that forage wrote beside a map, and so no input."""
     files = MapFiles(path.parent, Path(path.stem).stem)
-    return path in files.listed_in(read_record(files.summary))
+    return path.name.endswith(_DERIVED_SUFFIXES) or path in files.listed_in(read_record(files.summary))
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,11 @@ class MapFiles:
         is_counted = any(area.get("count") is not None for area in summary.get("classes", {}).values())
         blooms = [self.blooms] if is_counted else []
         return [self.species, self.categories, *layers, *blooms, self.preview, self.summary]
+
+    def derived(self) -> list[Path]:
+        """What other commands have made of the map, under their usual names."""
+        named = [self._file(suffix) for suffix in _DERIVED_SUFFIXES]
+        return [*named, *sorted(self.folder.glob(f"{glob.escape(self.name)}.x[0-9]*_y[0-9]*.view.html"))]
 
     def gis_sidecars(self, layer_names: Iterable[str]) -> list[Path]:
         """Pyramids, statistics and edits from a GIS, which would show an old map over a new one."""

@@ -16,8 +16,9 @@ from forage.models.base import Prediction
 from forage.models.predict import Block
 
 _SAMPLE_STEP_PX = 8
-_PLAIN_COLOUR_LEVELS = 50
-"""Leaves and soil mostly lie within this distance of a block's mean colour."""
+# Few leaves or soils have a greater range of red, green and blue, or a greater least of them.
+_PLAIN_CHROMA = 70
+_PLAIN_BRIGHTNESS = 170
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,13 @@ class PreviewPart:
 
 
 def _colourfulness_of_ground(rgb: NDArray[np.uint8], sampled: NDArray[np.uint8]) -> NDArray[np.float32]:
-    """How far each sampled pixel of ground stands out. Missed flowers do, however sure the model was."""
-    red, green, blue = rgb[:, ::_SAMPLE_STEP_PX, ::_SAMPLE_STEP_PX].astype(np.float32)
-    is_ground = (sampled == GROUND).view(np.uint8)
-    opponents = cv2.merge([red - green, (red + green) / 2 - blue, (red + green + blue) / 6])
-    offsets = opponents - np.array(cv2.mean(opponents, is_ground)[:3], np.float32)
-    distance = np.sqrt(np.einsum("ijk,ijk->ij", offsets, offsets))
-    # Away from the rims of mapped flowers. Plain ground counts for a little, so that imagery beats none.
-    return (1 + np.maximum(distance - _PLAIN_COLOUR_LEVELS, 0) ** 2) * cv2.erode(is_ground, np.ones((3, 3)))
+    """How vivid or white each sampled pixel of ground is. Missed flowers are, however sure the model was."""
+    sample = rgb[:, ::_SAMPLE_STEP_PX, ::_SAMPLE_STEP_PX].astype(np.float32)
+    least = sample.min(axis=0)
+    excess = np.maximum(sample.max(axis=0) - least - _PLAIN_CHROMA, least - _PLAIN_BRIGHTNESS).clip(min=0)
+    clear_of_flowers = cv2.erode((sampled == GROUND).view(np.uint8), np.ones((3, 3)))
+    # Plain ground counts for a little, so that imagery beats none.
+    return (1 + excess**2) * clear_of_flowers
 
 
 def _best_centre(interest: NDArray[np.float32], shape: tuple[int, int]) -> tuple[float, int, int]:

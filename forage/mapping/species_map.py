@@ -22,7 +22,7 @@ from forage.jit import kernel
 from forage.mapping.bloom_file import count_blooms, read_blooms
 from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
 from forage.models.base import Blooms
-from forage.outputs import read_record
+from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER, read_record
 from forage.raster.datasets import open_raster
 from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.picture import Picture
@@ -355,7 +355,10 @@ def find_maps(sources: MapLike | Iterable[MapLike]) -> list[SpeciesMap]:
 
 
 def species_files_under(folder: Path) -> list[Path]:
-    return sorted(folder.rglob(f"[!.]*{SPECIES_SUFFIX}"))
+    """Without those that were set aside."""
+    paths = folder.rglob(f"[!.]*{SPECIES_SUFFIX}")
+    aside = {OUTDATED_FOLDER, UNSAVED_FOLDER}
+    return sorted(path for path in paths if aside.isdisjoint(path.relative_to(folder).parts))
 
 
 def _summary_of(path: Path) -> dict[str, Any]:

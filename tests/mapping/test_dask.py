@@ -68,6 +68,19 @@ def test_a_worker_killed_midway(cluster, tmp_path, mosaic, model):
         assert client.status == "running"
 
 
+def test_a_wait_for_workers_is_announced(mosaic, model, caplog):
+    options = {"host": "127.0.0.1", "dashboard_address": None, "processes": False, "protocol": "tcp://"}
+    with distributed.LocalCluster(n_workers=0, **options) as empty, ThreadPoolExecutor(1) as background:
+        mapping = background.submit(
+            forage.map, mosaic(size=(90, 90)), model, scheduler=empty.scheduler_address
+        )
+        try:
+            wait_for(lambda: "Waiting for Dask workers" in caplog.text, 30)
+        finally:
+            empty.scale(1)
+        assert mapping.result().areas["ground"]["pixels"]
+
+
 def test_a_worker_with_another_version_is_refused(cluster, mosaic, forage_map, monkeypatch):
     monkeypatch.setattr("forage.parallel.__version__", "0.0.0")
     run = forage_map(mosaic(), "--scheduler", cluster.scheduler_address)

@@ -25,8 +25,10 @@ import signal, sys, forage.cli, forage.mapping.map
 from tests.mapping.rules import GatedRule, colour_model
 signal.signal(signal.SIGINT, signal.default_int_handler)
 forage.mapping.pipeline.BLOCK_PX = 240
-forage.mapping.map.load_model = lambda path: colour_model(GatedRule(gate="gate"), gsd_m=float(sys.argv[1]))
-forage.cli.main(["map", "--threads", "1", *sys.argv[2:]])
+model = colour_model(GatedRule(gate="gate"), gsd_m=float(sys.argv[1]))
+forage.mapping.map.load_model = lambda path: model
+sys.argv[1:2] = "map", "--threads", "1"
+forage.cli.main()
 """
 
 
@@ -61,15 +63,15 @@ def contents(pattern="*"):
     return {path.name: path.read_bytes() for path in Path("maps").glob(pattern)}
 
 
-@pytest.mark.parametrize("sign", ["SIGKILL", "SIGINT"])
+@pytest.mark.parametrize("sign", ["SIGKILL", "SIGINT", "SIGTERM"])
 def test_after_a_kill_earlier_results_are_whole_and_a_rerun_completes(mosaic, model, start, sign):
     forage.map(mosaic(), model, site="earlier")
     before = contents()
     job = stopped_midway(start("ortho.tif"))
     assert len(contents()) > len(before)
     job.send_signal(signal.Signals[sign])
-    Path("gate/open").touch()
-    assert job.wait() == {"SIGKILL": -9, "SIGINT": 130}[sign]
+    # The gate stays shut, so the block in hand never ends.
+    assert job.wait(60) == {"SIGKILL": -9, "SIGINT": 130, "SIGTERM": 143}[sign]
     assert contents("[!.]*" if sign == "SIGKILL" else "*") == before
     assert "Traceback" not in Path("stderr-0").read_text()
 
@@ -111,7 +113,7 @@ def test_a_full_disk_leaves_earlier_results_whole(mosaic, model):
         with pytest.raises(OutputError, match="disk has room"), disk_full_at(room):
             forage.map("ortho.tif", model, overwrite=True)
         assert contents() == before
-    assert forage.map("ortho.tif", model, overwrite=True).site is None
+    assert forage.map("ortho.tif", model, overwrite=True).site == "earlier"
 
 
 def test_a_read_only_install_with_no_home(mosaic, start):
