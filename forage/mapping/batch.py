@@ -2,8 +2,10 @@
 
 import datetime as dt
 import glob
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,8 +17,8 @@ from rasterio.io import DatasetReaderBase
 from forage.errors import ForageError, ImageError, UsageError
 from forage.mapping.map_files import is_output
 from forage.mapping.species_map import MapLike, SpeciesMap, find_maps
-from forage.outputs import absolute, subfolders
-from forage.raster.datasets import PICTURE_SUFFIXES
+from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER, absolute, subfolders
+from forage.raster.datasets import PICTURE_SUFFIXES, vrt_sources
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike
 from forage.results import Part, Result, Table
@@ -28,8 +30,26 @@ from forage.tables.sheet import SHEET_SUFFIXES
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+log = logging.getLogger(__name__)
 
 Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
+
+_RESULT_FOLDERS = ("chips", OUTDATED_FOLDER, UNSAVED_FOLDER)
+_RESULT_FILES = ("summary.json", "*.comparison.json", "design.json", "suspects.csv")
+_ODM_MOSAIC = "odm_orthophoto.tif"
+_ODM_FOLDERS = (
+    "odm_",
+    "images",
+    "opensfm",
+    "orthophoto_tiles",
+    "submodels",
+    "entwine",
+    "dsm_tiles",
+    "dtm_tiles",
+)
+_ODM_COPIES = [
+    f"odm_orthophoto{end}" for end in (".original.tif", "_render.tif", "_cut.tif", "_feathered.tif", ".png")
+]
 Made = TypeVar("Made", bound=Result)
 
 
@@ -82,6 +102,9 @@ def find_inputs(images: Images, site: str | None, date: str | dt.date | None) ->
         # A sheet's row says more about a file than its bare name does.
         if key not in inputs or found.site or found.date or found.model:
             inputs[key] = replace(found, site=found.site or site or None, date=found.date or date)
+    for key in list(inputs):  # A shell's *.tif names these too.
+        if isinstance(key, Path) and key.name in _ODM_COPIES and key.with_name(_ODM_MOSAIC) in inputs:
+            log.info("Leaving out %s: OpenDroneMap's working copy of %s", inputs.pop(key), _ODM_MOSAIC)
     if not inputs:
         raise UsageError("There is nothing to map. Give pictures, folders, patterns or a sheet of flights.")
     folders = subfolders([each.path for each in inputs.values()])
@@ -117,18 +140,40 @@ def _expand_path(path: Path) -> Iterator[Input]:
 
 
 def _pictures_among(paths: list[Path]) -> list[Path]:
-    """The pictures themselves or, if there are none, those in the folders."""
-    pictures = [
-        path
-        for path in paths
-        if path.suffix.lower() in PICTURE_SUFFIXES
-        and not (is_output(path) or path.is_dir() or path.name[0] == ".")
-    ]
-    return pictures or [
-        picture
-        for folder in filter(Path.is_dir, paths)
-        for picture in _pictures_among(sorted(folder.glob("[!.]*")))
-    ]
+    """The pictures among `paths` and at any depth in its folders, less what is plainly no flight."""
+    left_out: dict[Path, str] = {}
+
+    def search(path: Path, visited: frozenset[Path]) -> Iterator[Path]:
+        is_picture = path.suffix.lower() in PICTURE_SUFFIXES and not path.is_dir() and not is_output(path)
+        if (path.name.startswith(".") and (visited or is_picture)) or not (is_picture or path.is_dir()):
+            return
+        if (visited or len(paths) > 1) and path.is_dir() and (reason := _why_no_flights(path)):
+            left_out[path] = reason
+        elif is_picture:
+            yield path
+        elif path.resolve() not in visited:
+            for inner in sorted(path.iterdir()):
+                yield from search(inner, visited | {path.resolve()})
+
+    pictures = list(dict.fromkeys(picture for path in paths for picture in search(path, frozenset())))
+    for mosaic in (picture for picture in pictures if picture.suffix.lower() == ".vrt"):
+        with suppress(ImageError):  # It is reported when its turn comes.
+            parts = {part.resolve() for part in vrt_sources(mosaic)}
+            left_out |= {picture: f"part of {mosaic}" for picture in pictures if picture.resolve() in parts}
+    for reason in dict.fromkeys(left_out.values()):
+        names = [str(path) for path in left_out if left_out[path] == reason]
+        others = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+        log.info("Leaving out %s%s: %s", ", ".join(names[:3]), others, reason)
+    return [picture for picture in pictures if picture not in left_out]
+
+
+def _why_no_flights(folder: Path) -> str | None:
+    if folder.name in _RESULT_FOLDERS or any(any(folder.glob(name)) for name in _RESULT_FILES):
+        return "forage's own results"
+    mosaic = folder.parent / "odm_orthophoto" / _ODM_MOSAIC
+    if folder.name.startswith(_ODM_FOLDERS) and folder != mosaic.parent and mosaic.exists():
+        return f"OpenDroneMap's working files for {_ODM_MOSAIC}"
+    return None
 
 
 def _listed_pictures(path: Path) -> list[Path]:

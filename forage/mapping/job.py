@@ -87,6 +87,7 @@ class Job:
                 "height": grid.height,
                 "crs": grid.crs and grid.crs.to_string(),
                 "gsd_m": grid.gsd_m,
+                "camera_height_m": grid.camera_height_m,
             },
             "model": {
                 "path": self.model.path and str(absolute(self.model.path)),

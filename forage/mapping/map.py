@@ -220,6 +220,12 @@ def _warn_of_doubtful_maps(batch: MapBatch, models: Models) -> None:
             others = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
             log.warning("%s%s: %s", names[0], others, message)
 
+    if photos := sum(found.grid.is_approximate for found in batch.maps):
+        log.info(
+            "%s placed by the drone's own GPS, to within metres. Unless --gsd-cm is given, the pixel size is "
+            "that for land level with the take-off point.",
+            "The photo is" if photos == 1 else f"{photos:,} photos are",
+        )
     sized = {model.digest for model in models.values() if model.gsd_m}
     warn_about(
         lambda found: found.model_digest in sized and not found.grid.gsd_m,

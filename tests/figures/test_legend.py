@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from forage.classes import class_colours
-from forage.figures.previews import scale_bar, with_legend
+from forage.figures.fonts import font_for, legible
+from forage.figures.previews import scale_bar, with_legend, write_text
 
 
 @given(st.integers(50, 2000), st.floats(0.001, 5))
@@ -35,3 +36,12 @@ def test_every_species_gets_a_whole_swatch_whatever_its_name():
     page = np.array(Image.open(io.BytesIO(png)))
     assert all((page == colour).all(axis=2).sum() >= 16 * 16 for colour in colours)
     assert (page[:, -5:] == 255).all()
+
+
+@pytest.mark.parametrize("pair", ["łż", "λσ", "蒲菊", "ดม", "루핀", "ሉፒ"])
+def test_letters_of_any_script_are_told_apart_and_never_boxes(pair):
+    pages = np.full((3, 30, 200, 3), 255, np.uint8)
+    for page, text in zip(pages, [*pair, "?"], strict=True):
+        write_text(page, text, 0, 0)
+    assert len({page.tobytes() for page in pages}) == 3 and (pages < 255).any(axis=(1, 2, 3)).all()
+    assert all(map(font_for, legible(pair)))

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rasterio.shutil
 from rasterio.windows import Window
 
 import forage
 from forage.errors import OutputError
-from forage.mapping.batch import IncompleteBatch
+from forage.mapping.batch import IncompleteBatch, find_inputs
 from forage.mapping.species_map import find_maps
 from tests.mapping.rules import ColourRule, colour_model
 from tests.raster.scenes import ragged, scene
@@ -44,6 +45,33 @@ def test_folders_patterns_and_lists(mosaic, model, images):
         batch = forage.map(images, model, "flights")
         assert [found.name for found in batch] == ["a", "b"] and statuses(batch) == [status] * 2
     np.testing.assert_array_equal(batch[1].read(), ColourRule().predict(scene(seed=1), ragged()).species)
+
+
+def test_a_folder_is_searched_at_every_depth_and_what_is_left_out_is_named(mosaic, caplog):
+    flights = ["overview.tif", "june/a/b/ortho.tif", f"may/{ODM}", "july/whole.vrt"]
+    others = [
+        "may/odm_orthophoto/odm_orthophoto.original.tif",
+        "may/images/DJI_1.tif",
+        "may/odm_dem/dsm.tif",
+        "july/tiles/1.tif",
+        "chips/a_x0_y0.png",
+        "scores/a.overlay.tif",
+    ]
+    for name in [*flights[:-1], *others, ".cache/a.tif", "maps/a.species.tif", "maps/a.patches.png"]:
+        mosaic(f"study/{name}", size=(20, 20))
+    rasterio.shutil.copy("study/july/tiles/1.tif", "study/july/whole.vrt", driver="VRT")
+    Path("study/scores/a.comparison.json").touch()
+    Path("study/june/loop").symlink_to("..")
+
+    def found(images):
+        return sorted(each.path.relative_to("study").as_posix() for each in find_inputs(images, None, None))
+
+    assert found("study") == sorted(flights)
+    assert all(
+        name in caplog.text for name in ("original.tif", "images", "odm_dem", "1.tif", "chips", "scores")
+    )
+    assert found("study/may/odm_orthophoto/*.tif") == [f"may/{ODM}"]
+    assert found(["study/chips", f"study/{others[0]}"]) == [others[4], others[0]]
 
 
 def test_one_bad_file_doesnt_stop_the_rest(mosaic, forage_map, model):
@@ -169,6 +197,15 @@ def test_a_sheet_of_flights(mosaic, model, forage_map, monkeypatch):
 
 def test_a_date_never_comes_from_the_file(mosaic, model):
     assert forage.map(mosaic("2026-05-15.tif", size=SMALL), model).date is None
+
+
+def test_a_drone_photo_gives_its_own_date_unless_another_was_given(shared, caplog):
+    photo = shared / "data/drone/DJI_0018.JPG"
+    found = forage.map(photo, colour_model(gsd_m=0.3))
+    assert found.date == found.summary["date"] == "2016-06-23" and "drone's own GPS" in caplog.text
+    assert found.summary["input"]["camera_height_m"] == found.grid.camera_height_m > 0
+    forage.map(photo, colour_model(gsd_m=0.3), date="2016-06-24")
+    assert forage.map(photo, colour_model(gsd_m=0.3)).date == "2016-06-24"
 
 
 def test_a_rerun_without_site_and_date_keeps_them(mosaic, model):

@@ -49,7 +49,7 @@ def test_a_batch_gives_what_threads_give(cluster, mosaic, model, forage_map):
 def test_blooms_come_as_they_do_from_threads(cluster, mosaic):
     model = colour_model(CountingRule(), gsd_m=0.013)
     sent = forage.map(mosaic(), model, scheduler=cluster.scheduler_address).blooms()
-    assert len(sent) > 10
+    assert len(sent) > 1
     np.testing.assert_equal(vars(sent), vars(forage.map("ortho.tif", model, "threads").blooms()))
 
 

@@ -1,5 +1,8 @@
+import io
 import json
+import shutil
 from pathlib import Path
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from rasterio import Affine
 import forage
 from forage.errors import ImageError
 from forage.geo.grid import Grid, window_on
+from forage.mapping.gis_legend import embed_legend
 from forage.mapping.pipeline import plan_blocks
 from forage.mapping.species_map import SpeciesMap, find_maps
 from forage.raster.datasets import PICTURE_SUFFIXES
@@ -193,6 +197,51 @@ def test_a_map_finds_its_photo_after_both_have_moved(tmp_path, mosaic, model):
     assert found.photo() is None
     with pytest.raises(ImageError, match="560 x 420"):
         found.photo(scene(100, 100))
+
+
+@pytest.mark.parametrize("bigtiff", ["NO", "YES"])
+def test_the_legend_is_embedded_without_harm(tmp_path, bigtiff):
+    names = ["ground", "łubin <&>", "蒲公英"]
+    path = save(tmp_path / "a.tif", AT_ONCE.species[None], BIGTIFF=bigtiff, **TILED)
+    with rasterio.open(path, "r+") as dataset:
+        dataset.update_tags(SITE='Łąka "A" & <B>')
+    embed_legend(path, names, [(1, 2, 3)] * 3, {"LATE": "0.25"})
+    with rasterio.open(path) as dataset, Image.open(path) as tiff:
+        assert (dataset.tags()["SITE"], dataset.tags()["LATE"]) == ('Łąka "A" & <B>', "0.25")
+        np.testing.assert_array_equal(dataset.read(1), AT_ONCE.species)
+        rows = fromstring(tiff.tag_v2[42112].encode("latin-1")).findall("Item[@role='rat']/*/Row")
+    assert [[cell.text for cell in row] for row in rows] == [
+        [f"{n}", name, "1", "2", "3"] for n, name in enumerate(names)
+    ]
+
+
+def test_a_gis_sees_only_the_maps_classes_and_a_lone_raster_keeps_them(mosaic, model):
+    mapped = forage.map(mosaic(), model)
+    rasterio.shutil.copy(mapped.path, "as_gdal_sees_it.vrt", driver="VRT")
+    band = fromstring(Path("as_gdal_sees_it.vrt").read_text()).find("VRTRasterBand")
+    assert len(band.findall("ColorTable/Entry")) == len(CLASSES)
+    assert [row[1].text for row in band.findall("GDALRasterAttributeTable/Row")] == list(CLASSES)
+    alone = forage.open_map(shutil.copy(mapped.path, "sent.tif"))
+    assert (alone.classes, alone.colours, alone.areas) == (CLASSES, model.colours, mapped.areas)
+    assert alone.unfamiliar_share == mapped.summary["unfamiliar_share"]
+
+
+def test_a_preview_shows_a_missed_flower_as_missed_whatever_its_colour(monkeypatch):
+    rgb = np.random.default_rng(0).integers(60, 100, (900, 1500, 3), np.uint8)
+    rgb[200:230, 200:230] = (230, 70, 190)
+    rgb[700:730, 1200:1230] = (255, 214, 0)  # the colour in which the map draws "white"
+    monkeypatch.setattr("forage.mapping.pipeline.BLOCK_PX", 900)
+    one, three = (forage.map(rgb, colour_model(), f"maps{n}", threads=n).illustration() for n in (1, 3))
+    assert one == three
+    close_ups = np.array(Image.open(io.BytesIO(one)))[-314:-14, 14:-14]
+    for close_up, colour, is_outlined in [
+        (close_ups[:, :457], rgb[200, 200], True),
+        (close_ups[:, 471:928], rgb[700, 1200], False),
+    ]:
+        rows, columns = np.nonzero((close_up == colour).all(axis=2))
+        assert len(rows) == 30 * 30  # at full size, and not painted over
+        beside = close_up[rows.min() + 15, columns.min() - 2 : columns.min()].tolist()
+        assert (beside == [[0, 0, 0], [255, 255, 255]]) == is_outlined
 
 
 def test_a_foreign_map_needs_only_class_names(tmp_path):
