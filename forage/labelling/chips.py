@@ -16,17 +16,19 @@ from numpy.typing import NDArray
 from PIL import Image, PngImagePlugin
 from rasterio.windows import Window
 
+from forage.classes import GROUND
 from forage.errors import ImageError, OutputError, UsageError
 from forage.figures.error_maps import contact_sheet
 from forage.figures.previews import encode_png
 from forage.labelling.selection import Place, PlaceStatistics, choose, measure, places_in, sampled
-from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, PNG_KEY, Chip
+from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, MODEL_LABELLED, PNG_KEY, Chip
 from forage.labels.plants import MIN_PLANT_PX
 from forage.labels.shapes import HOLE_NAME
 from forage.mapping.batch import Images, Input, find_inputs
+from forage.models.base import Blooms
 from forage.models.model import Model, load_model
 from forage.models.predict import predict_window
-from forage.outputs import needed, replacing_all, safe_name
+from forage.outputs import needed, replacing, replacing_all, safe_name
 from forage.parallel import thread_count
 from forage.progress import progress
 from forage.raster.picture import Picture
@@ -90,7 +92,9 @@ class Chips(Result):
         steps = f"  labelme {folder} --flags {COMPLETE_FLAG}\n  forage train {folder}"
         if self.chips[0].drafted_shapes is None:
             table = Table(["chip"], [[chip.path.name] for chip in self.chips])
-            advice = f"Outline every plant in bloom. Where there is none, tick {COMPLETE_FLAG!r} and save."
+            advice = (
+                f"Outline or click every plant in bloom. Tick {COMPLETE_FLAG!r} on each chip that you finish."
+            )
         else:
             rows = [
                 [chip.path.name, chip.uncertainty, chip.unfamiliar_share, chip.drafted_shapes]
@@ -248,6 +252,17 @@ def chip_name(picture: Picture, window: Window) -> str:
     return f"{safe_name(picture.name)}-{picture.fingerprint[:6]}_x{window.col_off}_y{window.row_off}"
 
 
+def cut_chip(
+    picture: Picture, window: Window, folder: Path, *, site: str | None = None, date: str | None = None
+) -> Path:
+    """Cut one chip at a given place, unless the folder has it already, and give its PNG."""
+    png = folder / f"{chip_name(picture, window)}.png"
+    if not png.exists():
+        with replacing(png) as temporary:
+            _write_png(temporary, picture, Chip.cut_from(picture, window, site, date), folder)
+    return png
+
+
 def _write_png(path: Path, picture: Picture, chip: Chip, folder: Path) -> None:
     rgb, valid = picture.read(chip.window)
     bands = [*rgb] if valid.all() else [*rgb, valid.astype(np.uint8) * 255]
@@ -259,15 +274,28 @@ def _write_png(path: Path, picture: Picture, chip: Chip, folder: Path) -> None:
 def _draft(model: Model, place: Place, image_name: str) -> dict[str, Any]:
     """The model's guess, as a LabelMe document. Its unticked flag keeps it out of training and scoring."""
     prediction = predict_window(model.predictor, place.picture, place.window, gsd_m=model.gsd_m)
+    blooms = prediction.blooms.shifted(-place.window.col_off, -place.window.row_off)
     return {
         "version": "5.0.1",
         "flags": {CHECKED_FLAG: False, COMPLETE_FLAG: True},
-        "shapes": outlines(prediction.species, model.classes),
+        "shapes": draft_shapes(prediction.species, blooms, model.classes, model.predictor.counted),
         "imagePath": image_name,
         "imageData": None,
         "imageHeight": place.window.height,
         "imageWidth": place.window.width,
     }
+
+
+def draft_shapes(
+    species: NDArray[np.uint8], blooms: Blooms, classes: tuple[str, ...], counted: Sequence[int]
+) -> list[dict[str, Any]]:
+    """A prediction in a chip's pixels as LabelMe shapes: points for the `counted` codes, or else outlines."""
+    stands = np.where(np.isin(species, counted), GROUND, species).astype(np.uint8)
+    places = np.column_stack([blooms.columns, blooms.rows]).round(2).tolist()
+    points = [
+        _drafted(classes[code], "point", [place]) for code, place in zip(blooms.codes, places, strict=True)
+    ]
+    return [*outlines(stands, classes), *points]
 
 
 def outlines(species: NDArray[np.uint8], classes: tuple[str, ...]) -> list[dict[str, Any]]:
@@ -286,13 +314,16 @@ def outlines(species: NDArray[np.uint8], classes: tuple[str, ...]) -> list[dict[
             if pixels >= (_MIN_HOLE_PX if is_hole else MIN_PLANT_PX) and len(corners) >= 3:
                 rings.append((area, HOLE_NAME if is_hole else name, corners.tolist()))
     return [
-        {
-            "label": name,
-            "points": corners,
-            "group_id": None,
-            "description": "model-labelled",
-            "shape_type": "polygon",
-            "flags": {},
-        }
-        for _, name, corners in sorted(rings, key=lambda ring: -ring[0])
+        _drafted(name, "polygon", corners) for _, name, corners in sorted(rings, key=lambda ring: -ring[0])
     ]
+
+
+def _drafted(name: str, shape_type: str, points: list[list[float]]) -> dict[str, Any]:
+    return {
+        "label": name,
+        "points": points,
+        "group_id": None,
+        "description": MODEL_LABELLED,
+        "shape_type": shape_type,
+        "flags": {},
+    }

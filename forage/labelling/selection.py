@@ -16,7 +16,7 @@ from forage.geo.grid import Grid, overlap
 from forage.models.base import is_unfamiliar
 from forage.models.model import Model
 from forage.models.predict import Block, predict_window
-from forage.parallel import run_on, thread_pool
+from forage.parallel import run_on, thread_count, thread_pool
 from forage.progress import progress
 from forage.raster.picture import Picture
 from forage.raster.pixels import HeldPixels
@@ -54,6 +54,23 @@ class PlaceStatistics:
     species: NDArray[np.float64] | None = None
     uncertainty: float | None = None
     unfamiliar_share: float | None = None
+
+
+def next_place(
+    picture: Picture,
+    model: Model | None,
+    taken: Iterable[Window],
+    size_px: int,
+    most_places: int = 40,
+    seed: int = 0,
+) -> Window | None:
+    """The square that `chips` would cut first, among a sample of `most_places`. None if none is left."""
+    places = list(places_in(picture, size_px, taken, model))
+    measured = measure(sampled(places, most_places, seed), model, thread_count(None))
+    if all(place.taken for place in measured):
+        return None
+    (index,) = choose(list(measured.values()), [place.taken for place in measured], 1)
+    return list(measured)[index].window
 
 
 def places_in(picture: Picture, size_px: int, cut: Iterable[Window], model: Model | None) -> Iterator[Place]:

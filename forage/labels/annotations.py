@@ -75,7 +75,7 @@ class Chip:
             window=window,
             full_scale=picture.full_scale,
             site=site,
-            date=date,
+            date=date or picture.date,
         )
 
     @property
@@ -98,6 +98,7 @@ class Chip:
                 grid.transform[:6],
                 grid.crs and grid.crs.to_wkt(),
                 grid.stated_gsd_m,
+                grid.camera_height_m,
             ],
             "window": self.window.flatten(),
         }
@@ -116,9 +117,9 @@ class Chip:
             return None
         try:
             record = json.loads(text)
-            width, height, transform, wkt, stated_gsd_m = record["grid"]
+            width, height, transform, wkt, *sizes_m = record["grid"]
             crs = None if wkt is None else CRS.from_wkt(wkt)
-            record["grid"] = Grid(width, height, Affine(*transform), crs, stated_gsd_m)
+            record["grid"] = Grid(width, height, Affine(*transform), crs, *sizes_m)
             record["mosaic"] = Path(os.path.normpath(local_path(record["mosaic"], path.parent)))
             record["window"] = Window(*record["window"])
             chip = cls(**record)
@@ -142,7 +143,8 @@ class Chip:
             and all(abs(term) < LARGEST for term in grid.transform)
             and abs(grid.transform.determinant) > least_step**2
             and all(
-                size is None or 1 / LARGEST < size < LARGEST for size in (grid.stated_gsd_m, self.full_scale)
+                size is None or 1 / LARGEST < size < LARGEST
+                for size in (grid.stated_gsd_m, grid.camera_height_m, self.full_scale)
             )
             and isinstance(self.fingerprint, str)
             and isinstance(self.site, str | None)

@@ -1,44 +1,107 @@
-"""Which picture a label file belongs to. Labels never land on another flight's picture unasked."""
+"""Which picture a label file belongs to. What a file says of it is heeded, and a contradiction is refused."""
 
 import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
+from rasterio.windows import Window
+
 from forage.classes import name_key
-from forage.errors import LabelError
+from forage.errors import ImageError, LabelError
 from forage.geo.grid import Grid
 from forage.labels.annotations import Chip, Labels
+from forage.outputs import absolute
 from forage.raster.datasets import PICTURE_SUFFIXES
+from forage.raster.identity import shows_the_same
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike, PictureOptions
 from forage.safe_read import local_path
 
 log = logging.getLogger(__name__)
 
+PICTURE_FOLDERS = ("images", "Images", "JPEGImages", "img", "imgs")
+LABEL_FOLDERS = {"annotations", "labels", "masks", "segmentationclass"}
+"""In lower case. Exports keep labels in one of these, and pictures in one of `PICTURE_FOLDERS` beside it."""
+_MOST_HEEDED_FOLDERS = 8
+
 
 def picture_name(written: str) -> str:
-    """A picture's name without folders or suffix. Other dots are part of the name."""
+    """A picture's name without folders or suffix. Other dots are part of the name.
+
+    >>> picture_name("flights/2024.06.03.TIF")
+    '2024.06.03'
+    """
     name = local_path(written, Path()).name
     stem, dot, suffix = name.rpartition(".")
     return stem if (dot + suffix).lower() in PICTURE_SUFFIXES else name
 
 
+def files_in(folder: Path) -> list[Path]:
+    """A folder's files and folders in order, without those that systems and tools hide there."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+
+
+def likely_paths(file: Path, written: str, homes: Sequence[str], subfolder: str = "") -> Iterator[Path]:
+    """Where a file may lie that `file` calls `written`, the likeliest first.
+
+    A path's folders count for more than its bare name, since flights often share a name.
+
+    Parameters
+    ----------
+    homes
+        The folders in which exports keep such files, in a tree that mirrors the labels'.
+    subfolder
+        One that the label file names apart from the path.
+    """
+    *tails, name = _tails(local_path(written, Path()))
+    inside = local_path(subfolder.lstrip("/\\"), Path())
+    here = absolute(file).parent
+    tops = [here, *here.parents]
+    yield local_path(written, file.parent)
+    yield from (top / tail for tail in tails for top in tops)
+    yield file.parent / name
+    for top in tops:
+        below = here.relative_to(top).parts
+        endings = [
+            *tails,
+            *([inside / name] if inside.parts else []),
+            Path(*below, name),
+            Path(*below[1:], name),
+        ]
+        if below and below[0].lower() in LABEL_FOLDERS:
+            endings.append(name)
+        yield from (top / home / ending for ending in endings for home in homes)
+        if inside.parts:
+            yield top / inside / name
+
+
+def _tails(path: Path) -> list[Path]:
+    """The endings of a path, from the longest to its bare name."""
+    parts = [part for part in path.parts if part not in ("..", path.anchor)][-_MOST_HEEDED_FOLDERS:]
+    return [Path(*parts[start:]) for start in range(len(parts))] or [Path()]
+
+
+def _are_one(first: Picture, second: Picture, plants: Sequence[Window] = ()) -> bool:
+    """Whether two pictures are the same, perhaps in different formats."""
+    whole = second.grid.whole
+    return first.fingerprint == second.fingerprint or (
+        first.grid.whole == whole and shows_the_same(first, second, whole, plants)
+    )
+
+
 @dataclass(frozen=True)
 class PictureFinder:
-    """Finds pictures for labels.
+    """Finds pictures for labels, and gives empty `Labels` on them.
 
     Attributes
     ----------
-    options
-        How the user wants pictures opened.
-    image
-        The picture that the user named.
-    folder
-        A folder of pictures that the user named.
+    image, folder
+        The picture, or the folder of pictures, that the user named.
     grids
         By name, the grids of pictures that may not be at hand.
     sole
@@ -51,113 +114,175 @@ class PictureFinder:
     grids: Mapping[str, Grid] = field(default_factory=dict)
     sole: bool = False
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
+    _class_lists: dict[tuple[Path, tuple[str, ...]], Path | None] = field(default_factory=dict)
 
     def open(self, source: PictureLike) -> Picture:
         """A chip already has its mosaic's red, green and blue, whichever bands those were."""
         is_chip = isinstance(source, str | os.PathLike) and Chip.of(Path(source))
         return (replace(self.options, bands=None) if is_chip else self.options).open(source)
 
-    def by_name(self, name: str, guesses: Iterable[Path]) -> Labels | None:
-        """Empty labels on the picture that a file names, looked for at `guesses` and where the user said."""
-        guesses = [*([self.folder / name] if self.folder else []), *guesses]
-        if self.image and self.sole:
-            # The picture that a user names beside a chip's labels is its mosaic.
-            chips = (guess for guess in guesses if Chip.of(guess))
-            return self.on(self.open(next(chips, self.image)))
-        if path := next(filter(None, map(self._existing, guesses)), None):
-            is_image = self.image and self.image.path and self.image.path.samefile(path)
-            return self.on(self.image if self.image and is_image else self.open(path))
-        if self.image and name_key(self.image.name) == name_key(name):
-            return self.on(self.image)
-        known = self._grid_names.get(name_key(name))
-        return None if known is None else Labels(known, self.grids[known])
-
-    @cached_property
-    def _grid_names(self) -> dict[str, str]:
-        return {name_key(name): name for name in reversed(list(self.grids))}
-
     def given(self) -> Labels | None:
-        """Empty labels on the one picture or grid that the user gave."""
+        """On the one picture or grid that the user gave."""
         if self.image:
-            return self.on(self.image)
+            return _on(self.image)
         return Labels(*next(iter(self.grids.items()))) if len(self.grids) == 1 else None
 
-    def for_stray(self, file: Path, name: str) -> Labels | None:
-        """Empty labels for a file whose picture was not found by `name`, but may have been renamed."""
-        renamed = self.by_name(file.stem, []) if file.stem != name else None
-        if renamed is None and self.sole and (renamed := self.given()):
-            log.warning(
-                "%s was drawn on %r, which is taken to be %r under another name.", file, name, renamed.name
-            )
-        return renamed
+    def named(self, file: Path, written: str, subfolder: str = "") -> Labels | None:
+        """On the picture that `file` calls `written`, if it or its grid is at hand."""
+        path = self._path(file, written, subfolder)
+        return self._at(path) if path else self._by_name(picture_name(written))
 
-    def for_unnamed(self, file: str) -> Labels:
-        """Empty labels for a file that doesn't say which picture it belongs to."""
-        path = Path(file)
-        if found := self.given() or self.by_name(path.stem, [path.with_suffix("")]):
-            return found
-        raise LabelError(
-            f"{file} doesn't say which mosaic it belongs to, and labels hold for one flight only. "
-            "Name the mosaic with --image, or list both in a flight sheet."
-        )
+    def for_file(
+        self, file: Path, written: str, subfolder: str = "", plants: Sequence[Window] = ()
+    ) -> Labels | None:
+        """For the label file of one picture, which it calls `written` or is named after."""
+        paths = self._claimed_paths(file, written, subfolder)
+        name = picture_name(written) or picture_name(file.stem)
+        # The picture that a user names beside a chip's labels is its mosaic.
+        if self.image and self.sole and not any(map(Chip.of, paths)):
+            self._check_image(file, name, paths, plants)
+            return _on(self.image)
+        if len(paths) > 1:
+            with suppress(ImageError):  # A mask that was exported beside its labels is no rival.
+                if not _are_one(self.open(paths[1]), self.open(paths[0]), plants):
+                    raise LabelError(
+                        f"{file} says that it was drawn on {paths[0]}, but is named after {paths[1]}. "
+                        "Correct the picture's name inside it, or rename it."
+                    )
+        if paths:
+            return self._at(paths[0])
+        found = self._by_name(name) or self._by_name(file.stem)
+        if found is None and self.sole and (found := self.given()):
+            _warn_of_renaming(file, name, found.name)
+        return found
+
+    def for_embedded(self, file: Path, written: str, data: bytes, plants: Sequence[Window]) -> Labels:
+        """For a file that holds its picture. The same on disk is preferred, for its georeferencing."""
+        paths = self._claimed_paths(file, written)
+        name = picture_name(written) or picture_name(file.stem)
+        is_chip = any(map(Chip.of, paths))
+        options = replace(self.options, bands=None) if is_chip else self.options
+        try:
+            embedded = replace(options.open(data), name=name)
+        except ImageError as cause:
+            raise LabelError(f"{file}: {cause}") from None
+        if self.image and self.sole and not is_chip:
+            if self.image.path and not _are_one(embedded, self.image, plants):
+                raise LabelError(
+                    f"{file} holds the picture that it was drawn on, and {self.image} is another. "
+                    "Labels hold for one flight only: leave out --image."
+                )
+            return _on(self.image)
+        for labels in chain(map(self._at, paths), [self._by_name(name)]):
+            if labels and labels.picture and _are_one(embedded, labels.picture, plants):
+                return labels
+        return _on(embedded)
 
     def for_rows(self, file: str, written: Sequence[str]) -> list[tuple[Labels | None, str, list[int]]]:
         """Split a table by its column of mosaics, which may be all empty.
 
         For each mosaic wanted, gives its empty labels (None if it isn't at hand), its name and its rows.
         """
+        path = Path(file)
         rows: dict[str, list[int]] = {}
         for index, text in enumerate(written):
             rows.setdefault(text, []).append(index)
+        asked = self.given()
         if set(rows) == {""}:
-            found = self.for_unnamed(file)
-            return [(found, found.name, rows[""])]
+            if found := asked or self.named(path, path.stem):
+                return [(found, found.name, rows[""])]
+            raise LabelError(
+                f"{file} doesn't say which mosaic it belongs to, and labels hold for one flight only. "
+                "Name the mosaic with --image, or list both in a flight sheet."
+            )
         if "" in rows:
             raise LabelError(f"{file}: only some rows say which mosaic they belong to. Fill it in on all.")
-        paths = {text: local_path(text, Path(file).parent) for text in rows}
-        if (asked := self.given()) is None:
-            names = {text: picture_name(text) for text in rows}
-            guesses = {text: [paths[text], Path(file).parent / paths[text].name] for text in rows}
-            return [(self.by_name(names[text], guesses[text]), names[text], rows[text]) for text in rows]
-
-        own = [text for text in rows if self._means(text, paths[text], asked)]
+        if asked is None:
+            return [(self.named(path, text), picture_name(text), rows[text]) for text in rows]
         if len(rows) == 1 and self.sole and self.image:
-            own = list(rows)
-        if len({paths[text].parent for text in own}) != 1:
+            (text,) = rows
+            self._check_image(path, picture_name(text), list(filter(None, [self._path(path, text)])), ())
+            return [(asked, asked.name, rows[text])]
+
+        own = [text for text in rows if self._means(path, text, asked)]
+        if len({local_path(text, path.parent).parent for text in own}) != 1:
+            which = "it is unclear which are" if own else "none"
             raise LabelError(
-                f"{file} has rows for {', '.join(rows)}, but {'it is unclear which are' if own else 'none'} "
-                f"for {asked.name}. Labels hold for one flight only: give the mosaic that they name."
+                f"{file} has rows for {some_of(rows)}, but {which} for {asked.name}. "
+                "Labels hold for one flight only: give the mosaic that they name."
             )
         chosen = sorted(index for text in own for index in rows[text])
         if others := [text for text in rows if text not in own]:
             left_out = len(written) - len(chosen)
-            log.warning(
-                "%s: rows for other mosaics (%s) are left out: %d.", file, ", ".join(others), left_out
-            )
+            log.warning("%s: rows for other mosaics (%s) are left out: %d.", file, some_of(others), left_out)
         return [(asked, asked.name, chosen)]
 
-    def _means(self, written: str, path: Path, labels: Labels) -> bool:
-        """Whether a name in a table is this picture. Flights often share a name, so a whole path decides."""
-        if path.name != written and labels.picture and (there := self._existing(path)):
-            return self.open(there).fingerprint == labels.picture.fingerprint
-        return name_key(picture_name(written)) == name_key(labels.name)
+    def class_list(
+        self, file: Path, patterns: tuple[str, ...], suits: Callable[[Path], bool] = bool
+    ) -> Path | None:
+        """The nearest match beside `file` or above it, as far up as exports keep their list of classes."""
+        if (file.parent, patterns) not in self._class_lists:
+            above = absolute(file).parents
+            depth = next(
+                (depth for depth, folder in enumerate(above) if folder.name.lower() in LABEL_FOLDERS), 0
+            )
+            matches = (
+                path
+                for folder in above[: depth + 3]
+                for pattern in patterns
+                for path in sorted(folder.glob(pattern))
+                if path.is_file() and not path.name.startswith(".") and suits(path)
+            )
+            self._class_lists[file.parent, patterns] = next(matches, None)
+        return self._class_lists[file.parent, patterns]
 
-    @staticmethod
-    def on(picture: Picture) -> Labels:
-        chip = Chip.of(picture.path) if picture.path else None
-        if chip is None:
-            return Labels(picture.name, picture.grid, picture)
-        picture = chip.placed(picture)
-        return Labels(picture.name, picture.grid, picture, chip=chip, site=chip.site, date=chip.date)
+    def _means(self, file: Path, written: str, labels: Labels) -> bool:
+        """Whether a name in a table is this picture. Where that name leads to a file, the file decides."""
+        has_its_name = name_key(picture_name(written)) == name_key(labels.name)
+        has_folders = local_path(written, Path()).name != written
+        if labels.picture and (has_its_name or has_folders) and (there := self._path(file, written)):
+            return _are_one(self.open(there), labels.picture)
+        return has_its_name
 
-    def _existing(self, guess: Path) -> Path | None:
+    def _check_image(self, file: Path, name: str, paths: list[Path], plants: Sequence[Window]) -> None:
+        """Refuse the user's picture if the file was drawn on one of `paths`, and that is another."""
+        if not (self.image and self.image.path):  # An array has no name to contradict.
+            return
+        if not paths and name_key(self.image.name) not in (name_key(name), name_key(file.stem)):
+            _warn_of_renaming(file, name, self.image.name)
+        if paths and not any(_are_one(self.open(path), self.image, plants) for path in paths):
+            raise LabelError(
+                f"{file} was drawn on {paths[0]}, and {self.image} is another picture. Labels hold for one "
+                "flight only: leave out --image or, if both show one flight, move the first out of reach."
+            )
+
+    def _claimed_paths(self, file: Path, written: str, subfolder: str = "") -> list[Path]:
+        """The picture that a file names, and the one that it is named after."""
+        names = [written] if picture_name(written) else []
+        if picture_name(written).casefold() != picture_name(file.stem).casefold():
+            names.append(file.stem)
+        return [path for name in names if (path := self._path(file, name, subfolder))]
+
+    def _path(self, file: Path, written: str, subfolder: str = "") -> Path | None:
+        guesses: Iterable[Path] = likely_paths(file, written, PICTURE_FOLDERS, subfolder)
+        if folder := self.folder:
+            *tails, name = _tails(local_path(written, Path()))
+            mirrored = _tails(absolute(file).parent / name)
+            guesses = chain((folder / tail for tail in (*tails, *mirrored)), guesses)
+        found = (path for guess in guesses if (path := self._existing(guess, file)))
+        return next(found, None)
+
+    def _existing(self, guess: Path, file: Path) -> Path | None:
         """The picture at `guess`, whatever its letter case, or else its namesake with another suffix."""
         if guess.parent not in self._listings:
             listing = self._listings[guess.parent] = {}
-            with suppress(OSError):  # a path from another computer may be missing, forbidden or impossible
-                for path in pictures_in(guess.parent):
-                    listing.setdefault(path.stem.casefold(), []).append(path)
+            with suppress(OSError):  # A path from another computer may be missing, forbidden or impossible.
+                for path in files_in(guess.parent):
+                    if path.suffix.lower() in PICTURE_SUFFIXES:
+                        listing.setdefault(path.stem.casefold(), []).append(path)
         found = self._listings[guess.parent].get(picture_name(guess.name).casefold(), [])
+        # A class raster isn't its own picture.
+        found = [path for path in found if absolute(path) != absolute(file)]
         found = [path for path in found if path.name.casefold() == guess.name.casefold()] or found
         found = [path for path in found if path.name == guess.name] or found
         if len(found) > 1:
@@ -166,11 +291,34 @@ class PictureFinder:
             )
         return found[0] if found else None
 
+    def _at(self, path: Path) -> Labels:
+        is_image = self.image and self.image.path and self.image.path.samefile(path)
+        return _on(self.image if self.image and is_image else self.open(path))
 
-def files_in(folder: Path) -> list[Path]:
-    """A folder's files and folders in order, without those that systems and tools hide there."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "~$", "__MACOSX")))
+    def _by_name(self, name: str) -> Labels | None:
+        if self.image and name_key(self.image.name) == name_key(name):
+            return _on(self.image)
+        known = self._grid_names.get(name_key(name))
+        return None if known is None else Labels(known, self.grids[known])
+
+    @cached_property
+    def _grid_names(self) -> dict[str, str]:
+        return {name_key(name): name for name in reversed(list(self.grids))}
 
 
-def pictures_in(folder: Path) -> list[Path]:
-    return [path for path in files_in(folder) if path.suffix.lower() in PICTURE_SUFFIXES]
+def _on(picture: Picture) -> Labels:
+    chip = Chip.of(picture.path) if picture.path else None
+    if chip is None:
+        return Labels(picture.name, picture.grid, picture)
+    picture = chip.placed(picture)
+    return Labels(picture.name, picture.grid, picture, chip=chip, site=chip.site, date=chip.date)
+
+
+def _warn_of_renaming(file: Path, written: str, given: str) -> None:
+    log.warning("%s was drawn on %r, which is taken to be %r under another name.", file, written, given)
+
+
+def some_of(names: Iterable[object]) -> str:
+    """The first few, for a message."""
+    listed = list(map(str, names))
+    return ", ".join(listed[:5]) + (f" and {len(listed) - 5:,} more" if len(listed) > 5 else "")

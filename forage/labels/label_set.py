@@ -3,8 +3,8 @@
 import logging
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
@@ -18,7 +18,8 @@ from forage.classes import GROUND, GROUND_NAME, MAX_SPECIES, Colour, means_groun
 from forage.errors import LabelError
 from forage.geo.grid import overlap
 from forage.geo.vectors import read_vectors
-from forage.labels.annotations import Labels
+from forage.labels.annotations import COMPLETE_FLAG, Labels
+from forage.labels.find_picture import some_of
 from forage.labels.shapes import HOLE_NAME, IGNORE_NAME, Area, Depth, Shape
 from forage.labels.sources import Kind, LabelSource
 from forage.results import Part, Result, Table
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _NEARLY_THE_SAME = 0.88
+_FEWEST_RUNNING_NUMBERS = 5
 _ALWAYS_UNKNOWN = {
     Kind.CROPS: "a crop shows only its own class",
     Kind.TRANSECTS: "only the boxes were surveyed",
@@ -38,19 +40,35 @@ _ALWAYS_UNKNOWN = {
 
 @dataclass(frozen=True)
 class BlankRule:
-    """What a source's blank pixels are ("ground" or "unknown"), why, and on which pictures that differs."""
+    """What a source's blank pixels are ("ground" or "unknown"), why, and on which pictures that differs.
+
+    Attributes
+    ----------
+    complete_pictures
+        Flagged ``complete``, in a source whose blanks are otherwise unknown.
+    unfinished_pictures
+        Begun but not ticked off, in a source whose blanks are otherwise ground.
+    """
 
     source: str
     blanks: str
     reason: str
     complete_pictures: int = 0
-    """Flagged ``complete``, in a source whose blanks are otherwise unknown."""
+    unfinished_pictures: int = 0
 
     def __str__(self) -> str:
         text = f"{self.source}: unlabelled pixels are {self.blanks} ({self.reason})."
         if self.complete_pictures:
             text += f" On pictures flagged complete ({self.complete_pictures}) they are ground."
+        if self.unfinished_pictures:
+            text += (
+                f" On unfinished pictures ({self.unfinished_pictures}) they are unknown: "
+                f"tick {COMPLETE_FLAG!r} on each whose flowers are all labelled."
+            )
         return text
+
+    def announce(self) -> None:
+        log.log(logging.WARNING if self.unfinished_pictures else logging.INFO, "%s", self)
 
 
 @dataclass(frozen=True)
@@ -72,7 +90,7 @@ class Extent:
 
     def shapes_on(self, labels: Labels) -> tuple[Shape, ...]:
         """Ground for what the extent covers of a picture. A chip is always labelled by itself."""
-        if labels.chip or (self.features.crs and not labels.grid.is_placed):
+        if labels.chip or (self.features.crs and not labels.grid.is_georeferenced):
             return ()
         polygons = labels.in_pixels(np.asarray(self.features.geometry.array), self.features.crs, self.name)
         return tuple(
@@ -92,15 +110,14 @@ def settle_blanks(
     rules = []
     pictures = []
     for source in sources:
-        draws_ground = any(map(names.draws_ground, source.pictures))
+        draws_ground = any(names.draws_ground(labels) for labels in source.pictures if not labels.partial)
         named = [replace(names.applied_to(labels), source=source.name) for labels in source.pictures]
         drawn = {shape.name for labels in named for shape in labels.shapes}
-        lacks = [name for name in names.species if name not in drawn]
+        listed = {names.table.key(name) for name in source.listed_names}
+        lacks = [name for name in names.species if name not in drawn and name_key(name) not in listed]
         rule, settled = _settle(replace(source, pictures=named), draws_ground, lacks, unlabelled, extent)
         rules.append(rule)
         pictures += settled
-    for rule in rules:
-        log.info("%s", rule)
     return tuple(rules), pictures
 
 
@@ -126,25 +143,52 @@ def _settle(
         ]
         reason = f"but ground inside the extent {extent.name}"
         return BlankRule(source.name, "unknown", reason, flagged), pictures
-    are_ground, reason = _decide(source, draws_ground, lacks, unlabelled)
-    if are_ground:
-        pictures = [replace(labels, complete=True) for labels in source.pictures]
-        return BlankRule(source.name, "ground", reason), pictures
-    return BlankRule(source.name, "unknown", reason, flagged), source.pictures
+    unfinished = _unfinished(source.pictures, unlabelled)
+    finished = [labels for labels in source.pictures if labels not in unfinished]
+    if not finished:
+        return BlankRule(source.name, "unknown", "no picture is finished yet"), source.pictures
+    # Where ground is drawn, pictures are meant to be left unticked.
+    deciding = replace(source, pictures=source.pictures if draws_ground else finished)
+    are_ground, reason = _decide(deciding, draws_ground, lacks, unlabelled)
+    if not are_ground:
+        return BlankRule(source.name, "unknown", reason, flagged), source.pictures
+    pictures = [replace(labels, complete=labels not in unfinished) for labels in source.pictures]
+    return BlankRule(source.name, "ground", reason, unfinished_pictures=len(unfinished)), pictures
+
+
+def _unfinished(pictures: Sequence[Labels], unlabelled: str | None) -> set[Labels]:
+    """LabelMe saves by itself, so a file proves no more than that its picture was begun.
+
+    Where some pictures are ticked off, the unticked are unfinished, as is an unticked chip that is empty.
+    """
+    some_are_ticked = any(labels.finished for labels in pictures)
+
+    def is_unticked(labels: Labels) -> bool:
+        if labels.chip:
+            return (some_are_ticked and not labels.finished) or (
+                labels.finished is False and not labels.shapes
+            )
+        return some_are_ticked and labels.finished is False
+
+    return {
+        labels
+        for labels in pictures
+        if not labels.complete and (labels.partial or (is_unticked(labels) and not unlabelled))
+    }
 
 
 def _decide(
     source: LabelSource, draws_ground: bool, lacks: Sequence[str], unlabelled: str | None
 ) -> tuple[bool, str]:
     if all(labels.complete for labels in source.pictures):
-        return True, "every picture is flagged complete"
+        return True, "its pictures are flagged complete"
     if unlabelled:
         return unlabelled == "ground", f"--unlabelled {unlabelled}"
     if draws_ground:
         return False, "it draws ground"
     if source.kind is Kind.MARKED:
         return False, "it marks only some plants"
-    if source.kind is Kind.GIS:
+    if source.kind in (Kind.GIS, Kind.RASTER):
         raise LabelError(
             f"{source.name} has neither ground nor an extent, so its blank pixels could be anything. "
             "Draw some polygons of 'ground', or give --extent the area in which every flower was drawn, "
@@ -162,13 +206,11 @@ def _decide(
 class Names:
     """Each name's class: ground, `IGNORE_NAME`, or a species in its commonest spelling."""
 
-    def __init__(self, pictures: Iterable[Labels], table: SpeciesTable) -> None:
+    def __init__(self, sources: Sequence[LabelSource], table: SpeciesTable) -> None:
         self.table = table
-        typed: Counter[str] = Counter()
-        files: dict[str, str] = {}
-        for labels in pictures:
-            typed.update(shape.name for shape in labels.shapes)
-            files |= {shape.name: labels.file for shape in labels.shapes if shape.name not in files}
+        shapes = [shape for source in sources for labels in source.pictures for shape in labels.shapes]
+        typed = Counter(shape.name for shape in shapes)
+        files = {shape.name: shape.file for shape in reversed(shapes)}
         for name, file in files.items():
             if not table.key(name):
                 raise LabelError(f"{file}: the class {name!r} has no name. Name it, or write __ignore__.")
@@ -182,7 +224,9 @@ class Names:
                 f"The labels name {len(self.species)} species, over the limit of {MAX_SPECIES}. "
                 "Name each shape after its species, not after the single plant."
             )
-        self._point_out({self._classes[name]: file for name, file in files.items()})
+        self._files = {self._classes[name]: file for name, file in files.items()}
+        for source in sources:
+            self._refuse_running_numbers(source)
 
     def class_of(self, typed: str) -> str:
         name = self.table.resolve(typed)
@@ -210,7 +254,33 @@ class Names:
             labels, shapes=tuple(shapes), presence=tuple(presence), classes=(GROUND_NAME, *self.species)
         )
 
-    def _point_out(self, files: dict[str, str]) -> None:
+    def _refuse_running_numbers(self, source: LabelSource) -> None:
+        """Numbered names that each have one shape on a picture number the plants, not the species."""
+        if source.kind is Kind.RASTER or source.listed_names:
+            return
+        series: defaultdict[str, Counter[tuple[Labels, str]]] = defaultdict(Counter)
+        for labels in source.pictures:
+            for name, _ in {(shape.name, shape.number) for shape in labels.shapes}:
+                key = name_key(name)
+                if key[-1].isdigit() and key not in self.table.names:
+                    series[key.rstrip("0123456789")][labels, name] += 1
+        for uses in series.values():
+            most_on_a_picture = max(Counter(labels for labels, _ in uses).values())
+            if most_on_a_picture >= _FEWEST_RUNNING_NUMBERS and uses.total() < 1.2 * len(uses):
+                raise LabelError(
+                    f"{source.name}: the names {some_of(sorted({name for _, name in uses}))} have one shape "
+                    "each, so they seem to number plants. Name each shape after its species or, if these are "
+                    "species' codes, list them in a --species table."
+                )
+
+    def point_out_doubts(self) -> None:
+        """Warn of names that may not mean what they are taken for."""
+        files = self._files
+        if "0" in self.species:
+            log.warning(
+                "%s: the class '0' is taken to be a species. If it is ground, say so in a --species table.",
+                files["0"],
+            )
         listed = set(self.table.names.values())
         others = {*self.species, *listed, GROUND_NAME}
         for name in (name for name in self.species if name not in listed):
@@ -257,6 +327,8 @@ class LabelSet(Result, Sequence[Labels]):
         What each source's blank pixels are, and why.
     drafts
         Files that were left out because nobody has checked them.
+    rule
+        The key in `classes.RULES` of the labelling rule, if a source records one.
     """
 
     pictures: tuple[Labels, ...]
@@ -264,6 +336,7 @@ class LabelSet(Result, Sequence[Labels]):
     colours: tuple[Colour, ...]
     rules: tuple[BlankRule, ...] = ()
     drafts: tuple[str, ...] = ()
+    rule: str | None = None
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -287,8 +360,8 @@ class LabelSet(Result, Sequence[Labels]):
     def counted(self) -> tuple[int, ...]:
         """The codes of the species whose labels ask for counts.
 
-        They are marked where every bloom was labelled, and are marked at least as often as they are outlined:
-        a stray click among outlined stands doesn't change what a model is for.
+        They are marked where every bloom was labelled, or on a partial chip that is on its way there. And
+        they are marked at least as often as they are outlined: a stray click doesn't change a model's job.
         """
         if not self.marked:
             return ()
@@ -317,6 +390,8 @@ class LabelSet(Result, Sequence[Labels]):
         notes = [str(rule) for rule in self.rules]
         if boxes := sum(len(labels.presence) for labels in self):
             notes.append(f"Transect boxes with flowers, which label no pixels: {boxes}.")
+        if drafted := sum(labels.drafted for labels in self):
+            notes.append(f"Pictures whose labels began as a model's prediction: {drafted}.")
         if self.drafts:
             notes.append(f"Drafts left out because nobody has checked them: {len(self.drafts)}.")
         if marks := [f"{count:,} {name}" for name, count in self.mark_counts().items() if count]:
@@ -337,6 +412,8 @@ class LabelSet(Result, Sequence[Labels]):
 
 def _marked_where_searched(labels: Labels) -> Iterator[int]:
     marks = labels.marks
+    if labels.partial:
+        yield from marks.codes.tolist()
     if not (labels.complete or any(shape.depth is Depth.SURVEYED for shape in labels.shapes)):
         return
     for code in labels.marked:

@@ -167,7 +167,7 @@ def _crowds_and_boxed_points(marked: list[Shape]) -> tuple[list[Shape], list[Sha
     """Among one species' marks: the boxes round many blooms, and the points on a bloom that has a box."""
     places = np.array([shape.mark for shape in marked])
     sides = np.sqrt(places[:, 2] * places[:, 3])
-    is_box = places[:, 2:].any(axis=1)
+    is_box = places[:, 2:].max(axis=1) > 0
     if not is_box.any():
         return [], []
     boxes = np.flatnonzero(is_box)

@@ -1,20 +1,25 @@
 """Plants: a group of shapes, or else a connected component of one class."""
 
+import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
 import cv2
 import numpy as np
+import shapely
 from rasterio.windows import Window
 
-from forage.classes import is_species
-from forage.geo.grid import bounds_of, overlap, shape_of, spanning, window_between, within
-from forage.labels.shapes import Bitmap, Canvas, Mask
+from forage.classes import GROUND_NAME, is_species
+from forage.geo.grid import Grid, bounds_of, overlap, shape_of, spanning, window_between, within
+from forage.labels.shapes import IGNORE_NAME, Bitmap, Canvas, Mask, Region, Shape
+
+log = logging.getLogger(__name__)
 
 MIN_PLANT_PX = 25
 _BLOCK_PX = 1024
 _BUCKET_PX = 64
+_SHAPES_AT_ONCE = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +86,56 @@ def find_plants(canvas: Canvas, block_px: int = _BLOCK_PX, least_px: int = MIN_P
     ]
     wholes.sort(key=lambda whole: min(min(each.positions) for each in whole))
     return [_plant(canvas, whole) for whole in wholes if sum(each.pixels for each in whole) >= least_px]
+
+
+def with_hidden_plants_raised(shapes: Sequence[Shape], grid: Grid) -> list[Shape]:
+    """A shape wholly under a later, larger one of another species is still a plant, and comes to lie on it.
+
+    Under later ground it stays, since that is how a labeller rubs something out, but this is pointed out.
+    """
+    drawn = [shape for shape in shapes if shape.is_painted and shape.name != IGNORE_NAME]
+    if len({shape.name for shape in drawn}) < 2:
+        return list(shapes)
+    order: dict[Shape, tuple[int, ...]] = {shape: (position,) for position, shape in enumerate(shapes)}
+    erased = []
+    for shape, larger in _within_later_windows(drawn):
+        covers = (
+            other
+            for other in sorted(larger, key=order.__getitem__, reverse=True)
+            if _lies_within(shape.region, other.region, grid)
+        )
+        if (cover := next(covers, None)) and cover.name == GROUND_NAME:
+            erased.append(shape)
+        elif cover:
+            order[shape] = (*order[cover], *order[shape])
+    if erased:
+        text = "%s: shapes wholly under later ground (%d, first number %d) are ground."
+        log.warning(text, erased[-1].file, len(erased), erased[-1].number)
+    return sorted(shapes, key=order.__getitem__)
+
+
+def _within_later_windows(shapes: Sequence[Shape]) -> Iterator[tuple[Shape, list[Shape]]]:
+    """From the last shape of a species to the first: the later ones of other classes that may cover it."""
+    outlines = shapely.box(*np.array([bounds_of(shape.region.window) for shape in shapes], float).T)
+    areas = shapely.area(outlines)
+    _, classes = np.unique([shape.name for shape in shapes], return_inverse=True)
+    depths = np.array([shape.depth for shape in shapes])
+    index = shapely.STRtree(outlines)
+    for start in reversed(range(0, len(shapes), _SHAPES_AT_ONCE)):
+        inner, outer = index.query(outlines[start : start + _SHAPES_AT_ONCE])
+        inner += start
+        kept = (outer > inner) & (classes[outer] != classes[inner]) & (areas[outer] > areas[inner])
+        kept &= depths[outer] == depths[inner]
+        kept[kept] = shapely.covers(outlines[outer[kept]], outlines[inner[kept]])
+        for position in np.unique(inner[kept])[::-1].tolist():
+            if shapes[position].is_species:
+                yield shapes[position], [shapes[other] for other in outer[kept & (inner == position)]]
+
+
+def _lies_within(inner: Region, outer: Region, grid: Grid) -> bool:
+    window = overlap(inner.window, grid.whole)
+    parts = (overlap(block, window) for block in grid.tiles_under(window, _BLOCK_PX)) if window else ()
+    return not any((inner.mask(part) & ~outer.mask(part)).any() for part in parts if part)
 
 
 def _plant(canvas: Canvas, components: list[_Component]) -> Plant:

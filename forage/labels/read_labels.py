@@ -3,9 +3,8 @@
 import datetime as dt
 import logging
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,30 @@ from rasterio.io import DatasetReaderBase
 from forage.classes import GROUND_NAME, class_colours, means_ground
 from forage.errors import LabelError, UsageError
 from forage.geo.grid import Grid, overlap
-from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
-from forage.labels.annotations import CHECKED_FLAG, Labels
-from forage.labels.find_picture import PictureFinder, files_in
-from forage.labels.formats import DRAWN_FORMATS, field_sheets, format_of, gis, images
+from forage.geo.vectors import read_vectors
+from forage.labels.annotations import CHECKED_FLAG, RULE_FILE, Chip, Labels
+from forage.labels.find_picture import PictureFinder, some_of
+from forage.labels.folders import (
+    WHAT_TO_GIVE,
+    announce_unread,
+    one_rule,
+    polygons_as_boxes,
+    read_drawn,
+    read_folder,
+)
+from forage.labels.folders import holds_labels as holds_labels
+from forage.labels.formats import field_sheets, format_of, gis, images, labelme, yolo
 from forage.labels.label_set import LabelSet, Names, settle_blanks
 from forage.labels.marks import tidy_marks
+from forage.labels.plants import with_hidden_plants_raised
 from forage.labels.shapes import Shape
 from forage.labels.sources import Context, Kind, LabelFile, LabelOptions, LabelSource
-from forage.raster.datasets import PICTURE_SUFFIXES
 from forage.raster.picture import Picture
 from forage.raster.reader import Bands, PictureLike, PictureOptions
 from forage.tables.parse import parse_date
 from forage.tables.schemas import Flight, is_flight_sheet, read_flights, read_species
 
 log = logging.getLogger(__name__)
-
-_FOLDER_DEPTH = 4
-_WHAT_TO_GIVE = (
-    "Give LabelMe JSON or XML, a GIS layer, a class raster, a sheet, or a folder of crops for each species."
-)
 
 
 def read_labels(
@@ -57,9 +60,10 @@ def read_labels(
     Parameters
     ----------
     sources
-        One or several of: LabelMe JSON or XML, a GIS file or GeoDataFrame, a class raster or array, a sheet
-        or DataFrame of marked plants or transects, a flight sheet, a folder of label files, or a folder
-        with one folder of crops for each species. A `LabelSet` is returned as it is.
+        One or several of: a LabelMe, COCO, YOLO, Pascal VOC or Cell Counter file, a GIS file or GeoDataFrame,
+        a class raster or array, a sheet or DataFrame of marked plants or transects, a flight sheet, a folder
+        of label files (less its validation and test splits), or a folder with one folder of crops for each
+        species. A `LabelSet` is returned as it is.
     image
         The picture for labels that don't lead to their own, or a folder in which to look for pictures.
     unlabelled
@@ -67,7 +71,7 @@ def read_labels(
     class_field
         The field of a GIS layer that names the class.
     class_names
-        The names of 0, 1, 2... in a class raster or array.
+        The names of 0, 1, 2... in a class raster, an array or YOLO files.
     extent
         Polygons (a file or GeoDataFrame) inside which every flower was labelled.
     species
@@ -97,7 +101,7 @@ def read_labels(
 
 
 def read_label_set(
-    sources: Any, options: LabelOptions, *, grids: Mapping[str, Grid] | None = None
+    sources: Any, options: LabelOptions, *, grids: Mapping[str, Grid] | None = None, all_splits: bool = False
 ) -> LabelSet:
     """`read_labels`, with its options as one value.
 
@@ -105,35 +109,94 @@ def read_label_set(
     ----------
     grids
         The grid of each picture by its name, where labels are needed without the pictures.
+    all_splits
+        Whether a folder's validation and test splits are read too, as they may be for scoring.
     """
     if isinstance(sources, LabelSet):
         return sources
     listed = _listed(sources)
-    context = _context(options, grids or {}, sole=len(listed) == 1)
+    context = replace(_context(options, grids or {}, sole=len(listed) == 1), all_splits=all_splits)
     read = [source for item in listed for source in _read_item(item, context)]
-    drafts = tuple(draft for source in read for draft in source.drafts)
-    read = _without_drafts(read)
+    _refuse_nothing(read)
     for source in read:
         source.pictures = [_without_strays(labels) for labels in source.pictures]
-    names = Names((labels for source in read for labels in source.pictures), context.species)
-    rules, pictures = settle_blanks(read, names, options.unlabelled, options.extent)
-    pictures = [
-        replace(
-            labels,
-            shapes=tuple(tidy_marks(labels.shapes)),
-            site=labels.site or options.site,
-            date=labels.date or context.date,
-        )
-        for labels in _merged(pictures)
-    ]
+    names = Names(read, context.species)
+    names.point_out_doubts()
+    labels = _assembled(read, names, options, context)
+    for rule in labels.rules:
+        rule.announce()
+    return replace(labels, pictures=tuple(map(_tidied, labels)))
+
+
+class LabelFolder:
+    """A folder of chips that is being edited. Reading it again is quiet, and costs only what has changed.
+
+    It gives what `read_labels` would, or an empty set. Unchanged labels stay the same objects.
+    """
+
+    def __init__(self, folder: Path, options: LabelOptions | None = None) -> None:
+        self.folder = folder
+        self.options = options or LabelOptions()
+        self._files: dict[Path, tuple[object, LabelSource | None]] = {}
+        self._tidied: dict[object, Labels] = {}
+
+    def read(self) -> LabelSet:
+        context = _context(self.options, {}, sole=False)
+        sources = [read_folder(self.folder, context, self._read_file)] if self.folder.is_dir() else []
+        labels = _assembled(sources, Names(sources, context.species), self.options, context)
+        keys = [self._key(each) for each in labels]
+        self._tidied = {
+            key: self._tidied.get(key) or _tidied(each) for key, each in zip(keys, labels, strict=True)
+        }
+        return replace(labels, pictures=tuple(self._tidied.values()))
+
+    def _read_file(self, path: Path, context: Context) -> LabelSource | None:
+        status = path.stat()
+        stamp = status.st_ino, status.st_mtime_ns, status.st_size
+        if path not in self._files or self._files[path][0] != stamp:
+            if source := read_drawn(path, context):
+                source.pictures = [_without_strays(labels) for labels in source.pictures]
+            self._files[path] = stamp, source
+        return self._files[path][1]
+
+    @staticmethod
+    def _key(labels: Labels) -> object:
+        """A file that was read again has a new picture and new regions."""
+        regions = tuple(shape.region for shape in labels.shapes)
+        return labels.file, id(labels.picture), regions, labels.classes, labels.complete
+
+
+def read_chip(path: Path) -> Labels:
+    """The labels of one LabelMe file by itself, even if it is a draft. Its blanks are as its flags say."""
+    context = _context(LabelOptions(), {}, sole=False)
+    labels = labelme.read_labelme(LabelFile(path), context.finder)
+    names = Names([LabelSource(str(path), Kind.DRAWN, [labels])], context.species)
+    return _tidied(names.applied_to(labels))
+
+
+def _assembled(sources: list[LabelSource], names: Names, options: LabelOptions, context: Context) -> LabelSet:
+    labelled = [source for source in sources if source.pictures]
+    rules, pictures = settle_blanks(labelled, names, options.unlabelled, options.extent)
     classes = (GROUND_NAME, *names.species)
-    return LabelSet(tuple(pictures), classes, class_colours(classes, context.species.colours), rules, drafts)
+    return LabelSet(
+        pictures=tuple(
+            replace(
+                labels,
+                site=labels.site or options.site,
+                date=labels.date or context.date or (labels.picture.date if labels.picture else None),
+            )
+            for labels in _merged(pictures)
+        ),
+        classes=classes,
+        colours=class_colours(classes, context.species.colours),
+        rules=rules,
+        drafts=tuple(draft for source in sources for draft in source.drafts),
+        rule=one_rule(sources),
+    )
 
 
-def holds_labels(folder: Path) -> bool:
-    """Whether a folder has, at any depth, a file that may be from a labelling tool or a GIS."""
-    suffixes = {suffix for each in (*DRAWN_FORMATS, gis.LAYER) for suffix in each.suffixes}
-    return any(path.suffix.lower() in suffixes for path in folder.rglob("*"))
+def _tidied(labels: Labels) -> Labels:
+    return replace(labels, shapes=tuple(with_hidden_plants_raised(tidy_marks(labels.shapes), labels.grid)))
 
 
 def _listed(sources: Any) -> list[Any]:
@@ -155,7 +218,12 @@ def _context(options: LabelOptions, grids: Mapping[str, Grid], sole: bool) -> Co
 
 
 def _read_item(item: Any, context: Context) -> list[LabelSource]:
-    return _read_flight_sheet(item, context) if is_flight_sheet(item) else [_read_source(item, context)]
+    is_yolo = (
+        isinstance(item, str | os.PathLike) and Path(item).is_file() and yolo.YOLO.accepts(LabelFile(item))
+    )
+    if not is_yolo and is_flight_sheet(item):
+        return _read_flight_sheet(item, context)
+    return [_read_source(item, context)]
 
 
 def _read_source(source: Any, context: Context) -> LabelSource:
@@ -167,66 +235,43 @@ def _read_source(source: Any, context: Context) -> LabelSource:
     if hasattr(source, "columns"):
         return field_sheets.read_table(source, context)
     if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"A {type(source).__name__} is not a source of labels. {_WHAT_TO_GIVE}")
-    file = LabelFile(source)
-    if file.path.is_dir():
-        found = _read_folder(file.path, replace(context, finder=replace(context.finder, sole=False)))
-    elif not file.path.exists():
-        raise LabelError(f"{file.path} doesn't exist. Check the path.")
+        raise UsageError(f"A {type(source).__name__} is not a source of labels. {WHAT_TO_GIVE}")
+    found = _read_path(LabelFile(source), context)
+    announce_unread(found)
+    if found.lost and found.pictures:
+        text = "%s: the labels of pictures that weren't found are left out (%d): %s."
+        log.warning(text, found.name, len(found.lost), some_of(found.lost))
+    if found.drafts:
+        text = "%s: drafts that nobody has checked are left out (%d). Correct each and tick its flag %r."
+        log.warning(text, found.name, len(found.drafts), CHECKED_FLAG)
+    return polygons_as_boxes(found) if found.kind is Kind.DRAWN else found
+
+
+def _read_path(file: LabelFile, context: Context) -> LabelSource:
+    path = file.path
+    if not path.exists():
+        raise LabelError(f"{path} doesn't exist. Check the path.")
+    if path.is_dir() or file.suffix in yolo.SETTINGS_SUFFIXES:
+        found = read_folder(path if path.is_dir() else path.parent, context)
+    elif path.name == RULE_FILE and (rule := read_drawn(path, context)):
+        return rule
     elif known := format_of(file):
         found = known.read(file, context)
     else:
-        raise LabelError(f"{file.path} holds no labels that forage knows. {_WHAT_TO_GIVE}")
-    if found.drafts:
-        log.warning(
-            "%s: drafts that nobody has checked are left out (%d). "
-            "Correct each in LabelMe and tick its flag %r.",
-            found.name,
-            len(found.drafts),
-            CHECKED_FLAG,
-        )
-    return found
-
-
-def _read_folder(folder: Path, context: Context) -> LabelSource:
-    """The labels in a folder itself, or else in the shallowest folders under it that have any."""
-    levels = list(_levels(folder))
-    for depth, paths in enumerate(levels):
-        layers = _with_suffix(paths, set(VECTOR_SUFFIXES) - {".json"})
-        drawn = [
-            known.read(file, context)
-            for file in map(LabelFile, paths)
-            if (known := format_of(file, DRAWN_FORMATS))
-        ]
-        if drawn:
-            deeper = _with_suffix(chain(*levels[depth + 1 :]), {".json"})
-            if others := [*layers, *(path for path in deeper if not path.stem.endswith(".summary"))]:
-                log.warning(
-                    "%s is not read as part of %s. If it holds labels, name it too.", others[0], folder
-                )
-            pictures = [labels for source in drawn for labels in source.pictures]
-            drafts = [draft for source in drawn for draft in source.drafts]
-            return LabelSource(str(folder), Kind.DRAWN, pictures, drafts)
-        if len(layers) > 1:
-            raise LabelError(f"{folder} has several GIS files, such as {layers[0]}. Name those with labels.")
-        if layers:
-            return replace(gis.LAYER.read(LabelFile(layers[0]), context), name=str(folder))
-    if found := images.read_pictures(folder, _with_suffix(chain(*levels), PICTURE_SUFFIXES), context):
+        raise LabelError(f"{path} holds no labels that forage knows. {WHAT_TO_GIVE}")
+    if found.pictures or found.drafts:
         return found
-    raise LabelError(f"{folder} holds no labels. {_WHAT_TO_GIVE}")
-
-
-def _with_suffix(paths: Iterable[Path], suffixes: Container[str]) -> list[Path]:
-    return [path for path in paths if path.suffix.lower() in suffixes]
-
-
-def _levels(folder: Path) -> Iterator[list[Path]]:
-    """The files in a folder, then those one folder down, and so on."""
-    folders = [folder]
-    for _ in range(_FOLDER_DEPTH):
-        entries = [path for parent in folders for path in files_in(parent)]
-        yield [path for path in entries if path.is_file()]
-        folders = [path for path in entries if path.is_dir()]
+    if found.lost:
+        raise LabelError(
+            f"{path}: its picture {found.lost[0]!r} was not found, and YOLO's numbers are shares of its "
+            "size. Give the pictures' folder with --image."
+        )
+    if any(map(Chip.of, found.unread[:1])):
+        raise LabelError(
+            f"{path} has chips, but none is labelled yet. Label them with forage label or LabelMe."
+        )
+    unread = f", only {some_of(found.unread)}" if found.unread else ""
+    raise LabelError(f"{path} holds no labels{unread}. {WHAT_TO_GIVE}")
 
 
 def _read_flight_sheet(table: Any, context: Context) -> list[LabelSource]:
@@ -250,7 +295,7 @@ def _read_flight_sheet(table: Any, context: Context) -> list[LabelSource]:
                 same_for_all[path] = source
             own = _drawn_on(mosaic, source, f"{sheet} gives {path} to {flight.mosaic}")
             earlier = first_use.setdefault(path.resolve(), flight)
-            if source.kind in (Kind.GIS, Kind.CROPS) and earlier.date != flight.date:
+            if source.kind in (Kind.GIS, Kind.RASTER, Kind.CROPS) and earlier.date != flight.date:
                 dates = f"{earlier.date} and {flight.date}"
                 log.warning("%s uses %s on both %s. Check that the same plants bloomed.", sheet, path, dates)
             whole = sources.setdefault(path.resolve(), replace(source, pictures=[]))
@@ -291,13 +336,15 @@ def _drawn_on(mosaic: Picture, source: LabelSource, claim: str) -> list[Labels]:
     return own
 
 
-def _without_drafts(sources: list[LabelSource]) -> list[LabelSource]:
-    if labelled := [source for source in sources if source.pictures]:
-        return labelled
-    raise LabelError(
-        f"{sources[0].drafts[0]} and any other labels given are drafts that nobody has checked. "
-        f"Correct them in LabelMe, and tick the flag {CHECKED_FLAG!r} on each."
-    )
+def _refuse_nothing(sources: list[LabelSource]) -> None:
+    if any(source.pictures for source in sources):
+        return
+    if drafts := [draft for source in sources for draft in source.drafts]:
+        raise LabelError(
+            f"{drafts[0]} and any other labels given are drafts that nobody has checked. "
+            f"Correct them in LabelMe, and tick the flag {CHECKED_FLAG!r} on each."
+        )
+    raise LabelError(f"{sources[0].name} holds no labels. {WHAT_TO_GIVE}")
 
 
 def _without_strays(labels: Labels) -> Labels:
@@ -336,6 +383,7 @@ def _merged(pictures: list[Labels]) -> list[Labels]:
                 shapes=first.shapes + labels.shapes,
                 presence=first.presence + labels.presence,
                 complete=first.complete or labels.complete,
+                drafted=first.drafted or labels.drafted,
                 site=first.site or labels.site,
                 date=first.date or labels.date,
                 group=first.group or labels.group,

@@ -61,6 +61,8 @@ class Context:
     ----------
     date
         Of the flight, where it is known.
+    all_splits
+        Whether a folder's validation and test splits are read too.
     """
 
     finder: PictureFinder
@@ -68,6 +70,7 @@ class Context:
     class_field: str | None = None
     class_names: Sequence[str] | None = None
     date: str | None = None
+    all_splits: bool = False
 
 
 class LabelFile:
@@ -96,6 +99,7 @@ class Kind(Enum):
     DRAWN = auto()
     """On whole pictures, in a labelling tool."""
     GIS = auto()
+    RASTER = auto()
     MARKED = auto()
     TRANSECTS = auto()
     CROPS = auto()
@@ -109,12 +113,25 @@ class LabelSource:
     ----------
     drafts
         Files that are left out because nobody has checked them.
+    lost
+        Pictures that weren't found, and whose labels are left out.
+    unread, held_out
+        The files of a folder that gave no labels, and those in its validation and test splits.
+    listed_names
+        The classes that an export lists, whether or not any is drawn.
+    rule
+        The key in `classes.RULES` that the labeller follows, if it is recorded.
     """
 
     name: str
     kind: Kind
     pictures: list[Labels]
     drafts: list[str] = field(default_factory=list)
+    lost: list[str] = field(default_factory=list)
+    unread: list[Path] = field(default_factory=list)
+    held_out: list[Path] = field(default_factory=list)
+    listed_names: set[str] = field(default_factory=set)
+    rule: str | None = None
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,14 @@ from rasterio.windows import Window
 import forage
 from forage.errors import ImageError, LabelError, OutputError, UsageError
 from forage.labelling import chips as cutting
-from forage.labelling.chips import outlines
-from forage.labelling.selection import PlaceStatistics, choose
+from forage.labelling.chips import cut_chip, outlines
+from forage.labelling.selection import PlaceStatistics, choose, next_place
+from forage.labels.read_labels import LabelFolder, read_chip
 from forage.raster.identity import Footprint
 from forage.raster.reader import open_picture
 from tests.faults import disk_full_at
-from tests.labels.scenes import TRANSFORM, labelme, raster, square, text_file, texture
-from tests.mapping.rules import CLASSES, colour_model
+from tests.labels.scenes import TRANSFORM, labelme, marks, point, raster, square, text_file, texture
+from tests.mapping.rules import CLASSES, CountingRule, colour_model
 from tests.raster.scenes import PINK, WHITE
 
 SIZE = 100
@@ -190,6 +191,64 @@ def test_a_draft_sees_beyond_its_chip_and_is_in_its_pixels_at_any_resolution(tmp
         for plant in labels.plants
     ]
     assert sorted(plants) == [(1, (50, 20, 40, 40)), (2, (10, 20, 30, 40))]
+
+
+def test_a_counted_species_is_drafted_as_points(tmp_path):
+    pixels = texture(200, SIZE)
+    pixels[20:27, 150:157] = pixels[60:67, 120:127] = PINK
+    ortho, model = raster(tmp_path / "o.tif", pixels), colour_model(CountingRule())
+    result = cut(ortho, model, count=2)
+    labels = read_chip(result.chips[corners(result).index((100, 0))].path.with_suffix(".json"))
+    assert marks(labels) == [("pink", 53.5, 23.5, 0, 0), ("pink", 23.5, 63.5, 0, 0)]
+    assert labels.drafted and not labels.plants
+    assert sorted(chip.drafted_shapes for chip in result.chips) == [0, 2]
+
+
+def test_one_place_at_a_time_is_chosen_and_cut_as_chips_would(ortho, tmp_path):
+    picture = open_picture(ortho)
+    (chip,) = cut(ortho, count=1).chips
+    assert next_place(picture, None, [], SIZE) == chip.place.window
+    assert next_place(picture, None, [chip.place.window], SIZE) != chip.place.window
+    assert next_place(picture, None, [picture.grid.whole], SIZE) is None
+    png = cut_chip(picture, chip.place.window, tmp_path / "other")
+    assert (png.name, png.read_bytes()) == (chip.path.name, chip.path.read_bytes())
+
+
+def test_a_chip_that_was_only_begun_never_teaches_its_blanks(ortho, caplog):
+    done, begun, unflagged, empty = cut(ortho, count=4).chips
+
+    def complete(**options):
+        by_name = {labels.name: labels.complete for labels in forage.read_labels("chips", **options)}
+        return [by_name[chip.path.stem] for chip in (done, begun, unflagged, empty)]
+
+    for chip in (done, begun):
+        label(chip, [square("a", 0, 0)], flags={"complete": False})
+    label(unflagged, [square("a", 0, 0)])
+    label(empty, [], flags={"complete": False})
+    assert complete() == [True, True, True, False]
+    tick(done.path.with_suffix(".json"), complete=True)
+    assert complete() == [True, False, False, False]
+    assert "On unfinished pictures (3) they are unknown" in caplog.text
+    assert complete(unlabelled="ground") == [True] * 4
+    label(begun, [square("ground", 0, 0)], flags={"partial": True})
+    assert complete(unlabelled="ground") == [True, False, True, True]
+
+
+def test_a_folder_is_read_again_only_where_it_has_changed(ortho, tmp_path, caplog):
+    folder = LabelFolder(tmp_path / "chips")
+    assert len(folder.read()) == 0
+    first, second, _ = sorted(cut(ortho).chips, key=lambda chip: chip.path)
+    assert len(folder.read()) == 0
+    label(first, [square("a", 0, 0)])
+    label(second, [point("a", 5, 5), square("ground", 50, 50)], flags={"partial": True})
+    before = folder.read()
+    label(second, [point("a", 5, 5), point("a", 25, 5)], flags={"partial": True})
+    text_file(tmp_path / "chips/labelling.json", '{"rule": "petals"}')
+    after = folder.read()
+    assert after[0] is before[0] and [labels.complete for labels in after] == [True, False]
+    assert (len(before[1].marks), len(after[1].marks), after.rule) == (1, 2, "petals")
+    assert not [record for record in caplog.records if record.name.startswith("forage.labels")]
+    assert after.to_dict()["classes"] == forage.read_labels("chips").to_dict()["classes"]
 
 
 def test_outlines_keep_holes_and_what_grows_in_them_and_drop_specks(tmp_path):

@@ -87,6 +87,51 @@ def polygon(name, points, more=""):
     return f"<object><name>{name}</name>{more}<polygon>{corners}</polygon></object>"
 
 
+def voc(path, *objects, filename="plot.png", size=(WIDTH, HEIGHT)):
+    """Each object is a name, a box's four edges and perhaps more XML."""
+    items = "".join(
+        f"<object><name>{name}</name><bndbox><xmin>{left}</xmin><ymin>{top}</ymin><xmax>{right}</xmax>"
+        f"<ymax>{bottom}</ymax></bndbox>{''.join(more)}</object>"
+        for name, left, top, right, bottom, *more in objects
+    )
+    stated = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return text_file(path, f"<annotation><filename>{filename}</filename>{stated}{items}</annotation>")
+
+
+def cell_counter(path, counters, filename="plot.png"):
+    """`counters` gives the clicks of each counter, by its name."""
+    kinds = "".join(
+        f"<Marker_Type><Type>{number}</Type><Name>{name}</Name>"
+        + "".join(
+            f"<Marker><MarkerX>{x}</MarkerX><MarkerY>{y}</MarkerY><MarkerZ>1</MarkerZ></Marker>"
+            for x, y in clicks
+        )
+        + "</Marker_Type>"
+        for number, (name, clicks) in enumerate(counters.items(), 1)
+    )
+    head = f"<Image_Properties><Image_Filename>{filename}</Image_Filename></Image_Properties>"
+    return text_file(
+        path, f"<CellCounter_Marker_File>{head}<Marker_Data>{kinds}</Marker_Data></CellCounter_Marker_File>"
+    )
+
+
+def coco(path, pictures, categories=("unused", "a", "b")):
+    """`pictures` gives the annotations of each picture, by its file name."""
+    document = {
+        "images": [
+            {"id": number, "file_name": name, "width": WIDTH, "height": HEIGHT}
+            for number, name in enumerate(pictures)
+        ],
+        "categories": [{"id": number, "name": name} for number, name in enumerate(categories)],
+        "annotations": [
+            {"image_id": number, "category_id": 1, **annotation}
+            for number, annotations in enumerate(pictures.values())
+            for annotation in annotations
+        ],
+    }
+    return text_file(path, json.dumps(document))
+
+
 def layer(geometries, transform=TRANSFORM, **columns):
     """Geometries given in pixels, on the map."""
     return GeoDataFrame(

@@ -4,17 +4,19 @@ import json
 
 import numpy as np
 import pytest
+import shapely
 from PIL import ExifTags, Image
 
 from forage import read_labels
 from forage.errors import ImageError, LabelError
 from forage.geo.grid import Grid
-from forage.labels.formats import labelme as drawn
+from forage.labels.formats import drawn
 from tests.labels.scenes import (
     HEIGHT,
     WIDTH,
     encoded,
     labelme,
+    layer,
     marks,
     mosaic,
     names,
@@ -157,7 +159,12 @@ def test_bad_json_is_refused_with_its_cause(tmp_path, shapes, more, message):
         ("cut.xml", "<annotation><object>", "not valid XML"),
         ("deep.xml", "<annotation>" + "<a>" * 200_000, "nested more than"),
         ("entity.xml", '<!DOCTYPE a [<!ENTITY e "x">]><annotation>&e;</annotation>', "entities"),
-        ("voc.xml", "<annotation><object><name>a</name><bndbox/></object></annotation>", "isn't LabelMe XML"),
+        (
+            "voc.xml",
+            "<annotation><object><name>a</name><bndbox/></object></annotation>",
+            "not pairs of numbers",
+        ),
+        ("odd.xml", "<annotation><object><name>a</name></object></annotation>", "no polygon, box or mask"),
         (
             "lost.xml",
             "<annotation><object><name>a</name><segm><mask>m.png</mask></segm></object></annotation>",
@@ -206,14 +213,15 @@ def test_xml_in_the_encoding_that_it_declares(tmp_path, encoding):
 
 def test_a_folder_gives_its_labels_and_skips_other_files(tmp_path, caplog):
     labelme(tmp_path / "one.json", [square("a", 0, 0)])
-    labelme(tmp_path / "old/one.json", [square("b", 0, 0)])
+    layer([shapely.Point(5, 5)], species=["b"]).to_file(tmp_path / "plants.gpkg")
     photo(tmp_path / "nobody_labelled.png")
     text_file(tmp_path / "one.summary.json", "{}")
     text_file(tmp_path / "one.png.aux.xml", "<PAMDataset/>")
     text_file(tmp_path / "._one.json", "\0")
     labels = read_labels(tmp_path)
     assert ([each.name for each in labels], labels.classes) == (["one"], ("ground", "a"))
-    assert "old/one.json is not read" in caplog.text
+    assert "plants.gpkg is not read" in caplog.text and "nobody_labelled.png" in caplog.text
+    assert "summary" not in caplog.text and "aux" not in caplog.text
 
 
 def test_the_web_tools_tree_with_soft_masks_and_deleted_objects(tmp_path):

@@ -139,6 +139,7 @@ def test_a_species_is_counted_if_it_is_mostly_marked_where_every_bloom_was(drawn
     stands = [square("b", 0, 100), square("b", 50, 100), point("b", 250, 150)]
     assert drawn(point("a", 5, 5), point("a", 25, 5), square("a", 50, 50), *stands).counted == (1,)
     assert drawn(point("a", 5, 5), square("ground", 50, 50)).counted == ()
+    assert drawn(point("a", 5, 5), flags={"partial": True}).counted == (1,)
     clicks = layer([shapely.Point(50, 50), shapely.Point(250, 50)], species=["a", "b"])
     labels = read_labels(clicks, image=image, extent=layer([shapely.box(0, 0, 100, 100)]))
     assert (labels.counted, labels.marked) == ((1,), {1, 2})

@@ -64,6 +64,24 @@ def as_labelme_draws(shapes):
     return np.asarray(canvas)
 
 
+def hidden_plants_raised(shapes):
+    """The shapes, with each that lies wholly under a later one of another species moved onto it."""
+    masks = [as_labelme_draws([each | {"label": "a"}]) > 0 for each in shapes]
+    order = list(range(len(shapes)))
+    for index in reversed(range(len(shapes))):
+        covers = [
+            other
+            for other in order
+            if other > index
+            and shapes[other]["label"] != shapes[index]["label"]
+            and not (masks[index] & ~masks[other]).any()
+        ]
+        if covers and "_background_" not in (shapes[index]["label"], shapes[covers[-1]]["label"]):
+            order.remove(index)
+            order.insert(order.index(covers[-1]) + 1, index)
+    return [shapes[index] for index in order]
+
+
 def assembled(labels, size):
     codes = np.full(labels.grid.shape, 255, np.uint8)
     for window in labels.labelled_windows(size):
@@ -80,7 +98,7 @@ def file(tmp_path_factory):
 def test_shapes_cover_labelmes_pixels_in_any_windows(file, seed, size):
     shapes = random_shapes(seed)
     (labels,) = read_labels(labelme(file, shapes, picture=False))
-    np.testing.assert_array_equal(labels.rasterise(), as_labelme_draws(shapes))
+    np.testing.assert_array_equal(labels.rasterise(), as_labelme_draws(hidden_plants_raised(shapes)))
     np.testing.assert_array_equal(assembled(labels, size), labels.rasterise())
 
 

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from rasterio import Affine
@@ -110,8 +111,9 @@ def test_gis_polygons_keep_their_area(shared, file, field, crs):
         Affine(step, 0, west - step, 0, -step, north + step),
         CRS.from_user_input(crs or features.crs),
     )
+    table = pd.DataFrame({"code": features[field].unique(), "species": "a"})
     (labels,) = read_on_grids(
-        shared / "formats/qgis" / file, {"m": grid}, class_field=field, unlabelled="ignore"
+        shared / "formats/qgis" / file, {"m": grid}, class_field=field, species=table, unlabelled="ignore"
     )
     assert labels.pixel_counts.sum() * step**2 == pytest.approx(features.union_all().area, rel=0.01)
 

@@ -1,10 +1,10 @@
 """The formats of label files. To add one, write its module here and list it in `FORMATS`."""
 
-from forage.labels.formats import field_sheets, gis, images, labelme
+from forage.labels.formats import coco, field_sheets, gis, images, labelme, xml_files, yolo
 from forage.labels.sources import Format, LabelFile
 
-DRAWN_FORMATS = (labelme.JSON, labelme.XML)
-"""Those of labelling tools, which write a file for each picture."""
+DRAWN_FORMATS = (labelme.JSON, coco.COCO, xml_files.VOC, xml_files.LABELME, xml_files.CELL_COUNTER, yolo.YOLO)
+"""Those of labelling tools. All such files in a folder are one source."""
 FORMATS = (*DRAWN_FORMATS, gis.LAYER, field_sheets.SHEET, images.CLASS_RASTER)
 
 

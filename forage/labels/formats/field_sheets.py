@@ -16,7 +16,7 @@ from forage.errors import LabelError
 from forage.geo.crs import typed_in_pixels
 from forage.geo.grid import Grid, overlap
 from forage.labels.annotations import Labels
-from forage.labels.formats.labelme import MAX_COORDINATE_PX, without_picture
+from forage.labels.formats.drawn import MAX_COORDINATE_PX, without_picture
 from forage.labels.shapes import IGNORE_NAME, Area, Depth, PresenceBox, Shape
 from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
@@ -140,7 +140,7 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
         else Places([None] * len(sheet), "pixels", None)
     )
     typed = sheet.texts("species")
-    ground = {text for text in set(typed) if means_no_flowers(context.species.resolve(text))}
+    ground = _ground_names(sheet, context.species)
     species = [GROUND_NAME if text in ground else text for text in typed]
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
@@ -168,6 +168,18 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
         labels = labels or without_picture(sheet.name, name, None, shapes)
         pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
     return pictures
+
+
+def _ground_names(sheet: Sheet, table: SpeciesTable) -> set[str]:
+    """Among numbered classes 0 is one like the others, as it is in every other format."""
+    names = {text: table.resolve(text) for text in sheet.texts("species") if text}
+    ground = {text for text, name in names.items() if means_no_flowers(name) and name != "0"}
+    if "0" in names.values() and not all(names[text].isdigit() for text in set(names) - ground):
+        raise sheet.error(
+            sheet.texts("species").index(next(text for text in names if names[text] == "0")),
+            "the species 0 could be a code or mean ground. Write 'none', or list it in a --species table.",
+        )
+    return ground
 
 
 def _in_pixels(places: Places, rows: list[int], grid: Grid, file: str) -> NDArray[np.float64]:

@@ -4,13 +4,16 @@ import logging
 import re
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 
-from forage.errors import LabelError
+from forage.classes import name_key
+from forage.errors import ImageError, LabelError
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
+from forage.labels.find_picture import PictureFinder, picture_name
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.shapes import Area, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
@@ -29,8 +32,12 @@ _CLASS_KEYS = {
     for name in ("species", *SPECIES_HEADINGS, "label", "class name", "classname", "category", "type", "name")
     for length in (10, None)
 }
-_BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic")
-_MOSAIC_KEYS = {heading_key(name) for name in ("mosaic", *MOSAIC_HEADINGS)} - {"image", "picture", "photo"}
+_BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic|imagepath?|filename")
+# These may name the mosaic, or a photo that was attached in the field.
+_PICTURE_KEYS = {"image", "picture", "photo", "imagepath", "imagepat", "filename"}
+_MOSAIC_KEYS = {
+    heading_key(name[:length]) for name in ("mosaic", *MOSAIC_HEADINGS) for length in (10, None)
+} - _PICTURE_KEYS
 _DATE_KEYS = {"date", "surveydate", "flightdate"}
 
 
@@ -74,8 +81,10 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
 
     groups = column({"groupid"})
     mosaics = column(_MOSAIC_KEYS)
+    if not any(mosaics) and _name_mosaics(file, column(_PICTURE_KEYS), context.finder):
+        mosaics = column(_PICTURE_KEYS)
     if not any(mosaics):
-        _refuse_several_flights(file, set(column(_DATE_KEYS)))
+        _check_dates(file, set(column(_DATE_KEYS)), context.date if any(column({"flightdate"})) else None)
     pictures = []
     for labels, name, rows in context.finder.for_rows(file, mosaics):
         if labels is None:
@@ -94,7 +103,22 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
     return LabelSource(file, Kind.GIS, pictures)
 
 
-def _refuse_several_flights(file: str, written: set[str]) -> None:
+def _name_mosaics(file: str, written: list[str], finder: PictureFinder) -> bool:
+    """Whether a field of pictures' names includes the given mosaic, or leads to one that is georeferenced."""
+    if not all(written):
+        return False
+    if (given := finder.given()) and name_key(given.name) in {
+        name_key(picture_name(text)) for text in written
+    }:
+        return True
+    if len(set(written)) == len(written) > 1:  # A photo for each plant.
+        return False
+    with suppress(ImageError):
+        return (found := finder.named(Path(file), written[0])) is not None and found.grid.is_georeferenced
+    return False
+
+
+def _check_dates(file: str, written: set[str], flown: str | None) -> None:
     """Features aren't picked by date, as a sheet's rows are, since it may be the day that they were drawn."""
     day_first = day_comes_first(written)
     dates = []
@@ -105,6 +129,11 @@ def _refuse_several_flights(file: str, written: set[str]) -> None:
         raise LabelError(
             f"{file} has features dated from {min(dates)} to {max(dates)}, but labels hold for one flight. "
             "Add a field 'mosaic' that names each one's."
+        )
+    if flown and dates and flown not in {date.isoformat() for date in dates}:
+        raise LabelError(
+            f"{file} gives the flight date {min(dates)}, but the mosaic was flown on {flown}. "
+            "Labels hold for one flight only: correct whichever is wrong."
         )
 
 

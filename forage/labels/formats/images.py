@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rasterio.io import DatasetReader
@@ -18,7 +19,6 @@ from forage.classes import GROUND_NAME, UNKNOWN, means_ground, means_ignore
 from forage.errors import LabelError
 from forage.geo.grid import Grid, bounds_of, overlap, window_between, within
 from forage.labels.annotations import Chip, Labels
-from forage.labels.find_picture import pictures_in
 from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Ellipse, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.raster.datasets import PICTURE_SUFFIXES, open_raster
@@ -27,8 +27,14 @@ from forage.safe_read import read_text, read_xml
 
 _BLOCK_PX = 1024
 _BAND_PX = 2**25
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "images"}
-_NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt")
+_NOT_SPECIES = re.compile(r"train(ing)?|val(id(ation)?)?|test|(jpeg)?images|imgs?|masks|labels|annotations")
+_EXPORT_EXTRAS = re.compile(r"masks|segmentationobject.*|.*visuali[sz]ation")
+_COLOUR_LIST = "labelmap.txt"
+_NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt", _COLOUR_LIST)
+# Added to a colour's 24 bits, so that black isn't the value 0, nor blue 255.
+_COLOUR = 2**24
+_UNNAMED = "_ignore_"
+"""The name of 255 where nothing lists it. It means the same as `IGNORE_NAME`."""
 _NAME_ENDING = re.compile(r"[._ -](species|classes|class|labels?|masks?|truth|gt)$", re.IGNORECASE)
 
 MAX_CROP_PX = 16_000_000
@@ -39,44 +45,83 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def _read_file(file: LabelFile, context: Context) -> LabelSource:
-    return LabelSource(file.name, Kind.GIS, [read_class_raster(file.path, context, alone=True)])
+    if not _is_class_raster(file.path, context):
+        raise LabelError(
+            f"{file.path} is a picture, not labels. Give its labels, and the picture with --image. "
+            f"A mask in colour needs CVAT's {_COLOUR_LIST} and SegmentationClass folder."
+        )
+    return _read_class_rasters(file.name, [file.path], context, alone=True)
 
 
 CLASS_RASTER = Format(PICTURE_SUFFIXES, _read_file)
 
 
+def is_voc_mask(path: Path) -> bool:
+    """Pascal VOC's layout, which LabelMe and CVAT export too, has a folder of its own for class rasters."""
+    return "SegmentationClass" in path.parts[:-1] or "SegmentationClassPNG" in path.parts[:-1]
+
+
+def is_export_extra(path: Path) -> bool:
+    """Whether it is one of the pictures that exports add: an overview, or the mask of single objects."""
+    return any(_EXPORT_EXTRAS.fullmatch(folder.lower()) for folder in path.parts[-3:-1])
+
+
 def read_pictures(folder: Path, pictures: list[Path], context: Context) -> LabelSource | None:
     """A folder without label files may hold class rasters, or crops in a folder for each class."""
     if pictures and Chip.of(pictures[0]):
-        raise LabelError(f"{folder} has chips, but none is labelled yet. Outline their flowers in LabelMe.")
-    rasters = [path for path in pictures if not path.stem.endswith(".species") and is_class_raster(path)]
-    # One grey picture among many crops is a bad crop, not a mask.
-    if rasters and (pictures_in(folder) or 2 * len(rasters) >= len(pictures)):
-        masks = [read_class_raster(path, context, alone=False) for path in rasters]
-        return LabelSource(str(folder), Kind.GIS, masks)
+        return None
+    candidates = list(filter(is_voc_mask, pictures)) or pictures
+    rasters = [
+        path for path in candidates if not path.stem.endswith(".species") and _is_class_raster(path, context)
+    ]
     classes = {path: path.relative_to(folder).parts[0] for path in pictures if path.parent != folder}
-    if split := next((name for name in classes.values() if name.lower() in _SPLITS), None):
-        raise LabelError(f"{folder / split} is not a species. Give the folder that has one folder a species.")
+    export = next((name for name in classes.values() if _NOT_SPECIES.fullmatch(name.lower())), None)
+    # One grey picture among many crops is a bad crop, not a mask.
+    if rasters and (export or len(classes) < len(pictures) or 2 * len(rasters) >= len(candidates)):
+        return _read_class_rasters(str(folder), rasters, context, alone=False)
+    if export:
+        raise LabelError(
+            f"{folder} has no label files or class rasters that forage knows, and {folder / export} is not a "
+            "species. For crops, give the folder that has one folder a species."
+        )
     crops = [read_crop(path, name, context) for path, name in classes.items()]
     return LabelSource(str(folder), Kind.CROPS, crops) if crops else None
 
 
-def is_class_raster(path: Path) -> bool:
+def _is_class_raster(path: Path, context: Context) -> bool:
     with open_raster(path) as dataset:
-        return dataset.count == 1 and dataset.driver != "JPEG"
+        in_colour = dataset.count >= 3 and dataset.dtypes[0] == "uint8" and is_voc_mask(path.absolute())
+        return dataset.driver != "JPEG" and (
+            dataset.count == 1 or (in_colour and bool(_colour_names(path, context)))
+        )
 
 
-def read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
+def _read_class_rasters(name: str, paths: list[Path], context: Context, alone: bool) -> LabelSource:
     """`alone` says that the file was named by itself, rather than found in a folder."""
-    if not is_class_raster(path):
-        raise LabelError(f"{path} is a picture, not labels. Give its labels, and the picture with --image.")
+    masks = [_read_class_raster(path, context, alone) for path in paths]
+    white = [labels for labels in masks if any(shape.name == _UNNAMED for shape in labels.shapes)]
+    # 255 is what to leave out only in masks that have other values for plants.
+    if white and all(
+        shape.is_blank or shape.name == GROUND_NAME for labels in white for shape in labels.shapes
+    ):
+        raise LabelError(
+            f"{white[0].file} is black and white, so 255 could be the plants or what to leave out. "
+            "Say which in a classes.txt beside it: '0 ground' on one line, and on the next '255 NAME' or "
+            f"'255 {IGNORE_NAME}'."
+        )
+    return LabelSource(name, Kind.RASTER, masks)
+
+
+def _read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
+    finder = context.finder
+    name = _NAME_ENDING.sub("", path.stem)
     with open_raster(path) as dataset:
         own = Grid.of(dataset)
-        name = _NAME_ENDING.sub("", path.stem)
-        found = context.finder.given() if alone else None
-        guesses = [path.parent.parent / "images" / name, *([path.parent / name] if name != path.stem else [])]
-        labels = found or context.finder.by_name(name, guesses) or Labels(name, own)
-        names = _names(context) or _names_in(path, dataset) or _names_beside(path)
+        if alone and not (finder.image and finder.sole) and (given := finder.given()):
+            labels = given
+        else:
+            labels = finder.for_file(path, name) or Labels(name, own)
+        names = _names(context) or _names_in(path, dataset) or _names_beside(path, dataset, context)
         grid = labels.grid
         if own.crs and grid.crs and own != grid:
             layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
@@ -98,7 +143,7 @@ def read_class_array(values: np.ndarray, context: Context) -> LabelSource:
     _check_size(file, values.shape, labels)
     blocks = ((block, np.ma.asarray(values[block.toslices()])) for block in labels.grid.windows(_BLOCK_PX))
     shapes = _shapes(file, blocks, _names(context), context)
-    return LabelSource(file, Kind.GIS, [replace(labels, file=file, shapes=shapes)])
+    return LabelSource(file, Kind.RASTER, [replace(labels, file=file, shapes=shapes)])
 
 
 def _check_size(file: str, shape: tuple[int, ...], labels: Labels) -> None:
@@ -114,6 +159,8 @@ def _blocks(dataset: DatasetReader, grid: Grid) -> Iterator[tuple[Window, np.ma.
     rows = min(_BLOCK_PX, max(1, _BAND_PX // grid.width))
     for band in grid.windows((rows, grid.width)):
         values = dataset.read(1, window=band, masked=True)
+        if dataset.count >= 3:
+            values = _colour_value(*dataset.read((1, 2, 3), window=band, masked=True).astype(np.int32))
         for block in grid.tiles_under(band, (rows, _BLOCK_PX)):
             yield block, values[:, block.col_off : block.col_off + block.width]
 
@@ -130,7 +177,7 @@ def _shapes(
         for value in np.unique(values.compressed()).tolist():
             if math.isfinite(value) and (name := _name_of(file, value, names, context)):
                 region = Bitmap.of((values == value).filled(False), block.col_off, block.row_off)
-                shapes.append(Shape(name, region, file, int(value), is_blank=name == IGNORE_NAME))
+                shapes.append(Shape(name, region, file, int(value), is_blank=means_ignore(name)))
     return tuple(shapes)
 
 
@@ -144,11 +191,14 @@ def _name_of(file: str, value: float, names: Mapping[int, str], context: Context
     value = int(value)
     if name := names.get(value) or context.species.names.get(str(value)):
         return GROUND_NAME if means_ground(name) else name
+    if value >= _COLOUR and any(known >= _COLOUR for known in names):
+        raise LabelError(
+            f"{file} has the colour #{value - _COLOUR:06x}, which its {_COLOUR_LIST} lacks. Add it."
+        )
     if value == 0:
         return None
-    # In a black-and-white mask, with no names at all, 255 is the plant.
-    if value == -1 or (value == UNKNOWN and (names or context.species.names)):
-        return IGNORE_NAME
+    if value in (-1, UNKNOWN):
+        return _UNNAMED if value == UNKNOWN else IGNORE_NAME
     raise LabelError(
         f"{file} has pixels of value {value}, and nothing says which class that is. Give --species a sheet "
         "with the columns code and species, or put a classes.txt, one name a line from 0, beside it."
@@ -173,19 +223,46 @@ def _names_in(path: Path, dataset: DatasetReader) -> dict[int, str]:
     return dict(enumerate((category.text or "").strip() for category in categories))
 
 
-def _names_beside(path: Path) -> dict[int, str]:
-    for folder in path.absolute().parents[:2]:
-        for listing in filter(Path.is_file, (folder / name for name in _NAME_LISTS)):
-            names = [line.strip() for line in read_text(listing, LabelError).splitlines() if line.strip()]
-            if names and means_ignore(names[0]):  # LabelMe's lists start at -1
-                return dict(enumerate(names, -1))
-            if not (names and means_ground(names[0])):
-                raise LabelError(
-                    f"{listing} doesn't start with the name of 0, so its numbering is unclear. "
-                    "Start it with 'ground'."
-                )
-            return dict(enumerate(names))
-    return {}
+def _names_beside(path: Path, dataset: DatasetReader, context: Context) -> dict[int, str]:
+    listing = context.finder.class_list(path, _NAME_LISTS)
+    if dataset.count >= 3 or (listing and listing.name == _COLOUR_LIST):
+        by_colour = _colour_names(path, context)
+        if dataset.count >= 3:
+            return by_colour
+        if dataset.colorinterp[0].name != "palette":
+            return dict(enumerate(by_colour.values()))
+        palette = {value: _colour_value(*colour[:3]) for value, colour in dataset.colormap(1).items()}
+        return {
+            value: by_colour[colour]
+            for value, colour in palette.items()
+            if colour in by_colour and value != UNKNOWN
+        }
+    if listing is None:
+        return {}
+    names = [line.strip() for line in read_text(listing, LabelError).splitlines() if line.strip()]
+    numbered = [match for name in names if (match := re.fullmatch(r"([0-9]{1,9})[\s,:=]+(.+)", name))]
+    if names and len(numbered) == len(names):
+        return {int(match[1]): match[2] for match in numbered}
+    if names and means_ignore(names[0]):  # LabelMe's lists start at -1.
+        return dict(enumerate(names, -1))
+    if not (names and means_ground(names[0])):
+        raise LabelError(
+            f"{listing} doesn't start with the name of 0, so its numbering is unclear. "
+            "Start it with 'ground'."
+        )
+    return dict(enumerate(names))
+
+
+def _colour_names(path: Path, context: Context) -> dict[int, str]:
+    """From CVAT's list, whose lines are such as ``lupine:128,0,128::``."""
+    listing = context.finder.class_list(path, (_COLOUR_LIST,))
+    lines = read_text(listing, LabelError).splitlines() if listing else []
+    matches = (re.match(r"([^#:][^:]*):([0-9]{1,3}),([0-9]{1,3}),([0-9]{1,3})", line) for line in lines)
+    return {_colour_value(*map(int, match.groups()[1:])): match[1] for match in matches if match}
+
+
+def _colour_value(red: Any, green: Any, blue: Any) -> Any:
+    return _COLOUR + (red * 256 + green) * 256 + blue
 
 
 def read_crop(path: Path, name: str, context: Context) -> Labels:
