@@ -40,6 +40,9 @@ _SPECIES_COLOURS: tuple[Colour, ...] = (
     (255, 180, 190),
 )
 _GOLDEN_RATIO = 0.618034
+_GAP = re.compile(r"[\s_-]+")
+# One between two numbers, or a minus sign at either end.
+_GAP_THAT_COUNTS = re.compile(r"(?<=\d)[\s_-]+\d|^-\d|(?<=\w)\s*-$")
 
 
 def is_species(codes: np.ndarray) -> np.ndarray:
@@ -52,8 +55,11 @@ def name_key(name: str) -> str:
 
     >>> name_key("Salvia_apiana") == name_key(" salvia Apiana")
     True
+    >>> name_key("Plot 1-12") == name_key("Plot 11-2"), name_key("N-") == name_key("N")
+    (False, False)
     """
-    return re.sub(r"[\s_\-\u2010-\u2015]+", "", unicodedata.normalize("NFKC", name).casefold())
+    key = re.sub(r"[\u2010-\u2015\u2212]", "-", unicodedata.normalize("NFKC", name).casefold().strip())
+    return _GAP.sub(lambda gap: "-" if _GAP_THAT_COUNTS.match(key, gap.start()) else "", key)
 
 
 def means_ground(name: str) -> bool:

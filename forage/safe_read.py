@@ -1,5 +1,6 @@
 """Users' files as text, JSON, XML or ZIP members, within the stated limits."""
 
+import codecs
 import json
 import zipfile
 import zlib
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError
 
+import chardetng_py
 import webencodings
 
 from forage.errors import ForageError, SheetError
@@ -36,16 +38,11 @@ def check_size(path: Path, error: type[ForageError] = SheetError) -> None:
 
 
 def read_text(path: Path, error: type[ForageError] = SheetError) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark. Nothing in a file tells the older code pages apart."""
+    """Text in whichever encoding it was saved in, decoded as Firefox decodes a local file."""
     check_size(path, error)
-    try:
-        return webencodings.decode(path.read_bytes(), "utf-8", errors="strict")[0]
-    except UnicodeDecodeError as cause:
-        line = cause.object.count(b"\n", 0, cause.start) + 1
-        raise error(
-            f"{path}, line {line} has a character that isn't in the UTF-8 encoding, so it can't be read for "
-            "certain. Save the file as UTF-8: in Excel, as 'CSV UTF-8' or as a workbook."
-        ) from None
+    data = path.read_bytes()
+    name = chardetng_py.detect(data, allow_utf8=True)
+    return str(webencodings.decode(data, webencodings.Encoding(name, codecs.lookup(name)))[0])
 
 
 def _check_brackets(path: Path, count: int, error: type[ForageError]) -> None:

@@ -239,7 +239,8 @@ def _is_one_crs(source: "pyproj.CRS", target: "pyproj.CRS", points: Points) -> b
     from pyproj import Proj
 
     point = points.reshape(-1, 2)[0]
-    projected_again = Proj(target)(*Proj(source)(*point, inverse=True))
+    first, second = (Proj(crs.source_crs if crs.is_bound else crs) for crs in (source, target))
+    projected_again = second(*first(*point, inverse=True))
     return math.dist(point, projected_again) < _SAME_PLACE_M
 
 

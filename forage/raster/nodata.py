@@ -133,12 +133,16 @@ class _Search:
     def without_fills(self) -> Pixels:
         collars = self._fact(self._collar_colours)
         rgb, valid = self.pixels
-        edges = (np.s_[:1, :], np.s_[-1:, :], np.s_[:, :1], np.s_[:, -1:])
-        leaving = collars.union(*(self._run_colours(rgb[:, *edge], valid[edge]) for edge in edges))
-        inside = self._run_colours(rgb[:, ::_SCANNED_EVERY_PX], valid[::_SCANNED_EVERY_PX])
-        for colour in sorted(leaving | inside):
-            if self._may_be_fill(colour):
-                _Fill(self, colour, is_collar=colour in collars, may_leave=colour in leaving).remove()
+        leaving = set(collars)
+        found = self._run_colours(rgb[:, ::_SCANNED_EVERY_PX], valid[::_SCANNED_EVERY_PX])
+        for edge in _edges(self.window):
+            part = within(edge, self.window)
+            on_rim = any(overlap(edge, side) == edge for side in _edges(self.grid.whole))
+            (found if on_rim else leaving).update(self._run_colours(rgb[:, *part], valid[part]))
+        for colour in sorted(leaving | found):
+            fill = _Fill(self, colour, is_collar=colour in collars, may_leave=colour in leaving)
+            if (fill.may_leave or fill.is_plentiful()) and self._may_be_fill(colour):
+                fill.remove()
         return self.pixels
 
     def read(self, window: Window) -> Pixels:
@@ -182,7 +186,7 @@ class _Search:
             across = self.read(Window(min(column, right + 1 - width), row, width, 1))
             # Both lines run away from the corner.
             lines = down.rgb[:, :: -1 if row else 1, 0], across.rgb[:, 0, :: -1 if column else 1]
-            colour = _as_colour(lines[0][:, 0])
+            colour = tuple(lines[0][:, 0].tolist())
             flat = [_is_flat(line[:, None], colour, _FLAT_LEVELS)[0] for line in lines]
             length = sum(int(np.logical_and.accumulate(line).sum()) for line in flat)
             is_marked = not (self.owner.smeared_nodata or across.valid[0, -1 if column else 0])
@@ -230,7 +234,15 @@ class _Fill:
         if not _is_artificial(colour):
             self.levels = 0
         self.verdicts: dict[Region, bool] = {}
-        self.regions = lru_cache(maxsize=8)(self._regions)
+        self.regions = lru_cache(maxsize=12)(self._regions)
+
+    def is_plentiful(self) -> bool:
+        """Whether the window has enough of the colour for a fill, at a glance."""
+        window = self.search.window
+        rgb = self.search.pixels.rgb
+        cells = np.count_nonzero(_is_flat(rgb[:, ::_CELL_PX, ::_CELL_PX], self.colour, 0))
+        rim_px = sum(np.count_nonzero(on_rim) for _, on_rim in self._on_rim(window, rgb))
+        return bool((self._proof <= (cells, rim_px)).any())
 
     def remove(self) -> None:
         window = self.search.window
@@ -370,15 +382,20 @@ class _Fill:
             cells = exact.reshape(rows, _CELL_PX, columns, _CELL_PX).all(axis=1).all(axis=2)
         cell_rows, cell_columns = np.nonzero(cells)
         on_rim = np.zeros(flat.shape, bool)
-        for side in _rim(self.grid):
-            if shared := overlap(side, chunk):
-                part = within(shared, chunk)
-                on_rim[part] = _is_flat(rgb[:, *part], self.colour, min(self.levels, _FLAT_LEVELS))
+        for part, is_flat in self._on_rim(chunk, rgb):
+            on_rim[part] = is_flat
         return _Chunk(
             zlib.compress(np.packbits(flat).tobytes(), 1),
             (_CELL_PX * (cell_rows * chunk.width + cell_columns)).astype(np.int32),
             np.flatnonzero(on_rim).astype(np.int32),
         )
+
+    def _on_rim(self, window: Window, rgb: np.ndarray) -> Iterator[tuple[tuple[slice, slice], Mask]]:
+        """The window's lines on the picture's rim, and which of their pixels have the colour."""
+        for side in _edges(self.grid.whole):
+            if shared := overlap(side, window):
+                part = within(shared, window)
+                yield part, _is_flat(rgb[:, *part], self.colour, min(self.levels, _FLAT_LEVELS))
 
     def _is_flat(self, rgb: np.ndarray) -> Mask:
         return _is_flat(rgb, self.colour, self.levels)
@@ -387,15 +404,11 @@ class _Fill:
 _NOTHING = _Chunk(b"", np.zeros(0, np.int32), np.zeros(0, np.int32))
 
 
-def _rim(grid: Grid) -> list[Window]:
-    """The top, bottom, left and right lines of pixels."""
-    rows = [Window(0, row, grid.width, 1) for row in (0, grid.height - 1)]
-    return rows + [Window(column, 0, 1, grid.height) for column in (0, grid.width - 1)]
-
-
-def _as_colour(values: np.ndarray) -> Colour:
-    red, green, blue = values.tolist()
-    return red, green, blue
+def _edges(window: Window) -> list[Window]:
+    """Its top, bottom, left and right lines of pixels."""
+    left, top, width, height = window.flatten()
+    rows = [Window(left, row, width, 1) for row in (top, top + height - 1)]
+    return rows + [Window(column, top, 1, height) for column in (left, left + width - 1)]
 
 
 def _is_black_or_white(colour: Colour) -> bool:

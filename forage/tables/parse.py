@@ -3,23 +3,45 @@
 import datetime as dt
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache
 
 from forage.errors import UsageError
 from forage.safe_read import LARGEST
+
+UNCALCULATED = "#UNCALCULATED!"
+"""Stands in a workbook's rows for a formula whose value isn't stored."""
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "-", "--", "\u2013", "\u2014", "."}
 _INVISIBLE = re.compile(r"[\x00-\x08\x0e-\x1f\x7f\u200b\u200e\u200f\u2060\ufeff\ud800-\udfff]")
 _EITHER_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _FORMULA_GUARD = re.compile(r"""^'(?=[=+@-])|^="(.*)"$""")
+_SHOWS_ITS_MARK = re.compile(r"[+-]?(\d*|\d{1,3}([.,]\d{2,3})*[.,]\d{3})[.,]\d+(e[+-]?\d+)?", re.IGNORECASE)
+# In English, French, German, Spanish, Italian, Portuguese, Dutch and the Scandinavian languages.
 _MONTHS = (
-    "january", "february", "march", "april", "may", "june",
-    "july", "august", "september", "october", "november", "december",
-)  # fmt: skip
+    "january janvier januar janner enero gennaio janeiro januari",
+    "february fevrier februar febrero febbraio fevereiro februari",
+    "march mars marz maerz mrz marzo marco maart mrt marts",
+    "april avril abril aprile",
+    "may mai mayo maggio maio mei maj",
+    "june juin juni junio giugno junho",
+    "july juillet juli julio luglio julho",
+    "august aout agosto augustus augusti",
+    "september septembre septiembre setiembre settembre setembro",
+    "october octobre oktober octubre ottobre outubro",
+    "november novembre noviembre novembro",
+    "december decembre dezember diciembre dicembre dezembro desember",
+)
 _TIME_OF_DAY = re.compile(r"(?<![T ,])[T ,]+\d{1,2}:\d\d.*")
-# 24-06-03 may start with its year, so a short year needs dots or slashes.
-_DAY_AND_MONTH = re.compile(r"(\d{1,2})[./ -]+(\d{1,2})[./ -]+(\d{4}|(?<=[./])\d\d)")
+_YEAR_FIRST = re.compile(r"(\d{4})\W+(\d\d?)\W+(\d\d?)\W*|(\d{4})(\d\d)(\d\d)")
+_IN_ANY_ORDER = re.compile(r"(\d\d?)([./ -])[./ -]*(\d\d?)[./ -]+(\d{4}|(?<=[./])\d\d)\.?")
+_ORDERS = ("day/month/year", "month/day/year", "year/month/day")
+# Few write a short year first, so that reading is dropped where it gives no plausible drone study.
+_FIRST_DRONE_YEAR = 2010
+_LONGEST_STUDY_YEARS = 10
 _SPREADSHEET_EPOCH = dt.date(1899, 12, 30)
 
 
@@ -44,17 +66,23 @@ def _digits(text: str) -> str:
     return re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(?!\d))", "", text)
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The decimal mark that these numbers show, if they agree on one. 1.234 alone shows nothing.
+def decimal_marks(texts: Iterable[str]) -> set[str]:
+    """The decimal marks that these numbers show. 1.234 shows none, and 1.234.567 shows a comma.
 
-    >>> decimal_mark(["1.234", "0,5"]), decimal_mark(["1.234", "7"])
-    (',', None)
+    >>> decimal_marks(["1.234", "0,5"]), decimal_marks(["1.234", "7", "03.06.2024"])
+    ({','}, set())
     """
     marks = set()
     for text in map(_digits, texts):
-        if re.fullmatch(r"[+-]?[\d.,]*[.,]\d+(e[+-]?\d+)?", text, re.I) and not _EITHER_MARK.fullmatch(text):
+        if _SHOWS_ITS_MARK.fullmatch(text) and not _EITHER_MARK.fullmatch(text):
             last = re.findall("[.,]", text)[-1]
             marks.add(last if text.count(last) == 1 else ".,".replace(last, ""))
+    return marks
+
+
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """The one decimal mark that these numbers show, if they agree."""
+    marks = decimal_marks(texts)
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -118,48 +146,91 @@ def parse_degrees(text: str, hemispheres: str) -> float:
     raise ValueError(f"is not a {name}. Write decimal degrees between -{limit} and {limit}")
 
 
-def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """Whether dates like 25/06/2024 among these put the day first. None where they don't settle it."""
-    orders = set()
-    for text in texts:
-        if match := _DAY_AND_MONTH.fullmatch(_TIME_OF_DAY.sub("", text)):
-            if int(match[1]) > 12 or "." in match[0]:
-                orders.add(True)
-            if int(match[2]) > 12:
-                orders.add(False)
-    return orders.pop() if len(orders) == 1 else None
+def day_parser(column: Iterable[str]) -> Callable[[str], dt.date]:
+    """Reads a column's dates in any usual form, and refuses those that could be two different days.
+
+    Those that are written with one separator are taken to be in one order, so one may settle another.
+
+    >>> str(day_parser(["03/04/2024", "25/04/2024"])("03/04/2024"))
+    '2024-04-03'
+    """
+    alike = defaultdict(list)
+    for text in set(column):
+        separator, readings = _readings(text)
+        if readings:
+            alike[separator].append(readings)
+    fitting = {separator: _orders_that_fit(every) for separator, every in alike.items()}
+
+    def parse(text: str) -> dt.date:
+        separator, readings = _readings(text)
+        if not readings:
+            return _plain_day(text)
+        readings = {order: readings[order] for order in fitting.get(separator, ())} or readings
+        if len(set(readings.values())) > 1:
+            orders = " or ".join(readings) if _ORDERS[2] in readings else "day/month or month/day"
+            raise ValueError(f"could be {orders}. Write it as YYYY-MM-DD")
+        return next(iter(readings.values()))
+
+    return cache(parse)
 
 
-def parse_day(text: str, day_first: bool | None = None) -> dt.date:
-    """A date in any usual form that can be read only one way."""
+def _readings(text: str) -> tuple[str, dict[str, dt.date]]:
+    """The separator of a date in numbers that doesn't start with a full year, and each day that it may be."""
+    if not (match := _IN_ANY_ORDER.fullmatch(_TIME_OF_DAY.sub("", text.strip()))):
+        return "", {}
+    first, separator, second, last = match.groups()
+    parts = {_ORDERS[0]: (last, second, first)}
+    if separator != ".":
+        parts[_ORDERS[1]] = (last, first, second)
+    if len(first) == len(last) == 2 and 2000 + int(first) >= _FIRST_DRONE_YEAR:
+        parts[_ORDERS[2]] = (first, second, last)
+    readings = {}
+    for order, (year, month, day) in parts.items():
+        with suppress(ValueError):
+            readings[order] = _day(year, month, day)
+    return separator, readings
+
+
+def _orders_that_fit(every: list[dict[str, dt.date]]) -> list[str]:
+    orders = [order for order in _ORDERS if all(order in readings for readings in every)]
+    if _ORDERS[2] in orders[1:]:
+        years = [readings[_ORDERS[2]].year for readings in every]
+        if max(years) - min(years) > _LONGEST_STUDY_YEARS:
+            orders.pop()
+    return orders
+
+
+def _plain_day(text: str) -> dt.date:
+    """A date that starts with a full year, or names its month, or is a spreadsheet's count of days."""
     text = _TIME_OF_DAY.sub("", text.strip())
-    if re.fullmatch(r"[3-6]\d{4}(\.\d+)?", text):  # a spreadsheet's count of days
+    if re.fullmatch(r"[3-6]\d{4}(\.\d+)?", text):
         return _SPREADSHEET_EPOCH + dt.timedelta(days=int(float(text)))
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     numbers = re.findall(r"\d+", text)
-    words = re.findall(r"[a-z]{3,}", text.lower())
-    months = [number for word in words for number, name in enumerate(_MONTHS, 1) if name.startswith(word)]
-    year = month = day = 0
-    if match := re.fullmatch(r"(\d{4})[./ :-](\d\d?)[./ :-](\d\d?)|(\d{4})(\d\d)(\d\d)", text):
-        year, month, day = (int(part) for part in match.groups() if part)
-    elif len(months) == 1 and len(numbers) == 2:
-        day, year = map(int, reversed(numbers) if len(numbers[0]) == 4 else numbers)
-        month = months[0]
-    elif match := _DAY_AND_MONTH.fullmatch(text):
-        day, month, year = map(int, match.groups())
-        day_first = day_comes_first([text]) if day_first is None else day_first
-        if day_first is None and day != month:
-            raise ValueError("could be day/month or month/day. Write it as YYYY-MM-DD")
-        if not day_first:
-            day, month = month, day
-    try:
-        return dt.date(year + 2000 * (year < 100), month, day)
-    except (OverflowError, ValueError):
-        raise ValueError("is not a date. Write it as YYYY-MM-DD") from None
+    words = re.findall(r"[^\W\d_]{3,}", text)
+    if len(words) == 2 and text.startswith(words[0]):
+        del words[0]  # a weekday, such as the French "mar."
+    with suppress(OverflowError, ValueError):
+        if match := _YEAR_FIRST.fullmatch(re.sub("[\u5e74\u6708\u65e5]", "-", text)):  # CJK year, month, day
+            return _day(*filter(None, match.groups()))
+        (word,) = words
+        (month,) = (number for number, names in enumerate(_MONTHS, 1) if f" {word}" in f" {names}")
+        day, year = reversed(numbers) if numbers and len(numbers[0]) == 4 else numbers
+        return _day(year, str(month), day)
+    raise ValueError("is not a date. Write it as YYYY-MM-DD")
+
+
+def _day(year: str, month: str, day: str) -> dt.date:
+    """Raises ValueError for a day that never was, or a year that can't be meant."""
+    date = dt.datetime.strptime(f"{year} {month} {day}", "%y %m %d" if len(year) == 2 else "%Y %m %d").date()
+    if not 1900 <= date.year < 2100:
+        raise ValueError
+    return date
 
 
 def parse_date(date: str | dt.date | None) -> str | None:
     """The value of a ``date`` option as YYYY-MM-DD."""
     try:
-        return None if date is None else parse_day(str(date)).isoformat()
+        return None if date is None else day_parser([])(str(date)).isoformat()
     except ValueError as cause:
         raise UsageError(f"The date {str(date)!r} {cause}.") from None

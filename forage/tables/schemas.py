@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
@@ -12,10 +13,11 @@ from forage.errors import SheetError
 from forage.geo.grid import Frame
 from forage.safe_read import local_path
 from forage.tables.parse import as_text, is_missing, parse_degrees, parse_number
-from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
+from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+    from pyproj import CRS
 
 
 SPECIES_HEADINGS = (
@@ -179,6 +181,19 @@ def read_flights(source: "str | os.PathLike[str] | DataFrame") -> list[Flight]:
     return list(flights.values())
 
 
+CRS_COLUMNS = {
+    "crs": (
+        "epsg",
+        "epsg code",
+        "srid",
+        "srs",
+        "coordinate system",
+        "coordinate reference system",
+        "projection",
+    ),
+    "datum": ("geodetic datum", "map datum", "gps datum"),
+    "utm zone": ("zone utm",),
+}
 PLACE_COLUMNS = {
     "longitude": ("lon", "long", "lng", "decimal longitude", "gps longitude", "gps lon", "longitude dd"),
     "latitude": ("lat", "decimal latitude", "gps latitude", "gps lat", "latitude dd"),
@@ -188,10 +203,13 @@ PLACE_COLUMNS = {
     "row": ("y px", "pixel y", "px y"),
     "x": ("x coordinate", "x coord", "point x"),
     "y": ("y coordinate", "y coord", "point y"),
-    "crs": ("epsg", "srid"),
+    **CRS_COLUMNS,
 }
 """Add these to a sheet's columns, for `read_places`."""
 
+# S may be "south", or the band from 32 to 40 degrees north. Only Patagonia has those northings in the south.
+_BAND_S_NORTHINGS = (3_540_000, 4_440_000)
+_PATAGONIAN_ZONES = range(18, 22)
 _FRAMES: dict[Frame, tuple[str, str]] = {
     "degrees": ("longitude", "latitude"),
     "map": ("easting", "northing"),
@@ -209,7 +227,7 @@ class Places:
     frame
         What the headings say that they are: "degrees", "map", "pixels" or, for x and y, "unstated".
     crs
-        EPSG:4326 for degrees, or what the sheet's `crs` column says. Otherwise None.
+        What the sheet says, in a column or in its title. If nothing, EPSG:4326 for degrees, or else None.
     """
 
     points: list[tuple[float, float] | None]
@@ -239,25 +257,84 @@ def read_places(sheet: Sheet, prefix: str = "") -> Places:
                 index, f"{sheet.heading(across if x is None else down)!r} is empty. Fill it in."
             )
     points = [None if x is None or y is None else (x, y) for x, y in zip(xs, ys, strict=True)]
-    return Places(points, frame, None if frame == "pixels" else _crs(sheet, frame))
+    northing = next(filter(None, ys), 0)
+    return Places(points, frame, None if frame == "pixels" else _crs(sheet, frame, northing))
 
 
-def _crs(sheet: Sheet, frame: str) -> str | None:
-    if frame == "degrees":
-        return "EPSG:4326"
-    named = set(filter(None, sheet.parsed("crs", cache(_epsg))))
-    if len(named) > 1:
-        raise SheetError(f"{sheet.name} mixes {' and '.join(sorted(named))}. Use one CRS in a sheet.")
-    return next(iter(named), None)
-
-
-def _epsg(text: str) -> str:
-    from rasterio import Env
-    from rasterio.crs import CRS
-
+def _crs(sheet: Sheet, frame: Frame, northing: float) -> str | None:
+    in_remarks = (
+        f"EPSG:{code}" for code in re.findall(r"EPSG\W{0,3}(\d{4,5})", sheet.remarks, re.IGNORECASE)
+    )
     try:
-        code = int(parse_number(text.upper().removeprefix("EPSG").strip(": "), usual_mark=None))
-        with Env():
-            return CRS.from_epsg(code).to_string()
-    except (OverflowError, ValueError):
-        raise ValueError("is not an EPSG code. Write one such as EPSG:32611") from None
+        stated = {*sheet.parsed("crs", _parse_crs), *map(_parse_crs, in_remarks)} - {None}
+    except ValueError as cause:
+        raise SheetError(f"{sheet.name}: the code in its title or comments {cause}.") from None
+    datum = _only(sheet, set(sheet.parsed("datum", _parse_datum)))
+    if frame == "degrees":
+        # A projection describes the sheet's other coordinates, if it has any.
+        has_others = any(sheet.has(*_FRAMES[other]) for other in ("map", "unstated"))
+        geographic = {crs.geodetic_crs for crs in stated if crs and (crs.is_geographic or not has_others)}
+        return _code(_only(sheet, {datum, *geographic})) or "EPSG:4326"
+    projected = _only(sheet, {crs for crs in stated if crs and not crs.is_geographic})
+    datum = _only(sheet, {datum, *(crs for crs in stated if crs and crs.is_geographic)})
+    if projected is None:
+        projected = _only(
+            sheet, set(sheet.parsed("utm zone", cache(partial(_parse_utm_zone, datum, northing))))
+        )
+    if projected is None and datum and frame == "map" and not _is_modern(datum):
+        raise SheetError(f"{sheet.name} gives the datum {datum.name} but no projection. Add a column 'epsg'.")
+    return _code(projected or (datum if frame == "unstated" else None))
+
+
+def _only(sheet: Sheet, stated: "set[CRS | None]") -> "CRS | None":
+    by_code = {_code(crs): crs for crs in stated if crs}
+    if len(by_code) > 1:
+        raise SheetError(
+            f"{sheet.name} mixes {' and '.join(sorted(map(str, by_code)))}. Use one CRS in a sheet."
+        )
+    return next(iter(by_code.values()), None)
+
+
+def _code(crs: "CRS | None") -> str | None:
+    return crs and ":".join(crs.to_authority() or [crs.to_wkt()])
+
+
+def _is_modern(datum: "CRS") -> bool:
+    """Whether it is within a metre or two of WGS 84, as is whatever a drone's mosaic is in."""
+    return bool(datum.ellipsoid and datum.ellipsoid.name in ("WGS 84", "GRS 1980"))
+
+
+@cache
+def _parse_crs(text: str) -> "CRS":
+    """An EPSG code, or a name as the EPSG registry has it. PROJ alone would take any part of any name."""
+    from pyproj import CRS
+    from pyproj.exceptions import CRSError
+
+    with suppress(CRSError, OverflowError, ValueError):
+        if code := re.search(r"EPSG\W*(\d+)|^([\d.,]+)$", text, re.IGNORECASE):
+            return CRS.from_epsg(int(parse_number(code[1] or code[2], usual_mark=None)))
+        key = re.sub(r"19(?=\d\d$)", "", heading_key(text))
+        if text[0].isalpha() and "=" not in text:
+            crs = CRS(text)
+            if key in map(heading_key, (crs.name, crs.name.partition("/")[2])):
+                return crs
+    raise ValueError("is not an EPSG code. Write one such as EPSG:32611")
+
+
+def _parse_datum(text: str) -> "CRS | None":
+    """In German, Dutch and Swedish, a column Datum holds dates."""
+    return None if text[0].isdigit() else _parse_crs(text)
+
+
+def _parse_utm_zone(datum: "CRS | None", northing: float, text: str) -> "CRS":
+    """As a GPS shows it, with the letter of a band of latitude, or with its hemisphere."""
+    from pyproj.crs import ProjectedCRS
+    from pyproj.crs.coordinate_operation import UTMConversion
+
+    match = re.fullmatch(r"0?([1-9]|[1-5]\d|60) ?([C-HJ-NP-X]|NORTH|SOUTH)", text.upper())
+    in_band_s = match and match[2] == "S" and _BAND_S_NORTHINGS[0] < northing < _BAND_S_NORTHINGS[1]
+    if not match or (in_band_s and int(match[1]) in _PATAGONIAN_ZONES):
+        raise ValueError("doesn't show the hemisphere for certain. Write it as '11 north' or '33 south'")
+    is_south = match[2] < "N" or (match[2] in ("S", "SOUTH") and not in_band_s)
+    conversion = UTMConversion(match[1], "S" if is_south else "N")
+    return ProjectedCRS(conversion, geodetic_crs=datum or _parse_crs("4326"))

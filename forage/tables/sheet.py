@@ -24,12 +24,17 @@ Columns = Mapping[str, Sequence[str]]
 
 Value = TypeVar("Value")
 
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 MAX_ROWS = 1_000_000
 _ROWS_ABOVE_HEADER = 50
-_NOT_DATA = re.compile(r"#\s+[^\d\s].*|(grand |sub)?totals?:?", re.IGNORECASE)
-SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods")
 _DELIMITERS = ",;\t|"
 _LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")
+_COMMENT = re.compile(r"#\s+[^\d\s].*", re.DOTALL)
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_SPLIT_NUMBER = re.compile(r"(^|\n)[+-]?[\d.]+\n\d+(\.\d+)?(\n|$)")
+# By delimiter. Workbooks and DataFrames have none, and tabs come with either mark.
+_USUAL_DECIMAL_MARK = {",": ".", ";": ",", None: "."}
+_FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Sheet:
     rows: Sequence[Sequence[Any]]
     row_numbers: Sequence[int]
     delimiter: str | None
+    remarks: str = ""
+    """The text above the header, in the header and in comments."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -65,7 +72,15 @@ class Sheet:
 
     def as_written(self, column: str) -> list[str]:
         """For the rare reader to which NA means something else than an empty cell."""
-        return list(map(values.as_text, self._cells(column)))
+        texts = list(map(values.as_text, self._cells(column)))
+        for index, text in enumerate(texts):
+            if text == values.UNCALCULATED or text in _FORMULA_ERRORS:
+                raise self.error(
+                    index,
+                    f"the formula under {self.heading(column)!r} has no value. "
+                    "Open the file in a spreadsheet program, mend the formula if need be, and save it.",
+                )
+        return texts
 
     def texts(self, column: str) -> list[str]:
         return ["" if values.is_missing(text) else text for text in self.as_written(column)]
@@ -81,19 +96,28 @@ class Sheet:
         return results
 
     def numbers(self, column: str) -> list[float | None]:
-        """Decimal points or commas, with or without thousands marks. An ambiguous cell is refused."""
-        cells = self._cells(column)
-        mark = values.decimal_mark({cell.strip() for cell in cells if isinstance(cell, str)})
-        usual_mark = "," if self.delimiter == ";" else "."
-        stored = {values.as_text(cell) for cell in cells if not isinstance(cell, str)}
+        """Decimal points or commas, with or without thousands marks.
+
+        1,250 is read by the decimal mark that its column shows, or else the other columns, or else the
+        delimiter. Where those disagree it is refused, so that a new row never changes an old one's value.
+        """
+        own = self._decimal_marks(column)
+        shown = own or set().union(*map(self._decimal_marks, self.positions))
+        usual = _USUAL_DECIMAL_MARK.get(self.delimiter)
+        mark = min(shown) if len(shown) == 1 and usual in (None, *shown) else None
+        if shown and not mark:
+            usual = min(own) if len(own) == 1 else None
+        stored = {values.as_text(cell) for cell in self._cells(column) if not isinstance(cell, str)}
         return self.parsed(
-            column, lambda text: values.parse_number(text, "." if text in stored else mark, usual_mark)
+            column, lambda text: values.parse_number(text, "." if text in stored else mark, usual)
         )
 
     def dates(self, column: str) -> list[dt.date | None]:
         """03/04/2024 is refused unless another date in the column shows which is the day."""
-        day_first = values.day_comes_first(self.texts(column))
-        return self.parsed(column, lambda text: values.parse_day(text, day_first))
+        return self.parsed(column, values.day_parser(self.texts(column)))
+
+    def _decimal_marks(self, column: str) -> set[str]:
+        return values.decimal_marks({cell.strip() for cell in self._cells(column) if isinstance(cell, str)})
 
     def _cells(self, column: str) -> list[Any]:
         position = self.positions.get(column)
@@ -143,12 +167,24 @@ def read_sheet(
     for position in best.positions.values():
         if keys.count(keys[position]) > 1:
             raise SheetError(f"{name} has two columns headed {best.header[position]!r}. Rename one.")
-    numbers, rows = ([], []) if header_only else _body(name, best)
-    return Sheet(name, folder, best.header, best.positions, rows, numbers, best.cells.delimiter)
+    rows, comments = ({}, []) if header_only else _body(name, best)
+    return Sheet(
+        name=name,
+        folder=folder,
+        header=best.header,
+        positions=best.positions,
+        rows=list(rows.values()),
+        row_numbers=list(rows),
+        delimiter=best.cells.delimiter,
+        remarks=" ".join([*best.title, *best.header, *comments]),
+    )
 
 
 def heading_key(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading.casefold().replace("\u00b2", "2"))
+    """Letters and digits alone, without the CRS that may follow the heading of a coordinate."""
+    return re.sub(
+        r"[\W_]+", "", re.sub(r"(?<=\w)\W+epsg\W*\d+", "", heading.casefold()).replace("\u00b2", "2")
+    )
 
 
 @dataclass(frozen=True)
@@ -208,11 +244,13 @@ class _Candidate:
     positions: dict[str, int]
     first_rows: list[tuple[int, list[Any]]]
     score: tuple[int, int, int]
+    title: list[str]
 
     @classmethod
     def find(cls, cells: _Cells, columns: Columns, required: Sequence[str]) -> "_Candidate":
         top: list[tuple[int, list[Any]]] = []
-        best = cls(cells, [], {}, [], (-1, 0, 0))
+        best = cls(cells, [], {}, [], (-1, 0, 0), [])
+        above: list[str] = []
         for number, row in islice(cells.rows, _ROWS_ABOVE_HEADER):
             header = [values.as_text(cell) for cell in row]
             positions = _match(header, columns)
@@ -220,7 +258,8 @@ class _Candidate:
             top.append((number, row))
             if score[:2] > best.score[:2] or (not best.positions and score > best.score):
                 top = []
-                best = cls(cells, header, positions, top, score)
+                best = cls(cells, header, positions, top, score, above.copy())
+            above += header
         return best
 
 
@@ -235,27 +274,51 @@ def _match(header: Sequence[str], columns: Columns) -> dict[str, int]:
     return positions
 
 
-def _body(name: str, table: _Candidate) -> tuple[list[int], list[list[Any]]]:
-    width = len(table.header)
+def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]]:
+    """The rows of data by their numbers, and the comments between them."""
     filled_header = list(filter(None, table.header))
-    numbers: list[int] = []
-    rows: list[list[Any]] = []
+    rows: dict[int, list[Any]] = {}
+    comments = []
     for number, row in chain(table.first_rows, table.cells.rows):
-        first = next((text for text in map(values.as_text, row) if not values.is_missing(text)), None)
-        if first is None or _NOT_DATA.fullmatch(first):
+        cells = enumerate(map(values.as_text, row))
+        position, first = next((cell for cell in cells if not values.is_missing(cell[1])), (0, ""))
+        if not first:
             continue
-        if first in filled_header and list(filter(None, map(values.as_text, row))) == filled_header:
+        if _is_remark(first, position, row, table):
+            comments += map(values.as_text, row)
+        elif first not in filled_header or list(filter(None, map(values.as_text, row))) != filled_header:
+            if len(rows) == MAX_ROWS:
+                raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
+            rows[number] = row
+    if table.cells.delimiter:
+        _refuse_spills(name, rows, len(table.header), table.cells.delimiter)
+    return rows, comments
+
+
+def _is_remark(first: str, position: int, row: list[Any], table: _Candidate) -> bool:
+    """Whether a row is a comment or a total, rather than data whose note starts like one."""
+    is_comment = _COMMENT.fullmatch(first)
+    if not (is_comment or _TOTAL.fullmatch(first)):
+        return False
+    wanted = table.positions.values()
+    if position in wanted or len(row) <= max(wanted, default=0):
+        return True
+    filled = [bool(values.as_text(row[each])) for each in wanted]
+    return not (any(filled) if is_comment else all(filled))
+
+
+def _refuse_spills(name: str, rows: Mapping[int, list[str]], width: int, delimiter: str) -> None:
+    """An unquoted comma pushes the rest of its row along, and what falls off the end may be empty."""
+    all_end_alike = len({len(row) for row in rows.values()}) == 1
+    for number, row in rows.items():
+        if len(row) <= width:
             continue
-        if table.cells.delimiter and any(map(values.as_text, row[width:])):
+        may_have_split = not all_end_alike or (row[width - 1] and _SPLIT_NUMBER.search("\n".join(row)))
+        if any(map(values.as_text, row[width:])) or (delimiter == "," and may_have_split):
             raise SheetError(
                 f"{name}, row {number} has {len(row)} cells under {width} headings. "
-                f"Put quotes around any value that contains {table.cells.delimiter!r}."
+                f"Put quotes around any value that contains {delimiter!r}, or remove the spare {delimiter!r}."
             )
-        if len(rows) == MAX_ROWS:
-            raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
-        numbers.append(number)
-        rows.append(row)
-    return numbers, rows
 
 
 def write_sheet(

@@ -1,9 +1,11 @@
 import cv2
 import numpy as np
 import pytest
+from rasterio.windows import Window
 from scipy import ndimage
 
 from forage.raster import nodata
+from forage.raster.datasets import RasterFile
 from forage.raster.reader import open_picture
 from tests.raster.scenes import TILED, filled, ragged, save, scene
 
@@ -94,3 +96,70 @@ def test_flat_water_at_the_rim_and_a_drawing_on_grey_are_imagery():
     drawing[0, 100:200, 100:200] = 250
     for picture in (filled(RGB, VALID, np.reshape((40, 70, 90), (3, 1, 1))), drawing):
         assert open_picture(picture).read().valid.all()
+
+
+def _polygon(*corners):
+    return cv2.fillPoly(np.zeros(VALID.shape, np.uint8), [np.array(corners)], 1) > 0
+
+
+HOLES = {
+    "square": _polygon((130, 100), (290, 100), (290, 240), (130, 240)),
+    "notch": _polygon((90, 0), (220, 0), (220, 130), (90, 130)),
+    "shallow notch": _polygon((100, 0), (400, 0), (400, 9), (100, 9)),
+    "slanted gap": _polygon((60, 60), (130, 60), (500, 360), (430, 360)),
+}
+
+
+@pytest.mark.parametrize("hole", HOLES)
+@pytest.mark.parametrize("colour", [(0, 0, 0), (255, 255, 255), (0, 255, 0)])
+@pytest.mark.parametrize("layout", [TILED, {}, {"driver": "PNG"}], ids=["tiles", "strips", "png"])
+def test_a_hole_or_notch_needs_no_collar(tmp_path, hole, colour, layout):
+    valid = ~HOLES[hole]
+    picture = open_picture(save(tmp_path / "ortho", filled(RGB.clip(10, 245), valid, np.reshape(colour, (3, 1, 1))), **layout))
+    np.testing.assert_array_equal(picture.read().valid, valid)
+    # A window that holds only a tip of the hole may keep that.
+    by_windows = valid_by_windows(picture, 192)
+    assert by_windows[valid].all() and by_windows[~valid].mean() < 0.01
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.uint16, 65535), (np.float32, 1)])
+def test_a_hole_in_wider_values(tmp_path, dtype, white):
+    values = filled((RGB.clip(10, 245) / 255 * white).astype(dtype), ~HOLES["square"], 0)
+    np.testing.assert_array_equal(open_picture(save(tmp_path / "ortho.tif", values)).read().valid, ~HOLES["square"])
+
+
+def test_a_natural_colour_is_a_fill_only_over_a_very_large_area():
+    rgb = RGB.clip(10, 245)
+    rgb[:, 60:350, 20:310] = rgb[:, 60:260, 330:530] = np.reshape((90, 110, 60), (3, 1, 1))
+    valid = open_picture(rgb, gsd_cm=2).read().valid
+    assert not valid[60:350, 20:310].any() and valid[:, 312:].all()
+
+
+def test_a_large_white_shape_in_a_drawing_is_imagery():
+    drawing = np.zeros_like(RGB) + np.reshape((60, 120, 50), (3, 1, 1)).astype(np.uint8)
+    assert open_picture(filled(drawing, ~HOLES["square"], 255), gsd_cm=2).read().valid.all()
+
+
+@pytest.mark.parametrize("layout", [TILED, {}], ids=["tiles", "strips"])
+@pytest.mark.parametrize("fill", [np.s_[600:1000, 700:1200], np.s_[:300]], ids=["hole", "collar"])
+def test_a_fill_costs_no_second_decoding(tmp_path, monkeypatch, layout, fill):
+    monkeypatch.setattr(nodata, "CHUNK_PX", 128)
+    monkeypatch.setattr("forage.raster.picture._PHOTO_PX", 0)
+    valid = np.ones((1536, 1536), bool)
+    valid[fill] = False
+    rgb = filled(np.tile(RGB.clip(10, 245), (4, 3))[:, :1536, :1536], valid, 0)
+    picture = open_picture(save(tmp_path / "ortho.tif", rgb, **layout))
+    decoded = []
+    read_part = RasterFile._read_part
+
+    def counting(self, dataset, window):
+        decoded.append(window.width * window.height)
+        return read_part(self, dataset, window)
+
+    monkeypatch.setattr(RasterFile, "_read_part", counting)
+    picture.read(Window(1400, 1400, 100, 100))
+    assert sum(decoded) < 0.01 * valid.size
+    windows = list(picture.grid.windows(768))
+    for window, excerpt in zip(windows, picture.excerpts(windows), strict=True):
+        np.testing.assert_array_equal(excerpt.read(window).valid, valid[window.toslices()])
+    assert sum(decoded) < 1.15 * valid.size

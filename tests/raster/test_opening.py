@@ -86,6 +86,73 @@ def test_photos_are_turned_as_labelme_turns_them(tmp_path, orientation, name):
     )
 
 
+@pytest.mark.parametrize("fill", [-10000.0, np.nan])
+@pytest.mark.parametrize("declared", [True, False])
+def test_an_impossible_value_in_one_band_is_no_data(tmp_path, fill, declared):
+    values = (RGB / 255).astype(np.float32)
+    values[2, ~VALID] = fill
+    assert_is_the_scene(open_picture(save(tmp_path / "stack.tif", values, nodata=fill if declared else None)))
+
+
+def test_a_nodata_value_above_the_scale_counts_in_one_band(tmp_path):
+    values = np.round(RGB / 255 * 4095).astype(np.uint16)
+    values[0, ~VALID] = 65535
+    assert_is_the_scene(open_picture(save(tmp_path / "stack.tif", values, nodata=65535), full_scale=4095))
+
+
+def test_a_colour_that_is_declared_as_no_data(tmp_path):
+    valid = np.random.default_rng(0).random(VALID.shape) > 0.1
+    rgb = filled(RGB, valid, np.reshape((255, 0, 254), (3, 1, 1)))
+    with rasterio.open(save(tmp_path / "ortho.tif", rgb), "r+") as dataset:
+        dataset.update_tags(NODATA_VALUES="255 0 254")
+    Image.fromarray(rgb.transpose(1, 2, 0)).save(tmp_path / "ortho.png", transparency=(255, 0, 254))
+    for name in ("ortho.tif", "ortho.png"):
+        assert_is_the_scene(open_picture(tmp_path / name), valid)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "Blue-475 Green-560 Red-668 RedEdge-717 NIR-840",
+        "B G R RE NIR",
+        "475nm 560nm 668nm 717nm 840nm",
+        "b1_blue b2_green b3_red b4_red_edge b5_nir",
+        "Blau Grün Rot RedEdge NIR",
+        "Blue-475 Green-560 Red-668 Red-650 Green-531",
+    ],
+)
+def test_names_outrank_the_default_flags(tmp_path, names):
+    values = np.concatenate([RGB[::-1], RGB[:2] // 2])
+    assert_is_the_scene(open_picture(save(tmp_path / "stack.tif", values, mask=VALID, names=names, photometric="RGB")))
+
+
+def test_names_that_lack_a_colour_are_refused_and_numbered_ones_say_nothing(tmp_path):
+    with pytest.raises(ImageError, match="--bands"):
+        open_picture(save(tmp_path / "infrared.tif", RGB, names="NIR R G"))
+    assert_is_the_scene(open_picture(save(tmp_path / "numbered.tif", RGB, mask=VALID, names="B1 B2 B3")))
+
+
+@pytest.mark.parametrize("options", [{}, {"compress": "jpeg"}])
+def test_infrared_that_is_flagged_as_alpha_hides_nothing(tmp_path, options):
+    infrared = np.where(RGB[1:2] > 90, RGB[1:2], 0)
+    path = save(tmp_path / "stack.tif", np.concatenate([RGB, infrared]), roles="red green blue alpha", **options)
+    assert open_picture(path).read().valid.all()
+
+
+def test_an_overview_is_read_as_the_picture_is(tmp_path):
+    path = save(tmp_path / "ortho.tif", filled(RGB[::-1] * np.uint16(257), VALID, 0), names="B G R", **TILED)
+    assert open_picture(path).overview(8) is None
+    with rasterio.open(path, "r+") as dataset:
+        dataset.build_overviews([2, 4])
+    picture = open_picture(path)
+    overview = picture.overview(3)
+    assert picture.overview(1.5) is None and picture.overview(16).grid.shape == (105, 140)
+    assert overview.grid.gsd_m == pytest.approx(0.02)
+    rgb, valid = overview.read()
+    assert (valid != VALID[::2, ::2]).mean() < 0.01
+    np.testing.assert_allclose(rgb[:, valid].mean(axis=1), RGB[:, VALID].mean(axis=1), atol=1)
+
+
 def test_unnamed_extra_bands_must_be_chosen(tmp_path):
     path = save(tmp_path / "ortho.tif", RGB[[1, 1, 2, 1, 0]], mask=VALID)
     with pytest.raises(ImageError, match=r"ortho\.tif.*5 bands.*--bands"):
@@ -138,6 +205,34 @@ def test_damage_inside_a_jpeg_raises(tmp_path):
     data[8000:8002] = b"\xff\xd3"
     with pytest.raises(ImageError, match="damaged"):
         open_picture(bytes(data)).read()
+
+
+def _with_no_last_coefficient(data):
+    at = data.index(b"\xff\xda") + data[data.index(b"\xff\xda") + 3]
+    return data[:at] + b"\0" + data[at + 1 :]
+
+
+JPEG_QUIRKS = {
+    "scan parameter": _with_no_last_coefficient,
+    "spare bytes": lambda data: data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
+    "unknown version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\2", 1),
+    "no end marker": lambda data: data[:-2],
+    "padding at the end": lambda data: data[:-2] + bytes(40) + data[-2:] + b"trailer",
+}
+
+
+@pytest.mark.parametrize("quirk", JPEG_QUIRKS)
+def test_a_jpeg_that_decodes_whole_is_read_and_its_quirk_hides_no_damage(tmp_path, quirk):
+    path = save(tmp_path / "photo.jpg", RGB, driver="JPEG", worldfile="yes")
+    plain = open_picture(path).read().rgb
+    data = JPEG_QUIRKS[quirk](path.read_bytes())
+    path.write_bytes(data)
+    np.testing.assert_array_equal(open_picture(path).read().rgb, plain)
+    assert open_picture(path).grid.is_placed
+    for damaged in (data[:9000], data[:8000] + b"\xff\xd3" + data[8002:]):
+        path.write_bytes(damaged)
+        with pytest.raises(ImageError, match=r"photo\.jpg is damaged"):
+            open_picture(path).read()
 
 
 def test_what_is_no_picture_is_refused(tmp_path):

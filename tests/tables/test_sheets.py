@@ -1,6 +1,9 @@
 import datetime as dt
+import re
 import subprocess
 import sys
+from contextlib import suppress
+from zipfile import ZipFile
 
 import openpyxl
 import pandas as pd
@@ -10,7 +13,14 @@ from hypothesis import strategies as st
 
 from forage.errors import SheetError, UsageError
 from forage.tables.parse import parse_date
-from forage.tables.schemas import Flight, is_flight_sheet, read_flights, read_species
+from forage.tables.schemas import (
+    PLACE_COLUMNS,
+    Flight,
+    is_flight_sheet,
+    read_flights,
+    read_places,
+    read_species,
+)
 from forage.tables.sheet import read_sheet, write_sheet
 
 COLUMNS = {"species": ("taxon",), "area m2": (), "date": ()}
@@ -37,11 +47,18 @@ def test_encodings(saved, encoding):
     assert contents(saved(CLEAN, encoding)) == EXPECTED
 
 
-@pytest.mark.parametrize("code_page", ["cp1252", "cp1250", "mac-roman", "cp850"])
-def test_a_code_page_is_read_only_where_it_makes_no_difference(saved, code_page):
-    assert contents(saved(CLEAN.replace("ä", "ae"), code_page))[1:] == EXPECTED[1:]
-    with pytest.raises(SheetError, match=r"line 2 .*encoding.*'CSV UTF-8'"):
-        contents(saved(CLEAN, code_page))
+@pytest.mark.parametrize(
+    ("code_page", "name"),
+    [
+        ("cp1252", "Bärenklau"),
+        ("cp1252", "Queen Anne\u2019s lace at 20°C"),
+        ("cp1250", "łubin żółty"),
+        ("cp1251", "Борщевик"),
+        ("cp932", "ヒマワリ"),
+    ],
+)
+def test_excels_plain_csv_is_read_in_any_code_page(saved, code_page, name):
+    assert contents(saved(CLEAN.replace("Bärenklau", name), code_page)) == ([name, "Salvia"], *EXPECTED[1:])
 
 
 def test_na_is_missing_in_text_too(saved):
@@ -64,6 +81,9 @@ HABITS = {
     "repeated header": CLEAN.replace("Salvia", "species,area m2,date\nSalvia"),
     "times and names": "species,area m2,date\nBärenklau,1.5E0,3-Jun-24\nSalvia,1 "
     "200,2024-06-25T10:30:00+02:00",
+    "a comma after every row": "species,area m2,date\nBärenklau,1.5,2024-06-03,\nSalvia,1200,2024-06-25,",
+    "notes that start like comments": "note,species,area m2,date\n# of stems 8,Bärenklau,1.5,2024-06-03\n"
+    "# checked, twice\ntotal,Salvia,1200,2024-06-25\nTotal,,1201.5,",
     "a note of two lines": CLEAN.replace("date", "date,note").replace("-03", '-03,"tall,\nwhite"'),
 }
 
@@ -99,6 +119,17 @@ def test_workbooks_and_dataframes(tmp_path):
         ('species,area m2\na,"1,234"', "row 2: '1,234' under 'area m2' could be thousands or decimals"),
         ("species;area m2\na;1.234", "could be thousands or decimals"),
         ("species,area m2\na,1,5", "row 2 has 3 cells under 2 headings"),
+        ("species\tarea m2\na\t1.234", "could be thousands or decimals"),
+        ("species;area m2\na;1,250\nb;0.5", "could be thousands or decimals"),
+        ("species,area m2,note\na,1,250,\nb,80,", "row 2 has 4 cells under 3 headings"),
+        ("species,area m2,note\na,1,5,", "row 2 has 4 cells under 3 headings"),
+        ("species,note,date\na,tall, white,\nb,,", "row 2 has 4 cells under 3 headings"),
+        ("species,area m2\n#REF!,1", "row 2: the formula under 'species' has no value"),
+        ("species,date\na,24/06/03", "could be day/month/year or year/month/day"),
+        ("species,date\na,24.06.03", "could be day/month/year or year/month/day"),
+        ("species,date\na,03/04/2024\nb,25.06.2024", "could be day/month or month/day"),
+        ("species,date\na,mar. 4 kesäkuuta 2024", "not a date"),
+        ("species,date\na,4 jui 2024", "not a date"),
         ("species,area m2\n\na,12 ha", "row 3: '12 ha'.*not a number"),
         ("species,area m2\na,inf", "not a number"),
         ("species,date\na,03/04/2024", "could be day/month or month/day"),
@@ -124,6 +155,123 @@ def test_numbers_in_any_locale(cents, marks):
     assert read_sheet(pd.DataFrame({"area m2": typed}), COLUMNS).numbers("area m2") == [
         value / 100 for value in cents
     ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("mar. 4 juin 2024", "2024-06-04"),
+        ("Tuesday, June 4th, 2024", "2024-06-04"),
+        ("4. März 2024", "2024-03-04"),
+        ("4 de agosto de 2024", "2024-08-04"),
+        ("1er août 2024", "2024-08-01"),
+        ("4-okt-24", "2024-10-04"),
+        ("2024年6月4日", "2024-06-04"),
+        ("04.06.24", "2024-06-04"),
+        ("6/25/98", "1998-06-25"),
+    ],
+)
+def test_dates_that_can_be_only_one_day(typed, meant):
+    assert parse_date(typed) == meant
+
+
+def test_a_season_of_short_dates_shows_where_the_year_is(saved):
+    dates = contents(saved("species,date\na,14/05/24\nb,28/06/24"))[2]
+    assert dates == [dt.date(2024, 5, 14), dt.date(2024, 6, 28)]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "rows"), [("\t", "1.250\t0,12"), ("|", "1,250|0.12"), (";", "1.250;0,1")]
+)
+def test_another_column_shows_the_decimal_mark(saved, delimiter, rows):
+    assert read_sheet(saved(f"a{delimiter}b\n{rows}"), {"a": (), "b": ()}).numbers("a") == [1250]
+
+
+@given(
+    st.sampled_from(",;\t"),
+    st.lists(
+        st.sampled_from(["1.250", "1,250", "0.5", "0,5", "80", "1.234,5", "1,234.5"]), min_size=2, max_size=4
+    ),
+)
+def test_a_new_row_never_changes_an_old_ones_number(tmp_path_factory, delimiter, cells):
+    path = tmp_path_factory.getbasetemp() / "rows.csv"
+    first_values = set()
+    for count in range(1, len(cells) + 1):
+        path.write_text(
+            f"species{delimiter}area m2\n" + "".join(f'a{delimiter}"{cell}"\n' for cell in cells[:count])
+        )
+        with suppress(SheetError):
+            first_values.add(contents(path)[1][0])
+    assert len(first_values) <= 1
+
+
+def test_a_formula_without_a_stored_value_is_not_empty(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["species", "area m2", "note"], ["a", 2, "=B2"], ["b", "=B2*2"]):
+        book.active.append(row)
+    book.save(tmp_path / "sheet.xlsx")
+    sheet = read_sheet(tmp_path / "sheet.xlsx", COLUMNS)
+    assert sheet.texts("species") == ["a", "b"]
+    with pytest.raises(SheetError, match="row 3: the formula under 'area m2' has no value"):
+        sheet.numbers("area m2")
+
+    def stored(cell):
+        with ZipFile(tmp_path / "sheet.xlsx") as old, ZipFile(tmp_path / "stored.xlsx", "w") as new:
+            for name in old.namelist():
+                new.writestr(name, re.sub(rb'<c r="B3">.*?</c>', cell, old.read(name)))
+        return read_sheet(tmp_path / "stored.xlsx", COLUMNS).numbers("area m2")
+
+    assert stored(b'<c r="B3"><f>B2*2</f><v>4</v></c>') == [2, 4]
+    assert stored(b'<c r="B3" t="str"><f>""</f><v></v></c>') == [2, None]
+    with pytest.raises(SheetError, match="has no value"):
+        stored(b'<c r="B3"><f>B2*2</f><v>0</v></c>')  # as XlsxWriter leaves it
+
+
+def test_sites_whose_names_differ_stay_apart(saved):
+    sites = ["Plot 1-12", "Plot 11-2", "plot 1_12", "N", "N-"]
+    flights = read_flights(
+        saved("mosaic,site\n" + "".join(f"{n}.tif,{site}\n" for n, site in enumerate(sites)))
+    )
+    assert [flight.site for flight in flights] == ["Plot 1-12", "Plot 11-2", "Plot 1-12", "N", "N-"]
+
+
+@pytest.mark.parametrize(
+    ("text", "epsg"),
+    [
+        ("lon,lat\n1,2", 4326),
+        ("lon,lat,epsg\n1,2,4277", 4277),
+        ("lon,lat,Geodetic datum\n1,2,NAD27", 4267),
+        ("lon,lat,datum\n1,2,WGS84", 4326),
+        ("lon,lat,easting,northing,epsg\n1,2,3,4,27700", 4326),
+        ("Surveyed in EPSG:27700\neasting,northing\n1,2", 27700),
+        ("x,y\n# crs: epsg 2056\n1,2", 2056),
+        ("Easting (EPSG:25832),Northing (EPSG:25832)\n1,2", 25832),
+        ("x,y,Coordinate system\n1,2,WGS 84 / UTM zone 11N", 32611),
+        ("easting,northing,projection\n1,2,British National Grid", 27700),
+        ("easting,northing,UTM zone\n1,2,34H", 32734),
+        ("easting,northing,UTM zone,datum\n1,2,11 north,NAD27", 26711),
+        ("easting,northing,UTM zone\n434000,3774000,11S", 32611),
+        ("easting,northing,UTM zone\n434000,6200000,34S", 32734),
+        ("easting,northing,Datum\n1,2,03.06.2024", None),
+        ("easting,northing,datum\n1,2,WGS 1984", None),
+    ],
+)
+def test_a_crs_that_a_sheet_states_is_heeded(saved, text, epsg):
+    assert read_places(read_sheet(saved(text), PLACE_COLUMNS)).crs == (epsg and f"EPSG:{epsg}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y,crs\n1,2,foo", "not an EPSG code"),
+        ("EPSG:32611\nx,y,crs\n1,2,32612", "mixes EPSG:32611 and EPSG:32612"),
+        ("easting,northing,utm zone\n1,4000000,19S", "hemisphere"),
+        ("easting,northing,datum\n1,2,NAD27", "no projection"),
+    ],
+)
+def test_an_unclear_crs_is_refused(saved, text, message):
+    with pytest.raises(SheetError, match=message):
+        read_places(read_sheet(saved(text), PLACE_COLUMNS))
 
 
 def test_written_text_is_no_formula_and_reads_back(tmp_path):

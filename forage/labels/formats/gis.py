@@ -17,7 +17,7 @@ from forage.labels.find_picture import PictureFinder, picture_name
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.shapes import Area, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
-from forage.tables.parse import as_text, day_comes_first, is_missing, parse_day
+from forage.tables.parse import as_text, day_parser, is_missing
 from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
 from forage.tables.sheet import heading_key
 
@@ -120,11 +120,11 @@ def _name_mosaics(file: str, written: list[str], finder: PictureFinder) -> bool:
 
 def _check_dates(file: str, written: set[str], flown: str | None) -> None:
     """Features aren't picked by date, as a sheet's rows are, since it may be the day that they were drawn."""
-    day_first = day_comes_first(written)
+    parse_day = day_parser(written)
     dates = []
     for text in written:
         with suppress(ValueError):
-            dates.append(parse_day(text, day_first))
+            dates.append(parse_day(text))
     if dates and (max(dates) - min(dates)).days > 2 * DAYS_FROM_FLIGHT:
         raise LabelError(
             f"{file} has features dated from {min(dates)} to {max(dates)}, but labels hold for one flight. "
