@@ -87,7 +87,7 @@ class Grid:
         tags = {
             _GSD_TAG: self.stated_gsd_m,
             _CAMERA_HEIGHT_TAG: self.camera_height_m,
-            _CRS_TAG: wkt if re.match(r"\w+CRS\[", wkt) else None,
+            _CRS_TAG: wkt if re.match(r"\w+CRS\[", wkt) or "EXTENSION[" in wkt else None,
         }
         return {name: value for name, value in tags.items() if value}
 

@@ -133,14 +133,14 @@ class _Search:
     def without_fills(self) -> Pixels:
         collars = self._fact(self._collar_colours)
         rgb, valid = self.pixels
-        leaving = set(collars)
         found = self._run_colours(rgb[:, ::_SCANNED_EVERY_PX], valid[::_SCANNED_EVERY_PX])
-        for edge in _edges(self.window):
-            part = within(edge, self.window)
-            on_rim = any(overlap(edge, side) == edge for side in _edges(self.grid.whole))
-            (found if on_rim else leaving).update(self._run_colours(rgb[:, *part], valid[part]))
-        for colour in sorted(leaving | found):
-            fill = _Fill(self, colour, is_collar=colour in collars, may_leave=colour in leaving)
+        edges = (within(edge, self.window) for edge in _edges(self.window))
+        at_edges = collars.union(*(self._run_colours(rgb[:, *edge], valid[edge]) for edge in edges))
+        can_leave = self.window != self.grid.whole
+        for colour in sorted(at_edges | found):
+            fill = _Fill(
+                self, colour, is_collar=colour in collars, may_leave=can_leave and colour in at_edges
+            )
             if (fill.may_leave or fill.is_plentiful()) and self._may_be_fill(colour):
                 fill.remove()
         return self.pixels

@@ -2,6 +2,7 @@
 
 import csv
 import datetime as dt
+import io
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -329,10 +330,12 @@ def write_sheet(
     None and NaN become empty cells. Text that a spreadsheet would run as a formula gets a leading
     apostrophe, which `read_sheet` takes off again.
     """
-    with replacing(Path(path)) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_cell, columns))
-        writer.writerows(map(_cell, row) for row in rows)
+    buffer = io.StringIO(newline="")
+    csv.writer(buffer).writerows(map(_cell, row) for row in chain([columns], rows))
+    text = buffer.getvalue()
+    with replacing(Path(path)) as temporary:
+        # Without a byte-order mark, Excel garbles any letter beyond ASCII.
+        temporary.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
 def _cell(value: object) -> object:

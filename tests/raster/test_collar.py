@@ -115,7 +115,9 @@ HOLES = {
 @pytest.mark.parametrize("layout", [TILED, {}, {"driver": "PNG"}], ids=["tiles", "strips", "png"])
 def test_a_hole_or_notch_needs_no_collar(tmp_path, hole, colour, layout):
     valid = ~HOLES[hole]
-    picture = open_picture(save(tmp_path / "ortho", filled(RGB.clip(10, 245), valid, np.reshape(colour, (3, 1, 1))), **layout))
+    picture = open_picture(
+        save(tmp_path / "ortho", filled(RGB.clip(10, 245), valid, np.reshape(colour, (3, 1, 1))), **layout)
+    )
     np.testing.assert_array_equal(picture.read().valid, valid)
     # A window that holds only a tip of the hole may keep that.
     by_windows = valid_by_windows(picture, 192)
@@ -125,7 +127,9 @@ def test_a_hole_or_notch_needs_no_collar(tmp_path, hole, colour, layout):
 @pytest.mark.parametrize(("dtype", "white"), [(np.uint16, 65535), (np.float32, 1)])
 def test_a_hole_in_wider_values(tmp_path, dtype, white):
     values = filled((RGB.clip(10, 245) / 255 * white).astype(dtype), ~HOLES["square"], 0)
-    np.testing.assert_array_equal(open_picture(save(tmp_path / "ortho.tif", values)).read().valid, ~HOLES["square"])
+    np.testing.assert_array_equal(
+        open_picture(save(tmp_path / "ortho.tif", values)).read().valid, ~HOLES["square"]
+    )
 
 
 def test_a_natural_colour_is_a_fill_only_over_a_very_large_area():
@@ -147,7 +151,7 @@ def test_a_fill_costs_no_second_decoding(tmp_path, monkeypatch, layout, fill):
     monkeypatch.setattr("forage.raster.picture._PHOTO_PX", 0)
     valid = np.ones((1536, 1536), bool)
     valid[fill] = False
-    rgb = filled(np.tile(RGB.clip(10, 245), (4, 3))[:, :1536, :1536], valid, 0)
+    rgb = filled(np.random.default_rng(0).integers(20, 200, (3, *valid.shape), np.uint8), valid, 0)
     picture = open_picture(save(tmp_path / "ortho.tif", rgb, **layout))
     decoded = []
     read_part = RasterFile._read_part

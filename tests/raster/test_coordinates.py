@@ -109,7 +109,9 @@ def test_labels_that_a_missing_datum_grid_would_misplace_are_refused():
         drawn([shapely.Point(-2, 52.6)], 4326, grid_at(27700, 4e5, 3e5))
 
 
-@pytest.mark.parametrize(("code", "corner"), [(26911, (43e4, 377e4)), (2056, (26e5, 12e5)), (25832, (5e5, 55e5))])
+@pytest.mark.parametrize(
+    ("code", "corner"), [(26911, (43e4, 377e4)), (2056, (26e5, 12e5)), (25832, (5e5, 55e5))]
+)
 def test_datums_that_need_no_grid_are_converted(code, corner):
     in_degrees = pyproj.Transformer.from_crs(code, 4326, always_xy=True).transform(*corner)
     assert drawn([shapely.Point(in_degrees)], 4326, grid_at(code, *corner)).distance(shapely.Point(0, 0)) < 1

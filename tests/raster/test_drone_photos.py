@@ -45,7 +45,9 @@ def take(path, image=PHOTO, *, orientation=1, exif_changes=None, gps=True, thumb
 
 def seen_at(column, row, yaw=30, pitch=-90, roll=0):
     """Metres east and north of the drone at which a pinhole camera's ray meets level land."""
-    ray = Rotation.from_euler("ZYX", [yaw, pitch, roll], degrees=True).apply([FOCAL_PX, column - WIDTH / 2, row - HEIGHT / 2])
+    ray = Rotation.from_euler("ZYX", [yaw, pitch, roll], degrees=True).apply(
+        [FOCAL_PX, column - WIDTH / 2, row - HEIGHT / 2]
+    )
     north, east, down = ray
     return 8 * east / down, 8 * north / down
 
@@ -123,7 +125,9 @@ def test_labels_are_in_pixels_as_on_a_plain_photo(tmp_path):
     grid = open_picture(take(tmp_path / "a.jpg")).grid
 
     def drawn(x, y, crs=None):
-        return drawn_in_pixels(shapely.points([[x, y]]), crs, grid, file="a", picture="b", error=LabelError)[0]
+        return drawn_in_pixels(shapely.points([[x, y]]), crs, grid, file="a", picture="b", error=LabelError)[
+            0
+        ]
 
     assert drawn(10, -20) == drawn(10, 20) == shapely.Point(10, 20)
     with pytest.raises(LabelError, match="only to within metres"):

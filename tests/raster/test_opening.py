@@ -123,7 +123,9 @@ def test_a_colour_that_is_declared_as_no_data(tmp_path):
 )
 def test_names_outrank_the_default_flags(tmp_path, names):
     values = np.concatenate([RGB[::-1], RGB[:2] // 2])
-    assert_is_the_scene(open_picture(save(tmp_path / "stack.tif", values, mask=VALID, names=names, photometric="RGB")))
+    assert_is_the_scene(
+        open_picture(save(tmp_path / "stack.tif", values, mask=VALID, names=names, photometric="RGB"))
+    )
 
 
 def test_names_that_lack_a_colour_are_refused_and_numbered_ones_say_nothing(tmp_path):
@@ -135,7 +137,9 @@ def test_names_that_lack_a_colour_are_refused_and_numbered_ones_say_nothing(tmp_
 @pytest.mark.parametrize("options", [{}, {"compress": "jpeg"}])
 def test_infrared_that_is_flagged_as_alpha_hides_nothing(tmp_path, options):
     infrared = np.where(RGB[1:2] > 90, RGB[1:2], 0)
-    path = save(tmp_path / "stack.tif", np.concatenate([RGB, infrared]), roles="red green blue alpha", **options)
+    path = save(
+        tmp_path / "stack.tif", np.concatenate([RGB, infrared]), roles="red green blue alpha", **options
+    )
     assert open_picture(path).read().valid.all()
 
 

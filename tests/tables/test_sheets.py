@@ -282,6 +282,7 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path):
         zip(species, [-1.5, None, float("nan"), 2, 0.125], strict=True),
     )
     assert (tmp_path / "out.csv").read_text("utf-8").splitlines()[1:3] == ["'=1+1,-1.5", "'@a,"]
+    assert (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbfspecies,")
     assert contents(tmp_path / "out.csv")[:2] == (species, [-1.5, None, None, 2, 0.125])
 
 
