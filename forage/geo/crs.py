@@ -238,10 +238,10 @@ def _is_one_crs(source: "pyproj.CRS", target: "pyproj.CRS", points: Points) -> b
         return False
     from pyproj import Proj
 
-    point = points.reshape(-1, 2)[0]
+    x, y = points.reshape(-1, 2)[0]
     first, second = (Proj(crs.source_crs if crs.is_bound else crs) for crs in (source, target))
-    projected_again = second(*first(*point, inverse=True))
-    return math.dist(point, projected_again) < _SAME_PLACE_M
+    projected_again = second(*first(x, y, inverse=True))
+    return math.dist((x, y), projected_again) < _SAME_PLACE_M
 
 
 def _share_ellipsoid(first: "pyproj.CRS", second: "pyproj.CRS") -> bool:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -79,7 +80,7 @@ def gdal_opening() -> Iterator[None]:
 
 
 @contextmanager
-def open_raster(file: Path | bytes, **options: object) -> Iterator[DatasetReader]:
+def open_raster(file: Path | bytes, **options: Any) -> Iterator[DatasetReader]:
     """Open a local or encoded raster of any number of bands. A failure to open or read is an `ImageError`."""
     if isinstance(file, Path) and _is_vrt(file):
         vrt_sources(file)
@@ -208,7 +209,7 @@ def _mended_jpeg(file: Path | bytes) -> bytes | None:
 
 
 @contextmanager
-def _open(file: Path | bytes, mend_jpeg: bool = False, **options: object) -> Iterator[DatasetReader]:
+def _open(file: Path | bytes, mend_jpeg: bool = False, **options: Any) -> Iterator[DatasetReader]:
     with small_cache, ExitStack() as stack:
         if isinstance(file, Path):
             _require_file(file)

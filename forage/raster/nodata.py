@@ -242,7 +242,7 @@ class _Fill:
         rgb = self.search.pixels.rgb
         cells = np.count_nonzero(_is_flat(rgb[:, ::_CELL_PX, ::_CELL_PX], self.colour, 0))
         rim_px = sum(np.count_nonzero(on_rim) for _, on_rim in self._on_rim(window, rgb))
-        return bool((self._proof <= (cells, rim_px)).any())
+        return bool((np.array([cells, rim_px]) >= self._proof).any())
 
     def remove(self) -> None:
         window = self.search.window
@@ -307,10 +307,17 @@ class _Fill:
         return is_fill
 
     def _connected(self, start: Region) -> Iterator[Region]:
-        """Breadth first, and all that lie in the window before any that has to be decoded."""
-        yield start
+        """All that lie in the window come before any that has to be decoded."""
         seen = {start}
-        crossings = deque(self._crossings(start))
+        crossings: deque[tuple[Window, Any, Mask]] = deque()
+
+        def reach(region: Region) -> Region:
+            for crossing in self._crossings(region):
+                is_near = overlap(crossing[0], self.search.window)
+                (crossings.appendleft if is_near else crossings.append)(crossing)
+            return region
+
+        yield reach(start)
         while crossings:
             other, side, touched = crossings.popleft()
             if not self._chunk(other).packed:
@@ -318,28 +325,26 @@ class _Fill:
             for label in np.unique(self.regions(other).labels[side][touched]).tolist():
                 if label and (region := (other, label)) not in seen:
                     seen.add(region)
-                    yield region
-                    for crossing in self._crossings(region):
-                        is_near = overlap(crossing[0], self.search.window)
-                        (crossings.appendleft if is_near else crossings.append)(crossing)
+                    yield reach(region)
 
     def _crossings(self, region: Region) -> list[tuple[Window, Any, Mask]]:
         """Each chunk that a region touches, that chunk's facing side, and where along it they touch."""
         chunk, label = region
         labels = self.regions(chunk).labels
         top, bottom, left, right = np.s_[0, :], np.s_[-1, :], np.s_[:, 0], np.s_[:, -1]
-        sides = [
+        sides: list[tuple[Any, Any, Window]] = [
             (top, bottom, Window(chunk.col_off, chunk.row_off - 1, 1, 1)),
             (bottom, top, Window(chunk.col_off, chunk.row_off + chunk.height, 1, 1)),
             (left, right, Window(chunk.col_off - 1, chunk.row_off, 1, 1)),
             (right, left, Window(chunk.col_off + chunk.width, chunk.row_off, 1, 1)),
         ]
-        near, far = [], []
+        crossings = []
         for own_side, facing_side, beyond in sides:
             if overlap(beyond, self.grid.whole) and (touched := labels[own_side] == label).any():
                 other = next(self.grid.tiles_under(beyond, self.search.chunk_shape))
-                (near if overlap(other, self.search.window) else far).append((other, facing_side, touched))
-        return near + far if self.may_leave else near
+                if self.may_leave or overlap(other, self.search.window):
+                    crossings.append((other, facing_side, touched))
+        return crossings
 
     def _regions(self, chunk: Window) -> _Regions:
         packed, cells, rim = self._chunk(chunk)
@@ -379,7 +384,7 @@ class _Fill:
         cells = np.zeros((rows, columns), bool)
         if np.count_nonzero(flat) >= _CELL_PX**2:
             exact = _is_flat(rgb[:, : rows * _CELL_PX, : columns * _CELL_PX], self.colour, 0)
-            cells = exact.reshape(rows, _CELL_PX, columns, _CELL_PX).all(axis=1).all(axis=2)
+            cells[:] = np.all(np.all(exact.reshape(rows, _CELL_PX, columns, _CELL_PX), axis=1), axis=2)
         cell_rows, cell_columns = np.nonzero(cells)
         on_rim = np.zeros(flat.shape, bool)
         for part, is_flat in self._on_rim(chunk, rgb):

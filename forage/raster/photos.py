@@ -186,7 +186,7 @@ def _is_like_its_thumbnail(path: Path) -> bool:
         with Image.open(io.BytesIO(embedded[embedded.rindex(b"\xff\xd8\xff") :])) as thumbnail:
             size = 48, round(48 * photo.height / photo.width)
             photo.draft("L", size)
-            pair = [np.ravel(ImageOps.fit(each.convert("L"), size)) for each in (photo, thumbnail)]
+            pair = [np.asarray(ImageOps.fit(each.convert("L"), size)).ravel() for each in (photo, thumbnail)]
         return bool(np.corrcoef(pair)[0, 1] > _LEAST_THUMBNAIL_CORRELATION)
     return False
 

@@ -121,7 +121,7 @@ class Picture:
         source = self.source
         if isinstance(source, WithoutFill) and isinstance(source.source, RasterFile):
             overview = source.source.overview(factor)
-            return overview and replace(self, source=replace(source, source=overview))
+            return replace(self, source=replace(source, source=overview)) if overview else None
         return None
 
     def _on(self, grid: Grid) -> "Picture":

@@ -66,10 +66,10 @@ def writing_raster(
     profile = _profile(grid, np.dtype(dtype), count, photo, bool(colours))
     with small_cache, replacing(path) as temporary:
         temporary.touch()
-        with _failing_as(path), gdal_opening():
+        # GDAL would leave a sidecar behind under the temporary name.
+        with _failing_as(path), gdal_opening(), rasterio.Env(GDAL_PAM_ENABLED=False):
             dataset = rasterio.open(temporary, "w", nodata=nodata, num_threads=threads, **profile)
-        # A sidecar would be left behind under the temporary name.
-        with rasterio.Env(GDAL_PAM_ENABLED=False), closing(dataset):
+        with rasterio.Env(), closing(dataset):
             dataset.update_tags(**(tags or {}), **grid.tags)
             if colours:
                 dataset.write_colormap(

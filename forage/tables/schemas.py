@@ -296,7 +296,7 @@ def _only(sheet: Sheet, stated: "set[CRS | None]") -> "CRS | None":
 
 
 def _code(crs: "CRS | None") -> str | None:
-    return crs and ":".join(crs.to_authority() or [crs.to_wkt()])
+    return ":".join(crs.to_authority() or [crs.to_wkt()]) if crs else None
 
 
 def _is_modern(datum: "CRS") -> bool:

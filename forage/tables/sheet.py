@@ -279,7 +279,7 @@ def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]
     """The rows of data by their numbers, and the comments between them."""
     filled_header = list(filter(None, table.header))
     rows: dict[int, list[Any]] = {}
-    comments = []
+    comments: list[str] = []
     for number, row in chain(table.first_rows, table.cells.rows):
         cells = enumerate(map(values.as_text, row))
         position, first = next((cell for cell in cells if not values.is_missing(cell[1])), (0, ""))

@@ -105,7 +105,7 @@ def _polygon(*corners):
 HOLES = {
     "square": _polygon((130, 100), (290, 100), (290, 240), (130, 240)),
     "notch": _polygon((90, 0), (220, 0), (220, 130), (90, 130)),
-    "shallow notch": _polygon((100, 0), (400, 0), (400, 9), (100, 9)),
+    "shallow notch": _polygon((100, 0), (430, 0), (430, 9), (100, 9)),
     "slanted gap": _polygon((60, 60), (130, 60), (500, 360), (430, 360)),
 }
 
