@@ -21,7 +21,7 @@ from forage.models.window.refine import FLOWER_TERMS
 from forage.training.cross_validation import cross_validate, score_tiles
 
 SETS = ("hogweed", "peanut", "soy")
-ANOTHER_DAY = Augmentation(exposure=0.3, gamma=0.1, white_balance=0.06, saturation=0.2, blur_share=0.1)
+ANOTHER_DAY = Augmentation(exposure=0.66, contrast=0.1, white_balance=0.13, saturation=0.2, blur_share=0.1)
 
 
 def without(settings, unwanted):

@@ -16,7 +16,8 @@ from forage.dataset.centres import HOTTEST
 from forage.dataset.tiles import Tile, class_pixels
 
 _LUMA = np.array([0.3, 0.59, 0.11])
-_MID_GREY = 110
+_GAMMA = 2.2
+_MID_GREY = 0.16
 _MIN_PASTED_PX = 30
 _MAX_PASTED_SIDE_PX = 200
 _UNTOUCHED_SHARE = 0.3
@@ -30,61 +31,80 @@ _MAX_COLLAGES = 24
 class Augmentation:
     """How far a training crop may stray from the picture. Every crop is also turned and flipped.
 
-    The first six are natural logarithms of factors: `zoom` and `exposure` give limits, and the
-    others a standard deviation.
+    Attributes
+    ----------
+    zoom, exposure, temperature
+        Limits on the natural logarithms of these factors. Light is changed in linear units, and clips.
+    stretch, contrast, white_balance, saturation
+        Standard deviations of such logarithms.
+    haze
+        The largest share of the light that haze scatters. Half of the crops have some.
+    blur_share, blur_px
+        The share of crops that are blurred, and the widest blur. A third as many are sharpened.
+    shadow_share, codec_share
+        The shares that get shadows, and that get colour noise or JPEG's losses.
+    flower_density, species_density
+        How densely each stage samples such crops.
     """
 
     zoom: tuple[float, float] = (0, 0)
     stretch: float = 0
     exposure: float = 0
-    gamma: float = 0
+    temperature: float = 0
+    contrast: float = 0
     white_balance: float = 0
     saturation: float = 0
+    haze: float = 0
     blur_share: float = 0
-    """The share of crops that are blurred. As many are sharpened."""
+    blur_px: float = 1.1
+    shadow_share: float = 0
+    codec_share: float = 0
     flower_density: float = 1.3
     species_density: float = 2.5
-    """How densely each stage samples such crops."""
 
 
 GENTLE = Augmentation(
     zoom=(-0.3, 0.25),
     stretch=0.03,
-    exposure=0.45,
-    gamma=0.05,
-    white_balance=0.015,
+    exposure=0.9,
+    contrast=0.05,
+    white_balance=0.035,
     saturation=0.05,
-    blur_share=0.08,
+    blur_share=0.12,
     flower_density=0.6,
     species_density=4,
 )
 """Keeps the fine shades and the leaf sizes in which species differ."""
 
-
 HARSH = Augmentation(
     zoom=(-1, 0.1),
     stretch=0.06,
-    exposure=0.45,
-    gamma=0.12,
-    white_balance=0.07,
+    exposure=1.0,
+    contrast=0.12,
+    white_balance=0.15,
     saturation=0.25,
-    blur_share=0.15,
+    blur_share=0.2,
     flower_density=2.2,
     species_density=1.2,
 )
-"""Stands for other flights, in other light, and for plants smaller than the labelled ones."""
+"""Stands for other cameras, and for plants smaller than the labelled ones."""
 
-
-SIZE_KEEPING = Augmentation(
-    zoom=(-0.4, 0.4),
-    stretch=0.06,
-    exposure=0.45,
-    gamma=0.1,
-    white_balance=0.04,
-    saturation=0.15,
-    blur_share=0.12,
-)
+SIZE_KEEPING = replace(GENTLE, zoom=(-0.4, 0.4), stretch=0.06, white_balance=0.07, saturation=0.12)
 """For the steps at the scale of a flower, to which its size is a clue. It zooms in as far as out."""
+
+OTHER_LIGHT = Augmentation(
+    exposure=1.0,
+    temperature=0.3,
+    contrast=0.12,
+    white_balance=0.04,
+    saturation=0.08,
+    haze=0.35,
+    blur_share=0.35,
+    blur_px=1.6,
+    shadow_share=0.25,
+    codec_share=0.3,
+)
+"""Stands for another flight: sun or cloud, morning or evening, in or out of focus."""
 
 
 class Crop(NamedTuple):
@@ -168,17 +188,52 @@ def jitter_colours(crop: Crop, augmentation: Augmentation, rng: np.random.Genera
     rgb = crop.rgb
     focus = rng.random()
     if focus < augmentation.blur_share:
-        rgb = cv2.GaussianBlur(rgb, (5, 5), rng.uniform(0.4, 1.1))
-    elif focus < 2 * augmentation.blur_share:
+        rgb = cv2.GaussianBlur(rgb, (7, 7), rng.uniform(0.4, augmentation.blur_px))
+    elif focus < 4 / 3 * augmentation.blur_share:
         amount = rng.uniform(0.3, 1.2)
         rgb = cv2.addWeighted(rgb, 1 + amount, cv2.GaussianBlur(rgb, (5, 5), 1.0), -amount, 0)
     saturation = np.exp(rng.normal(0, augmentation.saturation))
     rgb = cv2.transform(rgb, saturation * np.eye(3) + (1 - saturation) * _LUMA)
-    gains = np.exp(rng.uniform(-1, 1) * augmentation.exposure + rng.normal(0, augmentation.white_balance, 3))
-    curve = (
-        _MID_GREY * (np.arange(256)[:, None] / _MID_GREY) ** np.exp(rng.normal(0, augmentation.gamma)) * gains
+    rgb = _relit(rgb, augmentation, rng)
+    return crop._replace(rgb=_degraded(rgb, rng) if rng.random() < augmentation.codec_share else rgb)
+
+
+def in_two_lights(crop: Crop, augmentation: Augmentation, rng: np.random.Generator) -> tuple[Crop, Crop]:
+    """The same pixels with their `augmentation`'s colours, and in ``OTHER_LIGHT``."""
+    return jitter_colours(crop, augmentation, rng), jitter_colours(crop, OTHER_LIGHT, rng)
+
+
+def _relit(rgb: NDArray, augmentation: Augmentation, rng: np.random.Generator) -> NDArray:
+    exposure, warmth, haze = rng.uniform(-1, 1, 3)
+    gains = np.exp(
+        exposure * augmentation.exposure
+        + warmth * augmentation.temperature * np.array([1, 0, -1])
+        + rng.normal(0, augmentation.white_balance, 3)
     )
-    return crop._replace(rgb=cv2.LUT(rgb, np.clip(curve + 0.5, 0, 255).astype(np.uint8)[None]))
+    haze = max(haze, 0) * augmentation.haze
+    linear = (np.arange(256)[:, None] / 255) ** _GAMMA
+    light = _MID_GREY * (linear / _MID_GREY) ** np.exp(rng.normal(0, augmentation.contrast))
+
+    def recorded(shade: NDArray | float) -> NDArray:
+        seen = gains * ((1 - haze) * light * shade + haze * _MID_GREY)
+        return cv2.LUT(rgb, np.rint(255 * seen.clip(0, 1) ** (1 / _GAMMA)).astype(np.uint8)[None])
+
+    if rng.random() >= augmentation.shadow_share:
+        return recorded(1)
+    # A shadow is lit by the sky, so it is bluer. Its edge is anything from a cloud's to a branch's.
+    coarse = rng.standard_normal((rng.integers(2, 7),) * 2, np.float32) * float(np.exp(rng.uniform(0, 3)))
+    shadow = (0.5 + cv2.resize(coarse, rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC)).clip(0, 1)
+    shade = np.exp(-rng.uniform(0.5, 1.7) * np.array([1.1, 1, 0.85]))
+    return cv2.blendLinear(recorded(shade), recorded(1), shadow, 1 - shadow)
+
+
+def _degraded(rgb: NDArray, rng: np.random.Generator) -> NDArray:
+    """With another camera's colour noise, or its JPEG."""
+    if rng.random() < 0.5:
+        coarse = rng.normal(0, rng.uniform(1, 4), (len(rgb) // 4 + 1, rgb.shape[1] // 4 + 1, 3))
+        return cv2.add(rgb, cv2.resize(coarse.astype(np.int16), rgb.shape[1::-1]), dtype=cv2.CV_8U)
+    encoded = cv2.imencode(".jpg", rgb, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 96))])[1]
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
 
 
 class _Instance(NamedTuple):

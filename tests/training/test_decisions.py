@@ -5,7 +5,7 @@ from forage.dataset.tiles import thin_out
 from forage.metrics import Confusion
 from forage.models.validation import ClassCount, find_faults, validation_scores
 from forage.models.window.calibration import LogitSample, fit_refinement
-from forage.models.window.fit import fit_network
+from forage.models.window.fit_mlp import fit_network
 from forage.models.window.mlp import softmax
 
 
@@ -13,10 +13,24 @@ def test_a_network_learns_the_weighted_odds():
     rng = np.random.default_rng(0)
     inputs = rng.normal(500, 40, (20_000, 1)).astype(np.float32)
     targets = rng.random(len(inputs)) < 1 / (1 + np.exp(-(inputs[:, 0] - 500) / 20))
-    network = fit_network(
-        inputs, targets, np.where(targets, np.e, 1), rng, layers=(8,), draws=200_000, rate=0.01
-    )
+    both = np.stack([inputs, inputs], axis=1)
+    network = fit_network(both, targets, np.where(targets, np.e, 1), rng, layers=(8,), steps=800, rate=0.015)
     np.testing.assert_allclose(network(np.float32([[460, 500, 520]]))[0], [-1, 1, 2], atol=0.25)
+
+
+@pytest.mark.parametrize("class_count", [None, 2])
+def test_a_network_leans_on_what_the_light_leaves_alone(class_count):
+    """Two features say as much of the class, but only the noise of the second differs between the lights."""
+    rng = np.random.default_rng(0)
+    targets = rng.integers(2, size=20_000)
+    steady, fickle = np.broadcast_arrays(rng.normal(size=(20_000, 1)), rng.normal(size=(20_000, 2)))
+    inputs = (np.stack([steady, fickle], axis=2) + targets[:, None, None]).astype(np.float32)
+    network = fit_network(
+        inputs, targets, np.ones(20_000), rng, layers=(), steps=400, rate=0.03, class_count=class_count
+    )
+    weights = np.diff(network.weights[0], axis=0, prepend=0)[-1]
+    assert weights[0] == pytest.approx(1, abs=0.15)
+    assert 0 < weights[1] < 0.3
 
 
 @pytest.fixture(scope="module")
@@ -24,15 +38,14 @@ def overconfident():
     """Stages that exaggerate their logits threefold, on ground with a common species and a faint rare one."""
     rng, count = np.random.default_rng(0), 60_000
     codes = rng.choice(3, count, p=[0.7, 0.29, 0.01]).astype(np.uint8)
-    flower, species = np.zeros((6, count), np.float32), np.zeros((2, 2, count), np.float32)
+    flower, species = np.zeros((6, count), np.float32), np.zeros((3, 2, count), np.float32)
     flower[0] = 3 * 4 * (rng.normal(size=count) + 4 * (codes > 0) - 2)
-    species[:, 1] = 3 * 1.5 * (rng.normal(size=count) + 1.5 * (codes == 2) - 0.75)
-    species[1] = 0
+    species[0, 1] = 3 * 1.5 * (rng.normal(size=count) + 1.5 * (codes == 2) - 0.75)
     answers = LogitSample(
         flower, species, codes, np.ones(count), np.ones(count, bool), np.ones(count, np.float32)
     )
     look = fit_refinement(answers, np.bincount(codes))
-    return answers, look, look.flower_logit(flower[:-1]), look.species_logits(species)
+    return answers, look, look.flower_logit(flower[:-1]), look.species_logits(species[:-1])
 
 
 def test_calibration_recovers_the_true_odds(overconfident):

@@ -16,7 +16,7 @@ from forage.dataset.augment import (
     CopyPaste,
     Crop,
     CropSampler,
-    jitter_colours,
+    in_two_lights,
 )
 from forage.dataset.tiles import Tile, TrainingSet, sample_pixels, sample_spots
 from forage.features.extract import SCALES, WINDOW, BlockFeatures, FeatureGroup, WindowGrid, extract_features
@@ -29,6 +29,7 @@ from forage.models.window.mlp import Stage
 from forage.models.window.predictor import Novelty, Stages
 
 _FAMILIES = ("colour", "texture", "edges", "textons")
+_PALETTE_NETWORKS = 4
 _PROTOTYPES = 48
 _POINTS = 4000
 _LEAST_VARIANCE = 0.1
@@ -96,8 +97,8 @@ class Settings:
     textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)
     species_layers: tuple[int, ...] = (64,)
-    flower_decay: float = 0.1
-    species_decay: float = 0.1
+    flower_decay: float = 6e-4
+    species_decay: float = 2e-4
     spot_layers: tuple[int, ...] = (48,)
     effort: float = 1.0
 
@@ -151,29 +152,39 @@ class _Fitter:
 
     def palette(self) -> Palette:
         samples = TrainingSet()
-        for crop, _ in self._crops(40):
-            spots = sample_spots(crop.codes, self.classes, 6, self.rng)
-            samples.add(_colour_axes(crop.rgb[spots.rows, spots.columns]), spots)
+        for pair, _ in self._pairs(50):
+            spots = sample_spots(pair[0].codes, self.classes, 6, self.rng)
+            samples.add(
+                np.stack([_colour_axes(crop.rgb[spots.rows, spots.columns]) for crop in pair], 1), spots
+            )
         inputs, codes, weights = samples.tempered()
         is_flower = (codes != GROUND).astype(int)
         weights /= np.bincount(is_flower, weights)[is_flower]
         table = _colour_axes(table_colours().T)
-        odds = fit_network(
-            inputs, is_flower, weights, self.rng, layers=(16,), draws=150_000, rate=0.01, decay=0.1
-        )
+        # Every later step sees colour through these odds, so a few networks are averaged to steady them.
+        networks = [
+            fit_network(inputs, is_flower, weights, self.rng, layers=(16,), steps=300, rate=0.015, decay=2e-4)
+            for _ in range(max(1, round(_PALETTE_NETWORKS * self.effort)))
+        ]
+        odds = np.mean([network(table.T)[0] for network in networks], axis=0)
         # The bins are the leaves of a tree that sorts the classes by colour, so a rare bloom gets its own.
+        either = inputs[np.arange(len(inputs)), np.arange(len(inputs)) % 2]
         tree = DecisionTreeClassifier(
             criterion="entropy", max_leaf_nodes=self.settings.colour_bins, min_samples_leaf=50, random_state=0
-        ).fit(inputs, codes, weights)
-        return Palette.from_logits(np.unique(tree.apply(table), return_inverse=True)[1], odds(table.T)[0])
+        ).fit(either, codes, weights)
+        return Palette.from_logits(np.unique(tree.apply(table), return_inverse=True)[1], odds)
 
     def textons(self, palette: Palette) -> Textons:
         """They are the hidden layer of a network that tells all the classes apart from one spot."""
         samples = TrainingSet()
-        for crop, _ in self._crops(80):
-            spots = sample_spots(crop.codes, self.classes, 12, self.rng)
-            pyramid = Pyramid.build(rgb := crop.planar, make_planes(rgb, crop.valid, palette))
-            samples.add(pyramid.measures_at(spots.rows, spots.columns).T, spots)
+        for pair, _ in self._pairs(80):
+            spots = sample_spots(pair[0].codes, self.classes, 10, self.rng)
+            pyramids = (
+                Pyramid.build(rgb := crop.planar, make_planes(rgb, crop.valid, palette)) for crop in pair
+            )
+            samples.add(
+                np.stack([each.measures_at(spots.rows, spots.columns).T for each in pyramids], 1), spots
+            )
         inputs, codes, weights = samples.tempered()
         network = fit_network(
             inputs,
@@ -182,28 +193,29 @@ class _Fitter:
             self.rng,
             class_count=len(self.classes),
             layers=(self.settings.textons,),
-            draws=800_000 * self.effort,
-            rate=0.01,
+            steps=2500 * self.effort,
+            rate=0.015,
         )
-        responses = np.maximum(inputs @ network.weights[0].T + network.biases[0], 0)
-        plant = fit_network(
-            responses, codes != GROUND, weights, self.rng, layers=(), draws=200_000, rate=0.02
-        )
+        responses = network.hidden(inputs.reshape(-1, inputs.shape[2]).T).T.reshape(*inputs.shape[:2], -1)
+        plant = fit_network(responses, codes != GROUND, weights, self.rng, layers=(), steps=400, rate=0.03)
         return Textons(network.weights[0], network.biases[0], plant.weights[0][0], float(plant.biases[0][0]))
 
     def stages(self, palette: Palette, textons: Textons, start: Stages | None) -> Stages:
         """A window takes the label of a random spot of its centre cell, so it learns that cell's cover."""
         settings = self.settings
         flowers, species = TrainingSet(), TrainingSet()
-        for crop, augmentation in self._crops(280):
-            features = extract_features(crop.planar, crop.valid, settings.grid, palette, textons)
+        for pair, augmentation in self._pairs(220):
+            blocks = [
+                extract_features(crop.planar, crop.valid, settings.grid, palette, textons) for crop in pair
+            ]
             wanted = [
                 (flowers, settings.flower_features, self.classes, augmentation.flower_density),
                 (species, settings.species_features, self.classes[1:], augmentation.species_density),
             ]
             for samples, groups, classes, density in wanted[: len(self.classes) - 1]:
-                spots = sample_spots(crop.codes, classes, density, self.rng)
-                samples.add(features.matrix(groups, features.cells_at(spots.rows, spots.columns)).T, spots)
+                spots = sample_spots(pair[0].codes, classes, density, self.rng)
+                cells = blocks[0].cells_at(spots.rows, spots.columns)
+                samples.add(np.stack([block.matrix(groups, cells).T for block in blocks], 1), spots)
         novelty = (
             start.novelty
             if start
@@ -233,8 +245,8 @@ class _Fitter:
             weights,
             self.rng,
             layers=settings.flower_layers,
-            draws=1_250_000 * self.effort,
-            rate=0.003,
+            steps=2400 * self.effort,
+            rate=0.0045,
             decay=settings.flower_decay,
             start=start.network if start else None,
         )
@@ -252,21 +264,21 @@ class _Fitter:
             self.rng,
             class_count=len(self.classes) - 1,
             layers=settings.species_layers,
-            draws=300_000 * self.effort,
-            rate=0.003,
+            steps=800 * self.effort,
+            rate=0.0045,
             decay=settings.species_decay,
             start=start.network if start else None,
         )
         return Stage(settings.species_features, network)
 
-    def _crops(self, count: int) -> Iterator[tuple[Crop, Augmentation]]:
+    def _pairs(self, count: int) -> Iterator[tuple[tuple[Crop, Crop], Augmentation]]:
         augmentations = self.settings.augmentations
         side_px = max(640, 2 * self.settings.grid.wide_px)
-        count = max(8, round(count * self.effort / len(augmentations)))
+        count = max(5, round(count * self.effort / len(augmentations)))
         for augmentation in augmentations:
             for crop in self.sampler.crops(count, side_px, augmentation):
                 self.copy_paste.paste_into(crop, self.settings.pasted_per_crop, self.rng)
-                yield jitter_colours(crop, augmentation, self.rng), augmentation
+                yield in_two_lights(crop, augmentation, self.rng), augmentation
 
 
 def _colour_axes(colours: NDArray[np.uint8]) -> NDArray[np.float32]:

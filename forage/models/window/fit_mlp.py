@@ -1,15 +1,26 @@
-"""Fitting a small network with scikit-learn, in a fixed number of steps."""
+"""Fitting a small network to places seen in two lights, so that it gives both the same answer.
+
+scikit-learn's own networks take no penalty between samples, and no soft targets.
+"""
+
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.neural_network import MLPClassifier
 
-from forage.models.window.mlp import MLP
+from forage.models.window.mlp import MLP, softmax
 
-_BATCH = 512
-_MIN_ROUNDS, _MIN_ROUND, _MAX_ROUND = 6, 4096, 40_960
-"""A round is one call of scikit-learn, whose checks cost as much as a dozen steps."""
-_LEAST_SPREAD = 1e-3
+CONSISTENCY = 4.0
+"""The weight of the divergence between a place's two answers, against their cross-entropy."""
+
+_PLACES_PER_STEP = 256
+_MIN_STEPS, _WARM_UP_STEPS = 60, 20
+_MOMENTUM, _SMOOTHING = 0.9, 0.99
+_LEAST_SPREAD = np.float32(1e-3)
+_TINY = 1e-12
+"""Keeps a dead unit's numbers from becoming subnormal, which are very slow."""
+
+Arrays = list[NDArray[np.float32]]
 
 
 def fit_network(
@@ -19,64 +30,93 @@ def fit_network(
     rng: np.random.Generator,
     *,
     layers: tuple[int, ...],
-    draws: float,
+    steps: float,
     rate: float,
-    decay: float = 1e-3,
+    decay: float = 0.0,
     class_count: int | None = None,
     start: MLP | None = None,
 ) -> MLP:
-    """Fit to `draws` samples of (samples, features), drawn by weight. A `start` gives the first weights.
+    """Fit by Adam to (places, lights, features), drawn by weight. A `start` gives the first weights.
 
-    The network has a logit for each of `class_count` classes, or else a single one for true against false.
-    The weights of the second half of the run are averaged, which settles them as a falling rate would.
-    The standardisation of the inputs is folded into the first layer.
+    With a `class_count`, the targets are classes and each has a logit. Without, they are probabilities,
+    and there is one logit. The standardisation of the inputs is folded into the first layer.
     """
-    count = max(_MIN_ROUNDS, round(draws / _MAX_ROUND))
-    size = max(_MIN_ROUND, round(draws / count / _BATCH) * _BATCH)
-    rounds = rng.choice(len(inputs), (count, size), p=weights / weights.sum())
-    mean, spread = inputs[rounds[0]].mean(axis=0), inputs[rounds[0]].std(axis=0) + np.float32(_LEAST_SPREAD)
-    classes = np.arange(class_count or 2)
-    classifier = MLPClassifier(
-        layers,
-        alpha=decay,
-        batch_size=_BATCH,
-        learning_rate_init=rate,
-        shuffle=False,
-        random_state=rng.integers(2**31),
-    )
+    shape = max(_MIN_STEPS, round(steps)), _PLACES_PER_STEP
+    batches = rng.choice(len(inputs), shape, p=weights / weights.sum())
+    first = inputs[batches[:16].ravel()]
+    mean, spread = first.mean(axis=(0, 1)), first.std(axis=(0, 1)) + _LEAST_SPREAD
+    wanted = np.eye(class_count)[:, targets] if class_count else targets[None]
+    wanted = wanted.astype(np.float32)
+
     if start:
-        _set_weights(classifier, _as_fitted(start), mean, spread, classes)
-    snapshots = []
-    for drawn in rounds:
-        batch = inputs.take(drawn, axis=0)
-        batch -= mean
-        batch /= spread
-        classifier.partial_fit(batch, targets[drawn].astype(int), classes=classes)
-        snapshots.append([array.copy() for array in (*classifier.coefs_, *classifier.intercepts_)])
-    averages = [np.mean(history, axis=0) for history in zip(*snapshots[count // 2 :], strict=True)]
-    matrices = [matrix.T.copy() for matrix in averages[: len(layers) + 1]]
-    biases = averages[len(layers) + 1 :]
+        matrices = [start.weights[0] * spread, *map(np.copy, start.weights[1:])]
+        biases = [start.biases[0] + start.weights[0] @ mean, *map(np.copy, start.biases[1:])]
+    else:
+        widths = (len(mean), *layers, len(wanted))
+        matrices = [_glorot(before, after, rng) for before, after in pairwise(widths)]
+        biases = [np.zeros(width, np.float32) for width in widths[1:]]
+
+    optimiser = _Adam(matrices + biases)
+    for step, batch in enumerate(batches):
+        values = inputs[batch].reshape(-1, len(mean))
+        values -= mean
+        values *= 1 / spread
+        gradients = _gradients(matrices, biases, values.T, wanted[:, batch], decay)
+        # The rate rises briefly, and falls to nothing over the second half.
+        optimiser.step(gradients, rate * min((step + 1) / _WARM_UP_STEPS, 1, 2 * (1 - step / len(batches))))
     matrices[0] /= spread
     biases[0] -= matrices[0] @ mean
-    if class_count == 2:  # scikit-learn gives two classes a single logit, that of the second.
-        matrices[-1] = np.vstack([0 * matrices[-1], matrices[-1]])
-        biases[-1] = np.r_[0 * biases[-1], biases[-1]]
     return MLP(tuple(matrices), tuple(biases))
 
 
-def _as_fitted(network: MLP) -> MLP:
-    """With a single logit in place of two."""
-    if len(network.biases[-1]) != 2:
-        return network
-    *weights, last_weights = network.weights
-    *biases, last_biases = network.biases
-    return MLP((*weights, np.diff(last_weights, axis=0)), (*biases, np.diff(last_biases)))
+def _glorot(inputs: int, outputs: int, rng: np.random.Generator) -> NDArray[np.float32]:
+    return (rng.uniform(-1, 1, (outputs, inputs)) * np.sqrt(6 / (inputs + outputs))).astype(np.float32)
 
 
-def _set_weights(
-    classifier: MLPClassifier, start: MLP, mean: NDArray, spread: NDArray, classes: NDArray[np.intp]
-) -> None:
-    # scikit-learn makes its weights at the first step, and has no other way in.
-    classifier.partial_fit(np.zeros((_BATCH, len(mean)), np.float32), np.zeros(_BATCH, int), classes=classes)
-    classifier.coefs_ = [matrix.T.copy() for matrix in (start.weights[0] * spread, *start.weights[1:])]
-    classifier.intercepts_ = [start.biases[0] + start.weights[0] @ mean, *map(np.copy, start.biases[1:])]
+def _gradients(matrices: Arrays, biases: Arrays, inputs: NDArray, wanted: NDArray, decay: float) -> Arrays:
+    """Of the mean loss, by backpropagation: the matrices', then the biases'."""
+    values = [inputs]
+    for matrix, bias in zip(matrices[:-1], biases[:-1], strict=True):
+        values.append(np.maximum(matrix @ values[-1] + bias[:, None], 0))
+    logits = matrices[-1] @ values[-1] + biases[-1][:, None]
+    error = _logit_gradient(logits.reshape(*wanted.shape, -1), wanted).reshape(logits.shape) / logits.shape[1]
+    of_matrices, of_biases = [], []
+    for layer in reversed(range(len(matrices))):
+        of_matrices.append(error @ values[layer].T + decay * matrices[layer])
+        of_biases.append(error.sum(axis=1))
+        if layer:
+            error = np.dot(matrices[layer].T, error) * (values[layer] > 0)
+    return of_matrices[::-1] + of_biases[::-1]
+
+
+def _logit_gradient(logits: NDArray, wanted: NDArray) -> NDArray:
+    """For (outputs, places, lights), of cross-entropy plus the two lights' symmetric KL divergence."""
+    apart = logits - logits[..., ::-1]
+    if len(logits) == 1:
+        probability = 0.5 + 0.5 * np.tanh(logits / 2)
+        through_own = probability * (1 - probability) * apart
+    else:
+        probability = softmax(logits)
+        through_own = probability * (apart - (probability * apart).sum(axis=0))
+    divergence = through_own + probability - probability[..., ::-1]
+    return probability - wanted[..., None] + CONSISTENCY / 2 * divergence
+
+
+class _Adam:
+    """Kingma and Ba's optimiser. It changes `parameters` in place."""
+
+    def __init__(self, parameters: Arrays) -> None:
+        self.parameters = parameters
+        self.ends = np.cumsum([each.size for each in parameters])
+        self.mean, self.square = np.zeros((2, self.ends[-1]), np.float32)
+        self.steps = 0
+
+    def step(self, gradients: Arrays, rate: float) -> None:
+        gradient = np.concatenate([each.ravel() for each in gradients]) + _TINY
+        self.steps += 1
+        self.mean += (1 - _MOMENTUM) * (gradient - self.mean)
+        self.square += (1 - _SMOOTHING) * (gradient * gradient - self.square)
+        rate *= (1 - _SMOOTHING**self.steps) ** 0.5 / (1 - _MOMENTUM**self.steps)
+        change = rate * self.mean / (np.sqrt(self.square) + 1e-8)
+        for parameter, end in zip(self.parameters, self.ends.tolist(), strict=True):
+            parameter -= change[end - parameter.size : end].reshape(parameter.shape)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from forage.classes import GROUND, UNKNOWN
-from forage.dataset.augment import SIZE_KEEPING, CopyPaste, Crop, CropSampler, jitter_colours
+from forage.dataset.augment import SIZE_KEEPING, CopyPaste, Crop, CropSampler, in_two_lights
 from forage.dataset.centres import HOTTEST
 from forage.dataset.tiles import TrainingSet, at_spots, sample_pixels
 from forage.features.extract import BlockFeatures
@@ -23,6 +22,7 @@ from forage.models.window.spots import (
     centre_feature_count,
     centre_features,
     classify_spots,
+    may_be_counted,
 )
 
 _CROP_PX = 448
@@ -43,20 +43,22 @@ class SpotFitter:
         """The spot stage's network."""
         classes = range(1 + stages.species_count)
         samples = TrainingSet()
-        for crop, block, gate in self._crops(stages, 200, crowded=_CROWDED_PER_CROP // 2):
+        for crop, blocks, gate in self._pairs(stages, 160, crowded=_CROWDED_PER_CROP // 2):
             codes = at_spots(crop.codes, gate.shape)
             shut = (gate <= GATE_LOGIT) & (self.rng.random(gate.shape, np.float32) > _SHARE_BEHIND_GATE)
             codes[shut & (codes == GROUND)] = UNKNOWN
-            sample = sample_pixels(codes, classes, 12, self.rng)
-            samples.add(spot_features(block, sample.rows, sample.columns), sample)
+            sample = sample_pixels(codes, classes, 10, self.rng)
+            samples.add(
+                np.stack([spot_features(block, sample.rows, sample.columns) for block in blocks], 1), sample
+            )
         return fit_network(
             *samples.tempered(),
             self.rng,
             class_count=len(classes),
             layers=layers,
-            draws=600_000 * self.effort,
-            rate=0.005,
-            decay=0.2,
+            steps=1600 * self.effort,
+            rate=0.007,
+            decay=4e-4,
             start=start,
         )
 
@@ -68,46 +70,43 @@ class SpotFitter:
         counter = BloomCounter.uncalibrated(diameters_px)
         width = centre_feature_count(counter, stages.spots.layers[-1])
         # One blank spot, so that a spot stage which finds no flower at all leaves something to fit.
-        inputs, heats = [np.zeros((1, width), np.float32)], [np.zeros(1)]
-        for crop, block, gate in self._crops(stages, 150, crowded=_CROWDED_PER_CROP):
+        inputs, heats = [np.zeros((1, 2, width), np.float32)], [np.zeros(1)]
+        for crop, blocks, gate in self._pairs(stages, 120, crowded=_CROWDED_PER_CROP):
             if crop.centres is not None:
-                rows, columns, features = centre_features(classify_spots(stages.spots, block, gate), counter)
-                heat = at_spots(crop.centres, gate.shape)[rows, columns]
-                known = self.rng.permutation(np.flatnonzero(heat != UNKNOWN))
+                lights = [classify_spots(stages.spots, block, gate) for block in blocks]
+                heat = at_spots(crop.centres, gate.shape)[lights[0].rows, lights[0].columns]
+                possible = np.any([may_be_counted(spots, counter) for spots in lights], axis=0)
+                known = self.rng.permutation(np.flatnonzero(possible & (heat != UNKNOWN)))
                 drawn = known[: round(35 * np.sqrt(len(known)))]
-                inputs.append(features[drawn])
+                inputs.append(np.stack([centre_features(spots, counter, drawn) for spots in lights], 1))
                 heats.append(heat[drawn] / HOTTEST)
-        warm = start.network if start and start.network.input_count == width else None
-        return CentreStage(self._heat_network(np.concatenate(inputs), np.concatenate(heats), warm), counter)
-
-    def _heat_network(self, inputs: NDArray[np.float32], heat: NDArray[np.float64], start: MLP | None) -> MLP:
-        # scikit-learn takes no soft targets, so a warm spot stands twice: as a centre, and as none.
-        warm = np.flatnonzero(heat)
-        return fit_network(
-            np.concatenate([inputs, inputs[warm]]),
-            np.arange(len(heat) + len(warm)) >= len(heat),
-            np.concatenate([1 - heat, heat[warm]]),
+        targets = np.concatenate(heats)
+        network = fit_network(
+            np.concatenate(inputs),
+            targets,
+            np.ones(len(targets)),
             self.rng,
-            layers=start.layers if start else (32,),
-            draws=400_000 * self.effort,
-            rate=0.006,
-            decay=0.05,
-            start=start,
+            layers=(32,),
+            steps=1500 * self.effort,
+            rate=0.008,
+            decay=1e-4,
+            start=start.network if start and start.network.input_count == width else None,
         )
+        return CentreStage(network, counter)
 
-    def _crops(self, stages: Stages, count: int, crowded: int) -> Iterator[tuple[Crop, BlockFeatures, Plane]]:
-        """Each with its features and its gate. `crowded` blooms are pasted where they touch others."""
+    def _pairs(
+        self, stages: Stages, count: int, crowded: int
+    ) -> Iterator[tuple[Crop, list[BlockFeatures], Plane]]:
+        """Each crop, its features in two lights, and its gate in the first. `crowded` blooms touch others."""
         # Pasting keeps a species from being told by its neighbours. A lone species only loses its context.
         pasted = _PASTED_PER_CROP if stages.species else 0
         for crop in self.sampler.crops(max(8, round(count * self.effort)), _CROP_PX, SIZE_KEEPING):
             self.copy_paste.paste_into(crop, pasted, self.rng)
             self.copy_paste.crowd(crop, crowded, self.rng)
-            lit = jitter_colours(crop, SIZE_KEEPING, self.rng)
-            block = stages.extract(lit.planar, lit.valid)
-            has_data = block.pixel_counts > 0
-            cell_logit = stages.flower_logits(block, has_data)[0]
-            yield (
-                lit,
-                block,
-                gate_logit(flower_terms(cell_logit, has_data, block.spots, block.grid.stride_px)),
-            )
+            blocks = [
+                stages.extract(lit.planar, lit.valid) for lit in in_two_lights(crop, SIZE_KEEPING, self.rng)
+            ]
+            has_data = blocks[0].pixel_counts > 0
+            cell_logit = stages.flower_logits(blocks[0], has_data)[0]
+            terms = flower_terms(cell_logit, has_data, blocks[0].spots, stages.grid.stride_px)
+            yield crop, blocks, gate_logit(terms)

@@ -4,6 +4,7 @@ Both run only where the step before leaves a flower possible, so they cost littl
 """
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,19 +76,18 @@ def centre_feature_count(counter: BloomCounter, hidden_units: int) -> int:
     return measure_count(_levels(counter)) + hidden_units
 
 
-def centre_features(
-    spots: SpotClasses, counter: BloomCounter
-) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float32]]:
-    """The rows, columns and (spots, features) of the spots that may be part of a counted bloom.
+def may_be_counted(spots: SpotClasses, counter: BloomCounter) -> NDArray[np.bool_]:
+    """Which of the spots that were classified may be part of a counted bloom."""
+    return spots.species[:, spots.rows, spots.columns][np.array(counter.codes) - 1].sum(axis=0) > _CENTRE_GATE
 
-    The features are the shape of the probability of such a bloom, and the spot stage's hidden layer.
-    """
-    plane = spots.species[np.array(counter.codes) - 1].sum(axis=0)
-    kept = plane[spots.rows, spots.columns] > _CENTRE_GATE
-    rows, columns = spots.rows[kept], spots.columns[kept]
+
+def centre_features(spots: SpotClasses, counter: BloomCounter, chosen: NDArray) -> NDArray[np.float32]:
+    """(chosen spots, features) the shape of a counted bloom's probability, then the hidden layer."""
+    plane = reduce(np.add, (spots.species[code - 1] for code in counter.codes))
+    rows, columns = spots.rows[chosen], spots.columns[chosen]
     shapes = np.empty((len(rows), measure_count(_levels(counter))), np.float32)
     measure_scales(plane, rows, columns, shapes)
-    return rows, columns, np.hstack([shapes, spots.hidden.T[kept]])
+    return np.hstack([shapes, spots.hidden.T[chosen]])
 
 
 def _levels(counter: BloomCounter) -> int:
@@ -122,7 +122,8 @@ class CentreStage:
         )
 
     def count(self, spots: SpotClasses, has_data: NDArray[np.bool_], core: Slices) -> Blooms:
-        rows, columns, features = centre_features(spots, self.counter)
+        chosen = may_be_counted(spots, self.counter)
+        logit = self.network(centre_features(spots, self.counter, chosen).T)[0]
         heat = np.zeros(has_data.shape, np.float32)
-        heat[rows, columns] = 0.5 + 0.5 * np.tanh(self.network(features.T)[0] / 2)
+        heat[spots.rows[chosen], spots.columns[chosen]] = 0.5 + 0.5 * np.tanh(logit / 2)
         return self.counter.count(heat, spots.species, has_data, core)
