@@ -12,11 +12,11 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, UNKNOWN, count_classes
 from forage.features.pyramid import SPOT_PX
-from forage.geo.grid import Grid, grown, regrid, shifted, window_between, within
+from forage.geo.grid import Grid, bounds_of, grown, regrid, shifted, window_between, within
 from forage.labels.annotations import Labels
 from forage.labels.marks import Marks
 from forage.metrics import Confusion
-from forage.raster.identity import Footprint, PictureIdentity
+from forage.raster.identity import Footprint, PictureIdentity, difference_hash
 from forage.raster.pixels import Pixels
 
 
@@ -112,6 +112,8 @@ MAX_PX = 64_000_000
 """Beyond this much, a sample of the labelled imagery is used, in which rare species are favoured."""
 _WHOLE_PX = 2048
 _CORE_PX = 768
+_HASHED_PX = 384
+_HASHED_TILES = 8
 _PX_PER_MARK = 300
 """What a mark is taken to cover when tiles are chosen, before its extent is known."""
 
@@ -274,13 +276,29 @@ def footprints(tiles: Sequence[Tile]) -> tuple[Footprint, ...]:
     """For each picture, boxes around the labelled pixels of its tiles."""
     found = []
     for labels, run in groupby(tiles, lambda tile: tile.labels):
-        windows = [window for tile in run for window in _labelled_windows(tile)]
-        found.append(Footprint.of(PictureIdentity.of(labels.require_picture()), windows))
+        own = list(run)
+        windows = [window for tile in own for window in _labelled_windows(tile)]
+        sample, sample_hash = max(map(_hashed_sample, own[:_HASHED_TILES]), key=lambda each: len(each[1]))
+        places = [(PictureIdentity.of(labels.require_picture()), 0, 0)]
         if chip := labels.chip:  # Either the chip or its mosaic may be mapped.
             mosaic = PictureIdentity(labels.name, chip.grid, chip.fingerprint)
-            in_mosaic = [shifted(window, chip.window.col_off, chip.window.row_off) for window in windows]
-            found.append(Footprint.of(mosaic, in_mosaic))
+            places.append((mosaic, chip.window.col_off, chip.window.row_off))
+        for picture, *offset in places:
+            footprint = Footprint.of(picture, [shifted(window, *offset) for window in windows])
+            found.append(
+                replace(footprint, sample=shifted(sample, *offset).flatten(), sample_hash=sample_hash)
+            )
     return tuple(found)
+
+
+def _hashed_sample(tile: Tile) -> tuple[Window, str]:
+    """The middle of a tile, in its picture's pixels."""
+    own = Grid(tile.window.width, tile.window.height)
+    middle = grown(Window(own.width // 2, own.height // 2, 0, 0), _HASHED_PX // 2, own)
+    columns, rows = np.rint(tile.to_picture(*np.reshape(bounds_of(middle), (2, 2)).T)).astype(int).tolist()
+    return window_between(columns[0], rows[0], columns[1], rows[1]), difference_hash(
+        tile.rgb[middle.toslices()]
+    )
 
 
 def _labelled_windows(tile: Tile) -> Iterator[Window]:

@@ -15,10 +15,11 @@ from rasterio.io import DatasetReaderBase
 
 from forage.classes import MAX_SPECIES, ClassList
 from forage.errors import ImageError, LabelError, OutputError, UsageError
+from forage.evaluation.agreement import Agreement
 from forage.evaluation.leakage import TrainingIndex
 from forage.evaluation.overlays import Overlays
 from forage.evaluation.pairing import LabelSide, MapSide, Pair, Side, labelled_sides, pair_up
-from forage.evaluation.report import Agreement, Comparison
+from forage.evaluation.report import Comparison
 from forage.evaluation.tally import Tally, count_pair
 from forage.labels.label_set import BlankRule, LabelSet
 from forage.labels.read_labels import holds_labels, read_label_set
@@ -70,7 +71,8 @@ def compare(
         A species map (a path, an open dataset or a `SpeciesMap`), a folder or a list of them. Or the first
         labeller's labels. Or, alone, a sheet of flights whose maps are in ``./maps``.
     labels
-        Anything that `read_labels` takes. Each labelled picture is paired with the map of that picture, and
+        Anything that `read_labels` takes. Outlines score pixels, and points and boxes score counts.
+        Each labelled picture is paired with the map of that picture, and
         chips with the map of their mosaic. An array holds the map's own codes.
     output
         The folder for tables and overlays, or None to write nothing.
@@ -110,15 +112,16 @@ def compare(
         picture=PictureOptions(bands, gsd_cm, full_scale),
     )
     maps, labels = _both_sources(maps, labels)
-    sides, rules, options = _read_first(maps, options, other_flight)
+    sides, first_labels, options = _read_first(maps, options, other_flight)
     names = _telling_names(sides)
     reference = _read_reference(labels, names, options)
-    pairs, unpaired = _pair(names, reference, options, other_flight)
+    label_sets = [*first_labels, reference]
+    pairs, unpaired = _pair(names, label_sets, options, other_flight)
     report = _score(
         pairs,
         threads,
         sides=(_named(maps), _named(labels)),
-        rules=rules + reference.rules,
+        rules=tuple(rule for each in label_sets for rule in each.rules),
         unpaired=unpaired,
         surveyed=extent is not None,
     )
@@ -141,12 +144,12 @@ def _both_sources(first: Any, second: Any) -> tuple[Any, Any]:
 
 def _read_first(
     source: Any, options: LabelOptions, other_flight: bool
-) -> tuple[Sequence[Side], tuple[BlankRule, ...], LabelOptions]:
-    """The maps or the first labeller's labels, with any rules for blanks, and how to read the other side."""
+) -> tuple[Sequence[Side], list[LabelSet], LabelOptions]:
+    """The side of each picture, the first labeller's labels if that is one, and how to read the other's."""
     if not _holds_maps(source):
         options = replace(options, image=options.given_picture() or options.image)
         labels = read_label_set(source, options)
-        return labelled_sides(labels, options.given_picture()), labels.rules, options
+        return labelled_sides(labels, options.given_picture()), [labels], options
 
     maps = find_maps(source)
     as_mapped = {
@@ -157,7 +160,7 @@ def _read_first(
     given = options.given_picture()
     date = options.date or (None if other_flight else _common(each.date for each in maps))
     options = replace(options, image=given or options.image, date=date)
-    return [MapSide.of(each, given) for each in maps], (), options
+    return [MapSide.of(each, given) for each in maps], [], options
 
 
 def _read_reference(source: Any, names: dict[Side, str], options: LabelOptions) -> LabelSet:
@@ -167,8 +170,9 @@ def _read_reference(source: Any, names: dict[Side, str], options: LabelOptions) 
 
 
 def _pair(
-    names: dict[Side, str], reference: LabelSet, options: LabelOptions, other_flight: bool
+    names: dict[Side, str], label_sets: list[LabelSet], options: LabelOptions, other_flight: bool
 ) -> tuple[list[Pair], tuple[str, ...]]:
+    reference = label_sets[-1]
     paired, unpaired = pair_up(list(names), reference, other_flight)
     if unpaired:
         more = f" ({len(unpaired) - 1:,} more are left out.)" if len(unpaired) > 1 else ""
@@ -181,8 +185,17 @@ def _pair(
             f"{MAX_SPECIES}. Match their names with a --species table."
         )
     file_names = distinct_names([names[side] for side in paired])
-    pairs = [Pair(name, classes, *sides) for name, sides in zip(file_names, paired.items(), strict=True)]
+    marked = frozenset(name for labels in label_sets for name in _chiefly_marked(labels))
+    pairs = [
+        Pair(name, classes, *sides, marked) for name, sides in zip(file_names, paired.items(), strict=True)
+    ]
     return pairs, tuple(unpaired)
+
+
+def _chiefly_marked(labels: LabelSet) -> list[str]:
+    """A stray click among outlines costs only its own picture's pixel scores."""
+    outlined = {plant.code for each in labels for plant in each.plants} if labels.marked else set()
+    return [labels.classes[code] for code in {*labels.counted, *(labels.marked - outlined)}]
 
 
 def _score(
@@ -236,13 +249,13 @@ def _write(
     first, second = (safe_name(Path(side).absolute().stem.removesuffix(".species")) for side in report.sides)
     name = pairs[0].name if len(pairs) == 1 else second
     sheets = {f"{name}.{kind}.csv": table for kind, table in report.sheets().items() if table.rows}
-    figure = f"{name}.confusion.png"
+    figures = [f"{name}.confusion.png"] if report.confusion.pixels else []
     drawings = {
         pair.name: Overlays(pair, tally, report.wording)
         for pair, tally in zip(pairs, report.tallies, strict=True)
         if overlays
     }
-    names = [*sheets, figure, *(file for drawing in drawings.values() for file in drawing.files)]
+    names = [*sheets, *figures, *(file for drawing in drawings.values() for file in drawing.files)]
 
     inputs = {
         "maps": [Path(file) for pair in pairs for file in pair.predicted.files],
@@ -254,7 +267,8 @@ def _write(
     with folder.writing(names, report.to_dict()) as paths:
         for file, table in sheets.items():
             write_sheet(paths[file], table.columns, table.rows)
-        paths[figure].write_bytes(report.confusion_png())
+        for figure in figures:
+            paths[figure].write_bytes(report.confusion_png())
 
         def draw(pair: Pair, run: Runner[Any], threads: int, advance: Advance) -> None:
             drawings[pair.name].write(paths, run, threads, advance)

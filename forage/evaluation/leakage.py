@@ -1,7 +1,8 @@
 """Leakage: which parts of a picture a model was trained on, in that picture or at the same place."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 import numpy as np
 import shapely
@@ -10,13 +11,16 @@ from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
+from forage.classes import name_key
 from forage.geo.crs import Shapes, can_transfer, extent_of, reproject, transformed
-from forage.geo.grid import Grid, bounds_of, overlap, shape_of, shifted, within
+from forage.geo.grid import Grid, bounds_of, overlap, shape_of, shifted, window_on, within
 from forage.labels.annotations import Labels
 from forage.labels.shapes import Area
-from forage.raster.identity import Footprint
+from forage.raster.identity import Footprint, PictureIdentity, difference_hash, hashes_match
+from forage.raster.picture import Picture
 
 _LABELLED_SQUARE_PX = 256
+_SAME_PROPORTIONS = 0.005
 
 
 class TrainedArea:
@@ -46,12 +50,14 @@ class TrainedArea:
 class TrainingIndex:
     """A model's footprints, to be laid on any picture. Make it once and ask it about many.
 
-    A picture was trained on where the model learned from that very picture, from a chip of it, or from the
-    mosaic that it was cut from. Where both are georeferenced, the same place counts on any date.
+    A picture was trained on where the model learned from that very picture or a copy of it, from a chip of
+    it, or from the mosaic that it was cut from. Where both are georeferenced, the same place counts on any
+    date.
     """
 
     def __init__(self, footprints: Iterable[Footprint]) -> None:
         self._footprints = list(footprints)
+        self._grids = [footprint.picture.grid for footprint in self._footprints]
         self._by_picture: dict[str | None, list[Footprint]] = defaultdict(list)
         for footprint in self._footprints:
             self._by_picture[footprint.fingerprint].append(footprint)
@@ -61,29 +67,86 @@ class TrainingIndex:
         """What was trained on in a whole picture, or in its map."""
         return self.on_grid(grid, {fingerprint: grid.whole})
 
-    def on_grid(self, grid: Grid, pictures: Mapping[str | None, Window]) -> TrainedArea:
-        """What was trained on in a grid, given by their fingerprints where some pictures lie in it."""
-        return TrainedArea(np.concatenate([self._in_pictures(pictures), self._at_the_place_of(grid)]))
+    def on_grid(
+        self,
+        grid: Grid,
+        pictures: Mapping[str | None, Window],
+        open_picture: Callable[[], Picture | None] = lambda: None,
+    ) -> TrainedArea:
+        """What was trained on in a grid.
+
+        Parameters
+        ----------
+        pictures
+            By their fingerprints, where some pictures lie in the grid.
+        open_picture
+            Gives the grid's own picture, if a look at it is needed to know whether it is a copy.
+        """
+        copied = self._in_copy(self._unplaced(grid, pictures), open_picture)
+        return TrainedArea(_joined([self._in_pictures(pictures), self._at_the_place_of(grid), copied]))
 
     def overlaps(self, labels: Labels) -> bool:
         """Whether any of the labels lie where the model was trained."""
         pictures: dict[str | None, Window] = {labels.require_picture().fingerprint: labels.grid.whole}
+        grid = labels.grid
         if chip := labels.chip:
             pictures[chip.fingerprint] = shifted(chip.grid.whole, -chip.window.col_off, -chip.window.row_off)
-        if chip and not chip.grid.is_placed:  # Its transform is only its offset in a plain photo.
-            area = TrainedArea(self._in_pictures(pictures))
-        else:
-            area = self.on_grid(labels.grid, pictures)
+            if not chip.grid.is_placed:  # Its transform is only its offset in a plain photo.
+                grid = Grid(grid.width, grid.height)
+        area = self.on_grid(grid, pictures, labels.require_picture)
         return any(map(area.overlaps, labels.labelled_windows(_LABELLED_SQUARE_PX)))
+
+    def has_namesake(self, picture: PictureIdentity, is_at_hand: Callable[[], object]) -> bool:
+        """Whether a training picture had this name and size, and nothing can tell if this is a copy of it."""
+        return any(
+            name_key(footprint.name) == name_key(picture.name)
+            and not (footprint.sample_hash and is_at_hand())
+            for footprint in self._unplaced(picture.grid, {picture.fingerprint})
+        )
+
+    def _unplaced(self, grid: Grid, fingerprints: Container[str | None]) -> list[Footprint]:
+        """Those of other files, with the grid's proportions, that georeferencing can't place on it."""
+        return [
+            footprint
+            for footprint, own in zip(self._footprints, self._grids, strict=True)
+            if math.isclose(own.width * grid.height, own.height * grid.width, rel_tol=_SAME_PROPORTIONS)
+            and footprint.fingerprint not in fingerprints
+            and not (own.crs and grid.crs and can_transfer(own, grid))
+        ]
 
     def _in_pictures(self, pictures: Mapping[str | None, Window]) -> Shapes:
         polygons = [
-            transformed(_boxes(footprint), Affine.translation(window.col_off, window.row_off))
+            transformed(_boxes(footprint.boxes), Affine.translation(window.col_off, window.row_off))
             for fingerprint, window in pictures.items()
             for footprint in self._by_picture.get(fingerprint, ())
             # A map of another size than its picture was clipped or warped, and only its transform says how.
             if (window.width, window.height) == (footprint.width, footprint.height)
         ]
+        return _joined(polygons)
+
+    def _in_copy(self, footprints: list[Footprint], open_picture: Callable[[], Picture | None]) -> Shapes:
+        """The boxes of those footprints whose picture this one is, saved again or resized."""
+        hashed = [footprint for footprint in footprints if footprint.sample_hash]
+        if not (hashed and (picture := open_picture())):
+            return _joined([])
+        grid = picture.grid
+        by_sample = defaultdict(list)
+        for footprint in hashed:
+            if sample := overlap(
+                window_on(grid, Window(*footprint.sample), footprint.picture.grid), grid.whole
+            ):
+                by_sample[sample].append(footprint)
+        samples = sorted(by_sample, key=lambda window: (window.row_off, window.col_off))
+        polygons = []
+        for sample, excerpt in zip(samples, picture.excerpts(samples), strict=True):
+            found = difference_hash(np.moveaxis(excerpt.read(sample).rgb, 0, 2))
+            polygons += [
+                transformed(
+                    _boxes(each.boxes), Affine.scale(grid.width / each.width, grid.height / each.height)
+                )
+                for each in by_sample[sample]
+                if hashes_match(each.sample_hash, found)
+            ]
         return _joined(polygons)
 
     def _at_the_place_of(self, grid: Grid) -> Shapes:
@@ -96,8 +159,16 @@ class TrainingIndex:
         return transformed(index.geometries[index.query(extent_of(grid))], ~grid.transform)
 
 
-def _boxes(footprint: Footprint) -> Shapes:
-    left, top, width, height = np.array(footprint.boxes, np.float64).reshape(-1, 4).T
+def namesake_caution(names: Sequence[str]) -> str:
+    more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
+    return (
+        f"The model was trained on a picture with the name and shape of {names[0]}{more}, and can't tell "
+        "whether this is a copy. If it is, these scores flatter the model: leave it out."
+    )
+
+
+def _boxes(boxes: Sequence[Sequence[int]]) -> Shapes:
+    left, top, width, height = np.array(boxes, np.float64).reshape(-1, 4).T
     return shapely.box(left, top, left + width, top + height)
 
 
@@ -106,7 +177,7 @@ def _in_crs_of(grid: Grid, footprint: Footprint) -> Shapes:
     own = footprint.picture.grid
     if not can_transfer(own, grid):
         return _joined([])
-    boxes = transformed(_boxes(footprint), own.transform)
+    boxes = transformed(_boxes(footprint.boxes), own.transform)
     return shapely.transform(boxes, lambda points: reproject(points, own.crs, grid.crs))
 
 

@@ -1,6 +1,7 @@
-"""A second pass over a pair, which draws the outcome on every pixel."""
+"""A second pass over a pair, which draws the outcome of every pixel and every bloom."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -13,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import GROUND, UNKNOWN, Codes, look_up
+from forage.classes import GROUND, UNKNOWN, Codes, Colour, look_up
+from forage.evaluation.counts import FOUND
 from forage.evaluation.pairing import Pair
 from forage.evaluation.report import ALL_SPECIES
 from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
 from forage.figures.previews import PAPER, Image, paint, with_legend
-from forage.geo.grid import Grid, nearest_pixels, within
+from forage.geo.grid import Grid, nearest_pixels, shape_of, within
 from forage.mapping.species_map import PREVIEW_PX
 from forage.outputs import distinct_names
 from forage.parallel import Runner
@@ -32,6 +34,7 @@ from forage.raster.writer import write_raster, writing_raster
 _CLOSE_UP_PX = 512  # A block is a whole number of close-ups.
 _CLOSE_UPS = 6
 _CLOSE_UPS_ABOVE_PX = 2 * PREVIEW_PX
+_SPARSE_BELOW = 0.25
 _BY_STATES = np.zeros(256, np.uint8)
 # By 3 * reference + predicted, where a side is 0 without the species, 1 with it and 2 if it doesn't know.
 _BY_STATES[:6] = [
@@ -58,11 +61,18 @@ class Overlays:
         self.pair = pair
         self.wording = wording
         self.photo = pair.photo
-        self.caveat = " (includes places that were trained on)" if tally.trained_on.pixels else ""
+        self.caveat = (
+            " (includes places that were trained on)"
+            if tally.trained_on.pixels or tally.blooms.trained_on.any()
+            else ""
+        )
+        self.blooms = tally.blooms
         everything = tally.everything
         present = [code for code, score in enumerate(everything.species.values(), 1) if score.iou is not None]
         names = distinct_names([ALL_SPECIES, *(pair.classes.names[code] for code in present)])
-        self.names: dict[int | None, str] = dict(zip([None, *present], names, strict=True))
+        self.names: dict[int | None, str] = (
+            dict(zip([None, *present], names, strict=True)) if pair.has_pixel_scores else {}
+        )
         self.has_close_ups = (
             max(pair.grid.shape) > _CLOSE_UPS_ABOVE_PX and int(everything.counts.trace()) < everything.pixels
         )
@@ -76,7 +86,13 @@ class Overlays:
             for style in styles
             for suffix in ("tif", "png")
         ]
-        return [*files, self._close_ups_file] if self.has_close_ups else files
+        if self.has_close_ups:
+            files.append(f"{self.pair.name}.close-ups.png")
+        if len(self.blooms):
+            files.append(f"{self.pair.name}.blooms.png")
+            if max(self.pair.grid.shape) > PREVIEW_PX:
+                files.append(f"{self.pair.name}.blooms.close-ups.png")
+        return files
 
     def write(self, paths: Mapping[str, Path], run: Runner[Any], threads: int, advance: Advance) -> None:
         """Write each of `files` to its path in `paths`."""
@@ -86,16 +102,28 @@ class Overlays:
         for code in self.names:
             outcomes = pixel_outcomes(overview.reference, overview.predicted, code)
             title = "all species" if code is None else self.pair.classes.names[code]
-            flat = self._png(paint(outcomes, COLOURS), title, outcomes, overview.grid, blended=False)
+            flat = self._png(
+                paint(outcomes, COLOURS),
+                title,
+                error_maps.legend(outcomes, self.wording, blended=False),
+                overview.grid,
+            )
             paths[self._file("overlay", code, "png")].write_bytes(flat)
             if self.photo:
                 blended = error_maps.blended(photo, outcomes)
-                png = self._png(blended, title, outcomes, overview.grid, blended=True)
+                png = self._png(
+                    blended, title, error_maps.legend(outcomes, self.wording, blended=True), overview.grid
+                )
                 paths[self._file("blended", code, "png")].write_bytes(png)
                 bands = blended.transpose(2, 0, 1)
                 write_raster(paths[self._file("blended", code, "tif")], bands, overview.grid, photo=True)
+        name = self.pair.name
         if self.has_close_ups:
-            paths[self._close_ups_file].write_bytes(self._close_ups(overview.worst_tiles()))
+            paths[f"{name}.close-ups.png"].write_bytes(self._close_ups(_worst(overview.errors)))
+        if len(self.blooms):
+            paths[f"{name}.blooms.png"].write_bytes(self._blooms_overview(photo, overview.grid))
+            if max(self.pair.grid.shape) > PREVIEW_PX:
+                paths[f"{name}.blooms.close-ups.png"].write_bytes(self._bloom_close_ups())
 
     def _write_rasters(
         self,
@@ -108,7 +136,7 @@ class Overlays:
         pair = self.pair
 
         def read(block: Window, excerpt: Picture | None) -> tuple[Window, Codes, Codes]:
-            reference, predicted = pair.read(block)
+            reference, predicted = map(pair.without_marked, pair.read(block))
             overview.add(block, reference, predicted, excerpt)
             return block, reference, predicted
 
@@ -117,14 +145,14 @@ class Overlays:
             "CLASS_NAMES": json.dumps(self.wording.outcomes),
             "SCORED": str(Path(pair.predicted.files[0]).resolve()),
         }
-        writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, threads=threads)
+        is_sparse = pair.block_pixels < _SPARSE_BELOW * pair.grid.width * pair.grid.height
+        writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, sparse=is_sparse, threads=threads)
         with ExitStack() as stack:
             writers = {}
             for code in self.names:
-                own = tags | {"SPECIES": ALL_SPECIES if code is None else pair.classes.names[code]}
-                writers[code] = stack.enter_context(
-                    writing(paths[self._file("overlay", code, "tif")], tags=own)
-                )
+                species = {} if code is None else {"SPECIES": pair.classes.names[code]}
+                path = paths[self._file("overlay", code, "tif")]
+                writers[code] = stack.enter_context(writing(path, tags=tags | species))
             for block, reference, predicted in run(
                 partial(read, *each) for each in zip(pair.blocks, excerpts, strict=False)
             ):
@@ -133,29 +161,60 @@ class Overlays:
                 advance(block.width * block.height)
 
     def _close_ups(self, windows: list[Window]) -> bytes:
-        outcomes = [pixel_outcomes(*self.pair.read(window), None) for window in windows]
-        tiles = [
-            (f"from column {window.col_off}, row {window.row_off}", _drawn(each, self.photo, window))
-            for window, each in zip(windows, outcomes, strict=True)
+        pair = self.pair
+        outcomes = [pixel_outcomes(*map(pair.without_marked, pair.read(window)), None) for window in windows]
+        drawn = [
+            error_maps.blended(photo, each) if self.photo else paint(each, COLOURS)
+            for photo, each in zip(self._photos(windows), outcomes, strict=True)
         ]
-        sheet, everything = error_maps.contact_sheet(tiles), np.concatenate(outcomes, axis=None)
-        return self._png(sheet, "where they differ most", everything, self.pair.grid, bool(self.photo))
+        legend = error_maps.legend(np.concatenate(outcomes, axis=None), self.wording, bool(self.photo))
+        return self._png(_contact_sheet(windows, drawn), "where they differ most", legend, pair.grid)
 
-    def _png(self, picture: Image, title: str, outcomes: Codes, grid: Grid, blended: bool) -> bytes:
+    def _blooms_overview(self, photo: Image, grid: Grid) -> bytes:
+        places, full = self.blooms.places, self.pair.grid
+        centres = np.column_stack(
+            [places.columns * grid.width / full.width, places.rows * grid.height / full.height]
+        )
+        drawn = error_maps.with_blooms(photo, centres, self.blooms.outcomes, grid.width / full.width)
+        return self._png(drawn, "blooms", error_maps.bloom_legend(self.blooms.outcomes, self.wording), grid)
+
+    def _bloom_close_ups(self) -> bytes:
+        """The squares with most errors or, if there are none, with most blooms."""
+        blooms, grid = self.blooms, self.pair.grid
+        centres = np.column_stack([blooms.places.columns, blooms.places.rows])
+        is_wrong = blooms.outcomes != FOUND
+        corners = (
+            (centres[is_wrong] if is_wrong.any() else centres).astype(int) // _CLOSE_UP_PX * _CLOSE_UP_PX
+        )
+        counts = Counter(map(tuple, corners.tolist()))
+        windows = _worst(
+            {next(grid.tiles_under(Window(*at, 1, 1), _CLOSE_UP_PX)): n for at, n in counts.items()}
+        )
+        drawn = [
+            error_maps.with_blooms(photo, centres - (window.col_off, window.row_off), blooms.outcomes)
+            for window, photo in zip(windows, self._photos(windows), strict=True)
+        ]
+        legend = error_maps.bloom_legend(blooms.outcomes, self.wording)
+        return self._png(_contact_sheet(windows, drawn), "blooms, where they differ most", legend, grid)
+
+    def _photos(self, windows: list[Window]) -> list[Image]:
+        """Grey without the picture. `windows` are in rows, so that a JPEG is decoded once."""
+        if not self.photo:
+            return [paint(np.zeros(shape_of(window), np.uint8), COLOURS) for window in windows]
+        excerpts = zip(self.photo.excerpts(windows), windows, strict=True)
+        return [excerpt.read(window).shown(PAPER) for excerpt, window in excerpts]
+
+    def _png(self, picture: Image, title: str, legend: list[tuple[str, Colour]], grid: Grid) -> bytes:
         return with_legend(
             picture,
             f"{self.pair.name}: {title}{self.caveat}",
-            error_maps.legend(outcomes, self.wording, blended),
+            legend,
             gsd_m=grid.gsd_m,
             pixels_per_pixel=self.pair.grid.width / grid.width,
         )
 
     def _file(self, style: str, code: int | None, suffix: str) -> str:
         return f"{self.pair.name}.{style}.{self.names[code]}.{suffix}"
-
-    @property
-    def _close_ups_file(self) -> str:
-        return f"{self.pair.name}.close-ups.png"
 
 
 class _Overview:
@@ -165,14 +224,14 @@ class _Overview:
         self.grid = full.fitted(PREVIEW_PX)
         self._full = full
         self.reference, self.predicted = np.full((2, *self.grid.shape), UNKNOWN, np.uint8)
-        self._photo = np.zeros((*self.grid.shape, 3), np.uint8)
-        self._errors: dict[Window, int] = {}
+        self._photo = np.full((*self.grid.shape, 3), COLOURS[PixelOutcome.UNLABELLED], np.uint8)
+        self.errors: dict[Window, int] = {}
         self._rows, self._columns = nearest_pixels(self.grid.whole, self.grid, full)
 
     def add(self, block: Window, reference: Codes, predicted: Codes, photo: Picture | None) -> None:
         wrong = (reference != predicted) & (np.maximum(reference, predicted) != UNKNOWN)
         for tile in self._full.tiles_under(block, _CLOSE_UP_PX):
-            self._errors[tile] = int(np.count_nonzero(wrong[within(tile, block)]))
+            self.errors[tile] = int(np.count_nonzero(wrong[within(tile, block)]))
 
         down, rows = _among(self._rows, block.row_off, block.height)
         across, columns = _among(self._columns, block.col_off, block.width)
@@ -196,10 +255,6 @@ class _Overview:
             photo[down, across] = self._photo[down, across]
         return photo
 
-    def worst_tiles(self) -> list[Window]:
-        tiles = (tile for tile, errors in self._errors.items() if errors)
-        return sorted(tiles, key=lambda tile: (-self._errors[tile], tile.row_off, tile.col_off))[:_CLOSE_UPS]
-
 
 def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, NDArray[np.int_]]:
     """Which of the sorted `samples` fall in a span, and where in it."""
@@ -207,7 +262,13 @@ def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, N
     return chosen, samples[chosen] - start
 
 
-def _drawn(outcomes: Codes, photo: Picture | None, window: Window) -> Image:
-    return (
-        error_maps.blended(photo.read(window).shown(PAPER), outcomes) if photo else paint(outcomes, COLOURS)
-    )
+def _worst(errors: Mapping[Window, int]) -> list[Window]:
+    """The squares with most errors, from the top down."""
+    in_rows = sorted(filter(errors.get, errors), key=lambda square: (square.row_off, square.col_off))
+    worst = set(sorted(in_rows, key=lambda square: -errors[square])[:_CLOSE_UPS])
+    return [square for square in in_rows if square in worst]
+
+
+def _contact_sheet(windows: list[Window], pictures: list[Image]) -> Image:
+    captions = [f"from column {window.col_off}, row {window.row_off}" for window in windows]
+    return error_maps.contact_sheet(list(zip(captions, pictures, strict=True)))

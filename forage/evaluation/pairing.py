@@ -8,21 +8,27 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby, product
 
 import numpy as np
 from rasterio.windows import Window
 
-from forage.classes import UNKNOWN, ClassList, Codes, look_up, name_key
+from forage.classes import GROUND, NO_DATA, UNKNOWN, ClassList, Codes, look_up, name_key
 from forage.errors import LabelError
-from forage.geo.grid import Grid, centre_of, overlap, shape_of, shifted, within
+from forage.geo.grid import Grid, bounds_of, centre_of, overlap, shape_of, shifted, spanning, within
 from forage.labels.annotations import Labels
+from forage.labels.marks import Marks
 from forage.labels.plants import Plant
+from forage.labels.shapes import Mask
 from forage.mapping.species_map import SpeciesMap
+from forage.metrics import REACH_PX
+from forage.parallel import SMALL_PX
 from forage.raster.identity import PictureIdentity, shows_the_same
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureOptions
 
-_BLOCK_PX = (1024, 2048)
+_BLOCK_PX = (512, 4096)
+"""A block is a run of squares, and at most this large."""
 _REMEDY = "Give both sides for one picture"
 
 
@@ -42,6 +48,20 @@ class PlacedLabels:
 
     def to_grid(self, window: Window) -> Window:
         return shifted(window, self.window.col_off, self.window.row_off)
+
+    def windows_to_read(self, side_px: int) -> list[Window]:
+        """In the grid: all of a chip or a photo, but of a mosaic only what is labelled."""
+        labels = self.labels
+        if self.window.width * self.window.height <= SMALL_PX:
+            return [self.window]
+        windows = labels.labelled_windows(side_px) + [box.window for box in labels.presence]
+        # A mark's bloom may lie in the next square.
+        for across, down in product((-REACH_PX, REACH_PX), repeat=2):
+            squares = np.column_stack([labels.marks.columns + across, labels.marks.rows + down]) // side_px
+            windows += [
+                Window(*corner, 1, 1) for corner in np.unique(side_px * squares.astype(int), axis=0).tolist()
+            ]
+        return [self.to_grid(inside) for window in windows if (inside := overlap(window, labels.grid.whole))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +86,18 @@ class Side(ABC):
     def read(self, window: Window) -> Codes:
         """Codes into `classes`, or 255."""
 
+    @abstractmethod
+    def blooms(self, window: Window) -> Marks:
+        """The single things whose centres lie in a window."""
+
+    @abstractmethod
+    def covered(self, window: Window, codes: Codes) -> Mask:
+        """Where it has a say, given what was `read` there."""
+
+    @abstractmethod
+    def searched(self, window: Window, codes: Codes) -> Mask:
+        """Where it has every bloom."""
+
     @cached_property
     def original(self) -> Picture | None:
         """The very picture, if it can still be had."""
@@ -85,6 +117,17 @@ class MapSide(Side):
 
     def read(self, window: Window) -> Codes:
         return self.species_map.read(window)
+
+    def blooms(self, window: Window) -> Marks:
+        found = self.species_map.blooms(window)
+        sizes = np.zeros(len(found))
+        files = np.full(len(found), None)
+        return Marks(found.codes, found.columns, found.rows, sizes, sizes, files, sizes.astype(np.int64))
+
+    def covered(self, window: Window, codes: Codes) -> Mask:
+        return codes != NO_DATA
+
+    searched = covered
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,18 +173,51 @@ class LabelSide(Side):
             np.copyto(codes[within(shared, window)], drawn, where=len(self.parts) == 1 or drawn != UNKNOWN)
         return codes
 
+    def blooms(self, window: Window) -> Marks:
+        """An outline stands for one bloom too."""
+        return self._marks.within(window)
+
+    def covered(self, window: Window, codes: Codes) -> Mask:
+        covered = np.zeros(shape_of(window), np.bool_)
+        for _, shared in self.under(window):
+            covered[within(shared, window)] = True
+        return covered
+
+    def searched(self, window: Window, codes: Codes) -> Mask:
+        searched = np.zeros(shape_of(window), np.bool_)
+        for part, shared in self.under(window):
+            searched[within(shared, window)] |= part.labels.searched(part.from_grid(shared))
+        return searched
+
     def under(self, window: Window) -> list[tuple[PlacedLabels, Window]]:
         """The parts that reach into `window`, each with what it shares with it."""
         return [(part, shared) for part in self.parts if (shared := overlap(part.window, window))]
 
     def plants(self) -> Iterator[tuple[PlacedLabels, Plant]]:
         """Each plant once, even where it was drawn on two chips."""
-        for index, part in enumerate(self.parts):
-            later = [other for other in self.parts[index + 1 :] if overlap(other.window, part.window)]
+        for part, later in self._with_later_parts():
             for plant in part.labels.plants:
                 centre = Window(*centre_of(part.to_grid(plant.window)), 1, 1)
                 if all(other.labels.rasterise(other.from_grid(centre)).item() == UNKNOWN for other in later):
                     yield part, plant
+
+    @cached_property
+    def _marks(self) -> Marks:
+        parts = []
+        for part, later in self._with_later_parts():
+            marks = Marks.joined([part.labels.marks, part.labels.outlines_as_marks])
+            marks = marks.shifted(part.window.col_off, part.window.row_off)
+            for other in later:
+                if other.labels.complete:
+                    left, top, right, bottom = bounds_of(other.window)
+                    columns, rows = marks.columns, marks.rows
+                    marks = marks[(columns < left) | (columns >= right) | (rows < top) | (rows >= bottom)]
+            parts.append(marks)
+        return Marks.joined(parts)
+
+    def _with_later_parts(self) -> Iterator[tuple[PlacedLabels, list[PlacedLabels]]]:
+        for index, part in enumerate(self.parts):
+            yield part, [other for other in self.parts[index + 1 :] if overlap(other.window, part.window)]
 
 
 @dataclass(frozen=True)
@@ -154,12 +230,15 @@ class Pair:
         Safe in a file name, and unlike that of any other pair of the run.
     classes
         Of both sides of every pair.
+    marked
+        The species that are labelled by points and boxes throughout the run, even if not on this picture.
     """
 
     name: str
     classes: ClassList
     predicted: Side
     reference: LabelSide
+    marked: frozenset[str] = frozenset()
 
     @property
     def grid(self) -> Grid:
@@ -172,24 +251,75 @@ class Pair:
         return drawn_on if self.predicted.is_as_read(drawn_on) else self.predicted.original or drawn_on
 
     @cached_property
+    def marked_codes(self) -> frozenset[int]:
+        """The species whose pixels nobody drew, so that they can't be scored."""
+        sides = [side for side in (self.predicted, self.reference) if isinstance(side, LabelSide)]
+        here = {side.classes[code] for side in sides for part in side.parts for code in part.labels.marked}
+        return frozenset(map(self.classes.code, here | self.marked))
+
+    @cached_property
+    def counted_codes(self) -> frozenset[int]:
+        """The species whose blooms are paired with marks. One that a map lacks counts as missed."""
+        if not isinstance(self.predicted, MapSide):
+            return self.marked_codes
+        known = set(map(self.classes.code, self.predicted.classes[1:]))
+        return (
+            frozenset(map(self.classes.code, self.predicted.species_map.counted)) | self.marked_codes - known
+        )
+
+    @property
+    def bloom_codes(self) -> frozenset[int]:
+        return self.marked_codes | self.counted_codes
+
+    @property
+    def has_pixel_scores(self) -> bool:
+        return len(self.marked_codes) < len(self.classes.species)
+
+    @cached_property
     def blocks(self) -> list[Window]:
-        """The blocks that the labelled pictures reach into, row by row."""
-        blocks = {block for part in self.reference.parts for block in self.blocks_under(part.window)}
-        return sorted(blocks, key=lambda block: (block.row_off, block.col_off))
+        """What must be read, row by row."""
+        return list(dict.fromkeys(self._block_of.values()))
 
     @property
     def block_pixels(self) -> int:
         return sum(block.width * block.height for block in self.blocks)
 
-    def blocks_under(self, window: Window) -> Iterator[Window]:
-        return self.grid.tiles_under(window, _BLOCK_PX)
+    def blocks_under(self, window: Window) -> set[Window]:
+        squares = self.grid.tiles_under(window, _BLOCK_PX[0])
+        return {self._block_of[square] for square in squares if square in self._block_of}
 
     def read(self, window: Window) -> tuple[Codes, Codes]:
         """The reference and the prediction, as codes into `classes`."""
         return self._read(self.reference, window), self._read(self.predicted, window)
 
+    def without_marked(self, codes: Codes) -> Codes:
+        """For pixel scores, ground is whatever is none of the outlined species."""
+        if not self.marked_codes:
+            return codes
+        table = np.arange(256, dtype=np.uint8)
+        table[list(self.marked_codes)] = GROUND
+        return look_up(table, codes)
+
     def _read(self, side: Side, window: Window) -> Codes:
         return look_up(self.classes.recoding(side.classes), side.read(window))
+
+    @cached_property
+    def _block_of(self) -> dict[Window, Window]:
+        """For each square that holds labels, its run of such squares."""
+        side_px, longest_px = _BLOCK_PX
+        windows = (window for part in self.reference.parts for window in part.windows_to_read(side_px))
+        squares = {square for window in windows for square in self.grid.tiles_under(window, side_px)}
+
+        def run_of(numbered: tuple[int, Window]) -> tuple[int, ...]:
+            number, square = numbered
+            return square.row_off, square.col_off // longest_px, square.col_off // side_px - number
+
+        block_of = {}
+        in_rows = sorted(squares, key=lambda square: (square.row_off, square.col_off))
+        for _, numbered in groupby(enumerate(in_rows), run_of):
+            run = [square for _, square in numbered]
+            block_of |= dict.fromkeys(run, spanning(run))
+        return block_of
 
 
 def labelled_sides(pictures: Iterable[Labels], given: Picture | None) -> list[LabelSide]:

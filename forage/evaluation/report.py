@@ -1,7 +1,7 @@
-"""How well maps match labels, or two labellers each other, and what flatters that score."""
+"""How well maps match labels, and what flatters that score."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from forage.classes import GROUND
+from forage.evaluation.counts import BloomTable
+from forage.evaluation.leakage import namesake_caution
 from forage.evaluation.tally import FOUND_SHARE, BoxScore, PlantScore, Tally
-from forage.figures.error_maps import LABELLER_WORDING, MAP_WORDING, Wording
+from forage.figures.error_maps import MAP_WORDING, Wording
 from forage.labels.label_set import BlankRule
-from forage.metrics import Confusion, Score, share
+from forage.metrics import Confusion, CountScore, Score, mean_f1, share
 from forage.results import Part, Result, Table
 
 ALL_SPECIES = "all-species"
@@ -22,9 +23,14 @@ ANY_FLOWER = "any flower"
 SPARSE_BELOW = 0.8
 """Ground labels are sparse if they cover less than this share of the ground."""
 
-_SIZES = ("small", "medium", "large")
-_SIGNIFICANCE = 0.05
-_PLANTS_SHOWN = 8
+_COUNT_TERMS = (
+    "Precision is the share of counted blooms that have a mark, recall the share of marks that were found,\n"
+    "and F1 their balance. The count error is how far each picture's count is off; the bias, the total."
+)
+_PIXEL_TERMS = (
+    "Precision is the share of the mapped area that is right, and recall the share of the labelled area\n"
+    "that is found. IoU is their overlap: the area that both have, over the area that either has."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,14 +74,35 @@ class Report(Result):
 
     @property
     def classes(self) -> dict[str, Score]:
-        return self.confusion.species
+        """Pixel scores. Those of a species that is labelled only by points or boxes are undefined."""
+        return self._pixel_scores(self.confusion)
+
+    @property
+    def trained_on_only(self) -> bool:
+        """Whether the scores are of places that the model was trained on, for lack of any other."""
+        return False
+
+    @property
+    def counts(self) -> dict[str, CountScore]:
+        """Of each counted species, where every bloom was marked."""
+        return self._count_scores(self.tallies, self.trained_on_only)
+
+    @property
+    def mean_f1(self) -> float | None:
+        return mean_f1(self.counts.values())
+
+    @property
+    def count_error(self) -> float | None:
+        """How far the counts are off, summed over pictures and species, as a share of the marked blooms."""
+        return sum(self.counts.values(), CountScore()).error
 
     @property
     def flower(self) -> Score:
         return self.confusion.flower
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} of {self.sides[0]} and {self.sides[1]}: mean IoU {self.mean_iou}>"
+        score = f"mean F1 {self.mean_f1}" if self.counts else f"mean IoU {self.mean_iou}"
+        return f"<{type(self).__name__} of {self.sides[0]} and {self.sides[1]}: {score}>"
 
     def confusion_png(self) -> bytes:
         from forage.figures.error_maps import confusion_figure
@@ -83,13 +110,99 @@ class Report(Result):
         rows, columns = self.wording.reference, self.wording.predicted
         return confusion_figure(self.confusion.classes, self.confusion.counts, rows=rows, columns=columns)
 
-    def illustration(self) -> bytes:
-        overlays = [
-            path for path in self.files if path.name.endswith(f".{ALL_SPECIES}.png") and path.exists()
+    def illustration(self) -> bytes | None:
+        endings = f".{ALL_SPECIES}.png", ".blooms.png"
+        overlays = [path for path in self.files if path.name.endswith(endings) and path.exists()]
+        if overlays and len(self.tallies) == 1:
+            return overlays[-1].read_bytes()
+        return self.confusion_png() if self.confusion.pixels else None
+
+    def _pixel_scores(self, confusion: Confusion) -> dict[str, Score]:
+        unscored = frozenset.intersection(*(tally.marked for tally in self.tallies))
+        return confusion.species | dict.fromkeys(sorted(unscored), Score(0, 0, 0, 0, None))
+
+    def _count_scores(self, tallies: Sequence[Tally], trained_on: bool) -> dict[str, CountScore]:
+        scores: dict[str, CountScore] = {}
+        for tally in tallies:
+            blooms = tally.blooms[tally.blooms.trained_on == trained_on]
+            for code, name in enumerate(tally.unseen.classes):
+                if name in tally.counted and (score := blooms.count_score(code)).f1 is not None:
+                    scores[name] = scores.get(name, CountScore()) + score
+        return scores
+
+    def _mark_scores(self, tallies: Sequence[Tally], trained_on: bool) -> dict[str, dict[str, Any]]:
+        blooms = BloomTable.joined([each.blooms[each.blooms.trained_on == trained_on] for each in tallies])
+        marked = {name for tally in tallies for name in tally.marked}
+        scores = {
+            name: blooms.mark_scores(code)
+            for code, name in enumerate(self.confusion.classes)
+            if name in marked
+        }
+        return {name: score for name, score in scores.items() if score["labelled"]}
+
+    def _scores_dict(self, confusion: Confusion, trained_on: bool) -> dict[str, Any]:
+        counts = self._count_scores(self.tallies, trained_on)
+        return confusion.to_dict() | {
+            "classes": {name: score.to_dict() for name, score in self._pixel_scores(confusion).items()},
+            "mean_f1": mean_f1(counts.values()),
+            "count_error": sum(counts.values(), CountScore()).error,
+            "counts": {name: score.to_dict() for name, score in counts.items()},
+            "marks": self._mark_scores(self.tallies, trained_on),
+        }
+
+    def _bloom_sheets(self) -> dict[str, Table]:
+        counts = [
+            (tally.name, name, trained_on, *score.to_dict().values())
+            for tally in self.tallies
+            for trained_on in (False, True)
+            for name, score in self._count_scores([tally], trained_on).items()
         ]
-        return overlays[-1].read_bytes() if overlays and len(self.tallies) == 1 else self.confusion_png()
+        columns = ("picture", "species", "outcome", "column", "row", "x", "y", "file", "shape", "trained_on")
+        return {
+            "counts": Table(("picture", "class", "trained_on", *CountScore().to_dict()), counts),
+            "blooms": Table(columns, [row for tally in self.tallies for row in self._bloom_rows(tally)]),
+        }
+
+    def _bloom_rows(self, tally: Tally) -> Iterator[tuple[Any, ...]]:
+        blooms, places = tally.blooms, tally.blooms.places
+        nowhere = np.full(len(blooms), None)
+        xs, ys = (
+            tally.grid.transform @ (places.columns, places.rows)
+            if tally.grid.is_placed
+            else (nowhere, nowhere)
+        )
+        columns = (
+            np.full(len(blooms), tally.name, object),
+            np.array(tally.unseen.classes, object)[places.codes],
+            np.array(self.wording.blooms, object)[blooms.outcomes],
+            places.columns.round(1),
+            places.rows.round(1),
+            xs,
+            ys,
+            places.files,
+            np.where(places.numbers > 0, places.numbers, nowhere),
+            blooms.trained_on,
+        )
+        return zip(*(column.tolist() for column in columns), strict=True)
+
+    def _label_cautions(self, tallies: Sequence[Tally]) -> list[str]:
+        notes = []
+        if drafted := sum(tally.drafted for tally in tallies):
+            notes.append(
+                f"Some labels ({drafted:,} of the files) began as a model's predictions. What the labeller "
+                "didn't think to correct counts as right, so these scores may flatter. For a score to "
+                "publish, label some places from scratch."
+            )
+        if marked := sorted({name for tally in tallies for name in tally.marked}):
+            notes.append(
+                f"Points and boxes don't say which pixels are flower, so the pixels of {', '.join(marked)} "
+                "are not scored where they are used."
+            )
+        return notes
 
     def _confusion_sheet(self) -> Table:
+        if not self.confusion.pixels:
+            return Table((), ())
         classes, counts = self.confusion.classes, self.confusion.counts.tolist()
         corner = f"{self.wording.reference} (rows) / {self.wording.predicted} (columns)"
         return Table((corner, *classes), [(name, *row) for name, row in zip(classes, counts, strict=True)])
@@ -131,15 +244,15 @@ class Comparison(Report):
 
     @cached_property
     def unseen(self) -> Confusion:
-        return _pooled([tally.unseen for tally in self.tallies])
+        return pooled([tally.unseen for tally in self.tallies])
 
     @cached_property
     def trained_on(self) -> Confusion:
-        return _pooled([tally.trained_on for tally in self.tallies])
+        return pooled([tally.trained_on for tally in self.tallies])
 
     @property
     def trained_on_only(self) -> bool:
-        return self.trained_on.pixels > 0 and not self.unseen.pixels
+        return self._has_any(trained_on=True) and not self._has_any(trained_on=False)
 
     @property
     def confusion(self) -> Confusion:
@@ -157,7 +270,7 @@ class Comparison(Report):
     @property
     def ground_labelled_share(self) -> float | None:
         """Labelled ground, as a share of that and the blank pixels together."""
-        ground = int((self.unseen + self.trained_on).counts[GROUND].sum())
+        ground = sum(tally.ground for tally in self.tallies)
         return share(ground, ground + (0 if self.surveyed else sum(tally.blank for tally in self.tallies)))
 
     @property
@@ -177,12 +290,13 @@ class Comparison(Report):
         pictures = [
             {"name": tally.name, "map": tally.predicted_files[0], "labels": list(tally.reference_files)}
             | {"pixels_scored": scored.pixels, "mean_iou": scored.mean_iou}
+            | {"mean_f1": mean_f1(self._count_scores([tally], self.trained_on_only).values())}
             for tally in self.tallies
             for scored in [tally.trained_on if self.trained_on_only else tally.unseen]
         ]
         return self._scores(self.trained_on_only) | {
             "pixels_no_data": self.pixels_no_data,
-            "trained_on": self._scores(trained_on=True) if self.trained_on.pixels else None,
+            "trained_on": self._scores(trained_on=True) if self._has_any(trained_on=True) else None,
             "trained_on_only": self.trained_on_only,
             "sparse_ground": self.sparse_ground,
             "ground_labelled_share": self.ground_labelled_share,
@@ -194,18 +308,18 @@ class Comparison(Report):
 
     def describe(self) -> list[Part]:
         scores = self._scores(self.trained_on_only)
-        parts: list[Part] = [self._headline()]
-        if self.confusion.pixels:
-            parts.append(self._pixel_table(self.confusion))
+        parts: list[Part] = [self._headline(), *self._bloom_tables(self.trained_on_only)]
+        parts += self._pixel_table(self.confusion)
         if rows := [(name, *counts.values())[:-1] for name, counts in scores["plants"]["classes"].items()]:
             parts.append(f"Plants. One is found if {FOUND_SHARE:.0%} or more of it is mapped as its species.")
             parts.append(Table(("class", "labelled", "found", "partly", "missed", "median share"), rows))
         if rows := [(name, *counts.values()) for name, counts in scores["presence"].items()]:
             parts.append("Transect boxes in which flowers were seen:")
             parts.append(Table(("class", "seen", "also mapped", "share", "mapped, not seen"), rows))
-        if self.trained_on.pixels and not self.trained_on_only:
+        if self._has_any(trained_on=True) and not self.trained_on_only:
             parts.append("Apart, where the model was trained. This is not its accuracy.")
-            parts.append(self._pixel_table(self.trained_on))
+            parts += self._bloom_tables(trained_on=True)
+            parts += self._pixel_table(self.trained_on)
         return [*parts, "\n".join([*self.cautions(), *self._closing_lines()])]
 
     def cautions(self) -> list[str]:
@@ -218,13 +332,22 @@ class Comparison(Report):
             )
         elif self.trained_on.pixels:
             notes.append(f"{self.trained_on.pixels:,} pixels were trained on, and are scored apart.")
-        if self.sparse_ground and self.ground_labelled_share and self.flower.recall is not None:
+        if namesakes := [tally.name for tally in self.tallies if tally.has_namesake]:
+            notes.append(namesake_caution(namesakes))
+        notes += self._label_cautions(self.tallies) + self._count_cautions()
+        has_pixels = self.confusion.pixels > 0
+        if (
+            has_pixels
+            and self.sparse_ground
+            and self.ground_labelled_share
+            and self.flower.recall is not None
+        ):
             notes.append(
                 f"Only {100 * self.ground_labelled_share:.2g}% of the ground is labelled. False alarms on "
                 "the rest go unseen, which flatters precision, F1 and IoU. "
                 "Quote recall and the false-alarm rate."
             )
-        elif not self.ground_labelled_share:
+        elif has_pixels and not self.ground_labelled_share:
             notes.append("No ground is labelled, so false alarms go unseen. Quote recall only.")
         if self.unknown_labels:
             notes.append(
@@ -246,14 +369,14 @@ class Comparison(Report):
         scores = [
             (name, trained_on, self.sparse_ground, *score.to_dict().values())
             for trained_on, confusion in parts
-            for name, score in _named_scores(confusion)
+            for name, score in named_scores(confusion)
             if confusion.pixels
         ]
         by_picture = [
             (tally.name, name, trained_on, *score.to_dict().values())
             for tally in self.tallies
             for trained_on, confusion in [(False, tally.unseen), (True, tally.trained_on)]
-            for name, score in _named_scores(confusion)
+            for name, score in named_scores(confusion)
             if confusion.pixels and len(self.tallies) > 1
         ]
         measures = self.flower.to_dict()
@@ -261,15 +384,66 @@ class Comparison(Report):
             "confusion": self._confusion_sheet(),
             "scores": Table(("class", "trained_on", "sparse_ground", *measures), scores),
             "pictures": Table(("picture", "class", "trained_on", *measures), by_picture),
-            "plants": _plant_sheet(self.plants),
+            "plants": plant_sheet(self.plants),
             "presence": _presence_sheet(self.boxes),
+            **self._bloom_sheets(),
         }
+
+    def _has_any(self, trained_on: bool) -> bool:
+        pixels = (self.trained_on if trained_on else self.unseen).pixels
+        return pixels > 0 or any(trained_on in tally.blooms.trained_on for tally in self.tallies)
+
+    def _count_cautions(self) -> list[str]:
+        notes = []
+        marks = self._mark_scores(self.tallies, self.trained_on_only)
+        counted = {name for tally in self.tallies for name in tally.counted}
+        if uncounted := [name for name in marks if name not in counted]:
+            notes.append(
+                f"The map has no count of {', '.join(uncounted)}, so a mark is found if its pixel is mapped "
+                "as its species, and too much mapped goes unseen. To count it, train on places where every "
+                "bloom is marked."
+            )
+        if partly := [name for name in marks if name in counted and name not in self.counts]:
+            notes.append(
+                f"Nothing says that every bloom of {', '.join(partly)} is marked, so false ones go unseen "
+                "and the count isn't tested. If they all are, pass --unlabelled ground or --extent."
+            )
+        if outlined := [name for name in self.counts if name not in marks and self.counts[name].labelled]:
+            notes.append(f"Each outline of {', '.join(outlined)} is taken for one bloom.")
+        return notes
+
+    def _bloom_tables(self, trained_on: bool) -> list[Part]:
+        parts: list[Part] = []
+        counts = self._count_scores(self.tallies, trained_on)
+        if rows := [(name, *score.to_dict().values()) for name, score in counts.items()]:
+            columns = (
+                "class",
+                "labelled",
+                "counted",
+                "found",
+                "precision",
+                "recall",
+                "F1",
+                "count error",
+                "bias",
+            )
+            parts += [Table(columns, rows), _COUNT_TERMS]
+        marks = self._mark_scores(self.tallies, trained_on)
+        rows = [
+            (name, *score.values())
+            for name, score in marks.items()
+            if score["labelled"] > counts.get(name, CountScore()).labelled
+        ]
+        if rows:
+            columns = ("class", "marks", "found", "recall", "share on its species", "false on drawn ground")
+            parts.append(Table(columns, rows))
+        return parts
 
     def _scores(self, trained_on: bool) -> dict[str, Any]:
         plants = [plant for plant in self.plants if plant.trained_on == trained_on]
         by_species = {name: [plant for plant in plants if plant.species == name] for name in self.classes}
         counts = {name: _plant_counts(each) for name, each in by_species.items() if each}
-        return (self.trained_on if trained_on else self.unseen).to_dict() | {
+        return self._scores_dict(self.trained_on if trained_on else self.unseen, trained_on) | {
             "plants": _plant_counts(plants) | {"classes": counts},
             "presence": _presence_counts([box for box in self.boxes if box.trained_on == trained_on]),
         }
@@ -282,15 +456,29 @@ class Comparison(Report):
         if self.sparse_ground and robust:
             lead = ", ".join(robust).capitalize()
         else:
-            lead = f"Mean IoU {_number(self.mean_iou)}"
-        which = ""
-        if self.trained_on.pixels:
-            which = (
-                " that the model was trained on" if self.trained_on_only else " that the model hasn't seen"
+            lead = f"Mean IoU {with_decimals(self.mean_iou)}"
+        seen = ""
+        if self._has_any(trained_on=True):
+            seen = " that the model was trained on" if self.trained_on_only else " that the model hasn't seen"
+        lines = [f"{' against '.join(self.sides)}{pictures}"]
+        marks = self._mark_scores(self.tallies, self.trained_on_only).values()
+        if (total := sum(self.counts.values(), CountScore())).f1 is not None:
+            lines.append(
+                f"Counted {total.counted:,} blooms where {total.labelled:,} are labelled"
+                f"{seen and ', in places'}{seen}: {total.labelled - total.found:,} missed and "
+                f"{total.counted - total.found:,} false. Mean F1 {with_decimals(self.mean_f1)}, "
+                f"count error {with_decimals(self.count_error)}"
             )
-        return f"{' against '.join(self.sides)}{pictures}\n{lead}, on {self.confusion.pixels:,} pixels{which}"
+        elif marks:
+            found, labelled = (sum(score[key] for score in marks) for key in ("found", "labelled"))
+            lines.append(f"Found {found:,} of {labelled:,} marked blooms{seen}")
+        if self.confusion.pixels or len(lines) == 1:
+            lines.append(f"{lead}, on {self.confusion.pixels:,} pixels{seen}")
+        return "\n".join(lines)
 
-    def _pixel_table(self, confusion: Confusion) -> Table:
+    def _pixel_table(self, confusion: Confusion) -> list[Part]:
+        if not confusion.pixels:
+            return []
         robust, flattered = ["recall", "false alarms %"], ["precision", "F1", "IoU"]
         if not self.ground_labelled_share:
             robust, flattered = ["recall"], []
@@ -301,180 +489,25 @@ class Comparison(Report):
             "FN",
         ]
         rows = []
-        for name, score in _named_scores(confusion):
+        for name, score in named_scores(confusion):
             cells = score.to_dict() | {
                 "false alarms %": score.false_alarm_rate and 100 * score.false_alarm_rate
             }
             rows.append((name, *(cells[column.lower()] for column in columns)))
-        return Table(("class", *columns), rows)
+        return [Table(("class", *columns), rows), *([_PIXEL_TERMS] if flattered else [])]
 
 
-@dataclass(frozen=True, repr=False)
-class Agreement(Report):
-    """Two sets of labels, on the pixels that both vouch for.
-
-    In the confusion matrix the first set has the columns and the second the rows. A plant is *disputed* if
-    the other labeller gives less than half of it to the same species.
-
-    Attributes
-    ----------
-    swapped
-        The tallies with the sides exchanged, which hold the first labeller's plants.
-    """
-
-    swapped: tuple[Tally, ...] = ()
-
-    wording = LABELLER_WORDING
-
-    @cached_property
-    def confusion(self) -> Confusion:
-        return _pooled([tally.unseen for tally in self.tallies])
-
-    @cached_property
-    def plants(self) -> list[PlantScore]:
-        """Both labellers' plants, where the other looked too. One that both drew is here twice."""
-        both = [plant for tally in (*self.swapped, *self.tallies) for plant in tally.plants]
-        return [plant for plant in both if plant.outcome != "not scored"]
-
-    @cached_property
-    def disputed(self) -> list[PlantScore]:
-        """Largest first."""
-        return sorted((plant for plant in self.plants if plant.outcome != "found"), key=lambda p: -p.pixels)
-
-    @cached_property
-    def by_size(self) -> list[dict[str, Any]]:
-        """The plants in thirds by size, and how many of each third are disputed."""
-        if not self.plants:
-            return []
-        in_metres = all(plant.area_m2 for plant in self.plants)
-        sizes = np.array([plant.area_m2 if in_metres else plant.pixels for plant in self.plants])
-        is_disputed = np.array([plant.outcome != "found" for plant in self.plants])
-        thirds = np.searchsorted(np.quantile(sizes, [1 / 3, 2 / 3]), sizes)
-        return [
-            {
-                "size": name,
-                "up_to_m2" if in_metres else "up_to_pixels": sizes[members].max().item(),
-                "plants": int(members.sum()),
-                "disputed": int(is_disputed[members].sum()),
-            }
-            for third, name in enumerate(_SIZES)
-            if (members := thirds == third).any()
-        ]
-
-    @property
-    def mainly_small_plants(self) -> bool | None:
-        """Whether the smallest third has most of the disputed plants, and more of them than chance gives."""
-        from scipy.stats import hypergeom
-
-        if not self.disputed:
-            return None
-        small, disputed = self.by_size[0], len(self.disputed)
-        by_chance = hypergeom.sf(small["disputed"] - 1, len(self.plants), small["plants"], disputed)
-        return bool(2 * small["disputed"] > disputed and by_chance < _SIGNIFICANCE)
-
-    @property
-    def differing_pixels(self) -> dict[str, int]:
-        """The pixels on which the two differ, by cause."""
-        flower = self.flower
-        undrawn = sum(plant.pixels_as_ground for plant in self.disputed if plant.mostly == self._ground)
-        # Overlapping chips can make plants count a pixel twice.
-        undrawn = min(undrawn, flower.fp + flower.fn)
-        return {
-            "plants_that_only_one_drew": undrawn,
-            "outlines": flower.fp + flower.fn - undrawn,
-            "species": flower.tp - sum(score.tp for score in self.classes.values()),
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        return self.confusion.to_dict() | {
-            "first": self.sides[0],
-            "second": self.sides[1],
-            "differing_pixels": self.differing_pixels,
-            "plants": len(self.plants),
-            "disputed_plants": len(self.disputed),
-            "by_size": self.by_size,
-            "mainly_small_plants": self.mainly_small_plants,
-            "pictures": [
-                {
-                    "name": tally.name,
-                    "first": list(tally.predicted_files),
-                    "second": list(tally.reference_files),
-                }
-                | {"pixels_scored": tally.unseen.pixels, "mean_iou": tally.unseen.mean_iou}
-                for tally in self.tallies
-            ],
-            **self._provenance(),
-        }
-
-    def describe(self) -> list[Part]:
-        headline = (
-            f"Two sets of labels. First: {self.sides[0]}. Second: {self.sides[1]}.\n"
-            f"Mean IoU {_number(self.mean_iou)} and kappa {_number(self.confusion.kappa)}, "
-            f"on {self.confusion.pixels:,} pixels that both labelled"
-        )
-        parts: list[Part] = [headline, self._scores(), self._causes()]
-        if self.disputed:
-            columns = [key.replace("_", " ") for key in self.by_size[0]]
-            parts.append(Table(columns, [list(third.values()) for third in self.by_size]))
-            rows = [
-                (
-                    plant.file,
-                    " ".join(map(str, plant.shapes)),
-                    plant.column,
-                    plant.row,
-                    plant.species,
-                    plant.mostly,
-                )
-                for plant in self.disputed[:_PLANTS_SHOWN]
-            ]
-            parts.append("The largest disputed plants:")
-            parts.append(Table(("file", "shapes", "column", "row", "drawn as", "the other has"), rows))
-        return [*parts, "\n".join(self._closing_lines())]
-
-    def sheets(self) -> dict[str, Table]:
-        return {
-            "confusion": self._confusion_sheet(),
-            "scores": self._scores(),
-            "disputed": _plant_sheet(self.disputed),
-        }
-
-    @property
-    def _ground(self) -> str:
-        return self.confusion.classes[GROUND]
-
-    def _scores(self) -> Table:
-        rows = [
-            (name, each.iou, each.kappa, each.tp, each.fp, each.fn)
-            for name, each in _named_scores(self.confusion)
-        ]
-        return Table(("class", "IoU", "kappa", "both", "first only", "second only"), rows)
-
-    def _causes(self) -> str:
-        causes = self.differing_pixels
-        if not (total := sum(causes.values())):
-            return "They agree on every pixel."
-        shares = (f"{cause.replace('_', ' ')} {share(pixels, total):.0%}" for cause, pixels in causes.items())
-        plants = (
-            f"Of {len(self.plants):,} plants, counting each labeller's, {len(self.disputed):,} are disputed"
-        )
-        if self.mainly_small_plants:
-            plants += ", mainly small ones. Agree on the smallest plant worth drawing"
-        elif self.disputed:
-            plants += ", with no clear lean towards small ones"
-        return f"They differ on {total:,} pixels: {', '.join(shares)}.\n{plants}."
-
-
-def _pooled(confusions: Sequence[Confusion]) -> Confusion:
+def pooled(confusions: Sequence[Confusion]) -> Confusion:
     return sum(confusions[1:], confusions[0])
 
 
-def _named_scores(confusion: Confusion) -> list[tuple[str, Score]]:
+def named_scores(confusion: Confusion) -> list[tuple[str, Score]]:
     """The species that either side has, and then all of them together unless there is just one."""
     present = [(name, score) for name, score in confusion.species.items() if score.iou is not None]
     return present if len(present) == 1 else [*present, (ANY_FLOWER, confusion.flower)]
 
 
-def _number(value: float | None) -> str:
+def with_decimals(value: float | None) -> str:
     return "undefined" if value is None else f"{value:.3f}"
 
 
@@ -507,7 +540,7 @@ def _presence_counts(boxes: Sequence[BoxScore]) -> dict[str, dict[str, Any]]:
     return counts
 
 
-def _plant_sheet(plants: Sequence[PlantScore]) -> Table:
+def plant_sheet(plants: Sequence[PlantScore]) -> Table:
     columns = [*(field.name for field in fields(PlantScore)), "share_found", "outcome"]
     rows = [[getattr(plant, column) for column in columns] for plant in plants]
     for row, plant in zip(rows, plants, strict=True):

@@ -1,4 +1,4 @@
-"""One pass over a pair, a block at a time: its pixels, its plants and its transect boxes."""
+"""One pass over a pair, a block at a time: its pixels, plants, blooms and transect boxes."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN, Codes
+from forage.evaluation.counts import BloomTable, blooms_in, pair_blooms
 from forage.evaluation.leakage import TrainedArea, TrainingIndex
-from forage.evaluation.pairing import Pair, PlacedLabels
-from forage.geo.grid import centre_of, overlap, within
+from forage.evaluation.pairing import MapSide, Pair, PlacedLabels
+from forage.geo.grid import Grid, centre_of, overlap, within
 from forage.labels.plants import Plant
 from forage.labels.shapes import PresenceBox
 from forage.metrics import Confusion, count_pairs
@@ -26,6 +27,8 @@ FOUND_SHARE = 0.5
 PARTLY_FOUND_SHARE = 0.1
 PRESENT_COVER = 0.01
 """A species is mapped in a transect box if it covers this much of it, so that a stray pixel doesn't count."""
+
+_SAMPLED_SIDE_PX = 32
 
 Counts = NDArray[np.int64]
 
@@ -107,19 +110,33 @@ class Tally:
         Pixels that both sides know, by whether the model was trained there.
     no_data
         Labelled pixels about which the predicted side says nothing.
-    blank
-        Pixels of incompletely labelled pictures that only the predicted side knows.
+    ground, blank
+        Pixels that the predicted side knows: those labelled as ground, and those that are unlabelled in
+        incompletely labelled pictures.
+    marked, counted
+        The species that are labelled by points or boxes, and those whose blooms were paired with marks.
+    drafted
+        How many of the label files began as a model's predictions.
+    has_namesake
+        Whether this may be a copy of a training picture, which nothing can confirm.
     unknown_labels
         Species that are labelled or were seen, and for which the predicted side has no class.
     """
 
     name: str
+    grid: Grid
     predicted_files: tuple[str, ...]
     reference_files: tuple[str, ...]
     unseen: Confusion
     trained_on: Confusion
     no_data: int
+    ground: int
     blank: int
+    blooms: BloomTable
+    marked: frozenset[str]
+    counted: frozenset[str]
+    drafted: int
+    has_namesake: bool
     plants: tuple[PlantScore, ...]
     boxes: tuple[BoxScore, ...]
     unknown_labels: frozenset[str]
@@ -130,7 +147,9 @@ class Tally:
 
     @property
     def is_empty(self) -> bool:
-        return not self.everything.pixels and all(box.cover is None for box in self.boxes)
+        return not (self.everything.pixels or self.ground or len(self.blooms)) and all(
+            box.cover is None for box in self.boxes
+        )
 
 
 @dataclass(frozen=True)
@@ -154,11 +173,17 @@ class _BlockCounts(NamedTuple):
     pixels: Counts
     blank: int
     zones: Counts
+    blooms: BloomTable
 
 
 def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: Advance) -> Tally:
     """Count a pair's blocks with `run`, keeping apart what lies where the model was trained."""
-    plants = list(pair.reference.plants())
+    recoding = pair.classes.recoding(pair.reference.classes)
+    plants = [
+        (part, plant)
+        for part, plant in pair.reference.plants()
+        if recoding[plant.code] not in pair.marked_codes
+    ]
     boxes = [(part, box) for part in pair.reference.parts for box in part.labels.presence]
     zones = [*starmap(_Zone, plants), *starmap(_Zone, boxes)]
     zones_in = defaultdict(list)
@@ -173,38 +198,54 @@ def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: A
         trained = trained_area.mask(block)
         return _BlockCounts(
             block,
-            _count_pixels(reference, predicted, trained),
+            _count_pixels(pair.without_marked(reference), pair.without_marked(predicted), trained),
             _count_blank(pair, block, reference, predicted),
             _count_zones(
                 [zones[index] for index in zones_in[block]], block, predicted, trained, len(classes)
             ),
+            blooms_in(pair, block, reference, predicted, trained),
         )
 
     pixels = np.zeros((2, 256, 256), np.int64)
     blank = 0
+    blooms = []
     zone_counts = np.zeros((len(zones), len(classes) + 1), np.int64)
     for counted in run(partial(count_block, block) for block in pair.blocks):
         pixels += counted.pixels
         blank += counted.blank
+        blooms.append(counted.blooms)
         zone_counts[zones_in[counted.block]] += counted.zones
         advance(counted.block.width * counted.block.height)
 
+    blank += _count_unread(pair, read=int(pixels[..., :NO_DATA].sum()))
+    ground = int(pixels[:, GROUND, :NO_DATA].sum())
+    if not pair.has_pixel_scores:
+        pixels[:] = 0
+    paired = pair_blooms(pair, BloomTable.joined(blooms))
     unseen, trained_on = (Confusion(classes, counts[: len(classes), : len(classes)]) for counts in pixels)
     plant_rows, box_rows = np.split(zone_counts, [len(plants)])
     box_scores = tuple(_box_score(pair, box, row) for (_, box), row in zip(boxes, box_rows, strict=True))
     labelled = {name for name, score in (unseen + trained_on).species.items() if score.recall is not None}
+    labelled |= {classes[code] for code in np.unique(paired.places.codes)}
     labelled |= {name for box in box_scores for name in box.seen}
     return Tally(
         name=pair.name,
+        grid=pair.grid,
         predicted_files=pair.predicted.files,
         reference_files=pair.reference.files,
         unseen=unseen,
         trained_on=trained_on,
         no_data=int(pixels[:, :UNKNOWN, NO_DATA].sum()),
+        ground=ground,
         blank=blank,
+        blooms=paired,
+        marked=frozenset(classes[code] for code in pair.marked_codes),
+        counted=frozenset(classes[code] for code in pair.counted_codes),
+        has_namesake=training.has_namesake(pair.predicted.picture, lambda: pair.photo),
+        drafted=sum(part.labels.drafted for part in pair.reference.parts),
         plants=tuple(_plant_score(pair, *each, row) for each, row in zip(plants, plant_rows, strict=True)),
         boxes=box_scores,
-        unknown_labels=frozenset(labelled - set(map(pair.classes.spelling, pair.predicted.classes))),
+        unknown_labels=frozenset(labelled - set(map(pair.classes.spelling, pair.predicted.classes[1:]))),
     )
 
 
@@ -213,7 +254,7 @@ def _trained_area(pair: Pair, training: TrainingIndex) -> TrainedArea:
         part.labels.picture.fingerprint: part.window for part in pair.reference.parts if part.labels.picture
     }
     pictures[pair.predicted.picture.fingerprint] = pair.grid.whole
-    return training.on_grid(pair.grid, pictures)
+    return training.on_grid(pair.grid, pictures, lambda: pair.photo)
 
 
 def _count_pixels(reference: Codes, predicted: Codes, trained: NDArray[np.bool_]) -> Counts:
@@ -228,6 +269,18 @@ def _count_blank(pair: Pair, block: Window, reference: Codes, predicted: Codes) 
     return sum(
         int(np.count_nonzero((reference[at] == UNKNOWN) & (predicted[at] != NO_DATA))) for at in slices
     )
+
+
+def _count_unread(pair: Pair, read: int) -> int:
+    """The mapped pixels of a sparsely labelled mosaic beyond the `read` ones. Without a summary, roughly."""
+    is_whole = any(part.window == pair.grid.whole for part in pair.reference.parts)
+    pixels = pair.grid.width * pair.grid.height
+    if not (isinstance(pair.predicted, MapSide) and is_whole and pair.block_pixels < pixels):
+        return 0
+    found = pair.predicted.species_map
+    if "classes" in found.summary:
+        return int(found.pixel_counts.sum()) - read
+    return max(0, round(pixels * np.mean(found.thumbnail(_SAMPLED_SIDE_PX) != NO_DATA)) - read)
 
 
 def _count_zones(

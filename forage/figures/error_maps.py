@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import NDArray
 
 from forage.classes import Colour
-from forage.figures.previews import PAPER, Image, blend, paint
+from forage.figures.previews import PAPER, Image, blend, paint, write_text
 from forage.figures.style import INK, as_png, short_name
 
 
@@ -36,6 +36,13 @@ COLOURS: tuple[Colour, ...] = (
     (255, 190, 0),
     (150, 190, 210),
 )
+# On a photo, colour alone won't do: red is lost in foliage to the colour-blind, and flowers have any colour.
+_PATTERNS = {PixelOutcome.FALSE_NEGATIVE: "striped", PixelOutcome.WRONG_SPECIES: "dotted"}
+_PATTERN_PX = 6
+_BLACK = (0, 0, 0)
+_BLOOM_SYMBOLS = (("dot", PAPER, _BLACK), ("cross", (255, 150, 0), _BLACK), ("square", (0, 90, 255), PAPER))
+"""For a found, a false and a missed bloom: its shape, its colour and that of its rim."""
+_BLOOM_RADII_PX = (4, 11)
 _GUTTER_PX = 8
 _CAPTION_PX = 24
 _MOST_CLASSES_WITH_NUMBERS = 20
@@ -43,11 +50,12 @@ _MOST_CLASSES_WITH_NUMBERS = 20
 
 @dataclass(frozen=True)
 class Wording:
-    """The words for the two sides, and for each outcome."""
+    """The words for the two sides, and for each outcome of a pixel and of a bloom."""
 
     predicted: str
     reference: str
     outcomes: tuple[str, ...]
+    blooms: tuple[str, str, str]
 
 
 MAP_WORDING = Wording(
@@ -62,6 +70,7 @@ MAP_WORDING = Wording(
         "flower, wrong species",
         "no data",
     ),
+    ("found", "false", "missed"),
 )
 LABELLER_WORDING = Wording(
     "first labeller",
@@ -75,18 +84,20 @@ LABELLER_WORDING = Wording(
         "flower, other species",
         "no data, or not labelled by the first",
     ),
+    ("both", "first only", "second only"),
 )
 
 
 def legend(outcomes: NDArray[np.uint8], wording: Wording, blended: bool) -> list[tuple[str, Colour]]:
     """The three main outcomes, and any other that shows."""
     shown = {PixelOutcome.BOTH, PixelOutcome.FALSE_POSITIVE, PixelOutcome.FALSE_NEGATIVE}
-    shown |= {outcome for outcome in PixelOutcome if (outcomes == outcome.value).any()}
+    shown |= {outcome for outcome in PixelOutcome if outcome.value in outcomes}
     order = sorted(
         shown - ({PixelOutcome.NEITHER} if blended else set()),
         key=lambda outcome: outcome or len(PixelOutcome),
     )
-    return [(wording.outcomes[outcome], COLOURS[outcome]) for outcome in order]
+    patterns = {outcome: f" ({name})" for outcome, name in _PATTERNS.items() if blended}
+    return [(wording.outcomes[outcome] + patterns.get(outcome, ""), COLOURS[outcome]) for outcome in order]
 
 
 def blended(photo: Image, outcomes: NDArray[np.uint8]) -> Image:
@@ -94,7 +105,41 @@ def blended(photo: Image, outcomes: NDArray[np.uint8]) -> Image:
     painted = paint(outcomes, COLOURS)
     errors = (outcomes >= PixelOutcome.FALSE_POSITIVE.value) & (outcomes <= PixelOutcome.WRONG_SPECIES.value)
     # Errors are often thin rims, which need more paint to be seen.
-    return blend(blend(photo, painted, outcomes != PixelOutcome.NEITHER.value, 0.5), painted, errors, 0.5)
+    shown = blend(blend(photo, painted, outcomes != PixelOutcome.NEITHER.value, 0.5), painted, errors, 0.5)
+    for row in range(_PATTERN_PX):
+        stripes = np.s_[row::_PATTERN_PX, -row % _PATTERN_PX :: _PATTERN_PX]
+        shown[stripes][outcomes[stripes] == PixelOutcome.FALSE_NEGATIVE.value] = PAPER
+    dots = np.s_[:: _PATTERN_PX // 2, :: _PATTERN_PX // 2]
+    shown[dots][outcomes[dots] == PixelOutcome.WRONG_SPECIES.value] = 0
+    return shown
+
+
+def with_blooms(
+    photo: Image, centres: NDArray[np.float64], outcomes: NDArray[np.uint8], scale: float = 1
+) -> Image:
+    """A symbol on each bloom, of a shape and a colour by whether it was found, false or missed.
+
+    Each has a rim that contrasts with it, so that it shows on any flower. Errors lie on top.
+    """
+    shown = photo.copy()
+    radius = int(np.clip(scale * _BLOOM_RADII_PX[1], *_BLOOM_RADII_PX))
+    corners = radius * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+    strokes = {"dot": np.zeros((1, 2, 2)), "cross": corners[[[0, 2], [1, 3]]], "square": corners[None]}
+    is_near = ((centres > -radius) & (centres < np.add(photo.shape[1::-1], radius))).all(axis=1)
+    for outcome, (symbol, colour, rim) in enumerate(_BLOOM_SYMBOLS):
+        pixels = np.unique(centres[is_near & (outcomes == outcome)].astype(np.int32), axis=0)
+        lines = list(
+            np.concatenate([pixels[:, None] + stroke for stroke in strokes[symbol]]).astype(np.int32)
+        )
+        width = radius // 2 if symbol == "dot" else 2
+        cv2.polylines(shown, lines, True, rim, width + 2, cv2.LINE_AA)
+        cv2.polylines(shown, lines, True, colour, width, cv2.LINE_AA)
+    return shown
+
+
+def bloom_legend(outcomes: NDArray[np.uint8], wording: Wording) -> list[tuple[str, Colour]]:
+    entries = zip(wording.blooms, np.bincount(outcomes, minlength=3), _BLOOM_SYMBOLS, strict=True)
+    return [(f"{name}: {count:,} ({symbol})", colour) for name, count, (symbol, colour, _) in entries]
 
 
 def contact_sheet(tiles: Sequence[tuple[str, Image]], across: int = 3) -> Image:
@@ -106,9 +151,7 @@ def contact_sheet(tiles: Sequence[tuple[str, Image]], across: int = 3) -> Image:
     for index, (caption, tile) in enumerate(tiles):
         top, left = index // across * height + _CAPTION_PX, index % across * width
         sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        cv2.putText(
-            sheet, caption, (left, top - 6), cv2.FONT_HERSHEY_SIMPLEX, 0.45, (90, 90, 90), 1, cv2.LINE_AA
-        )
+        write_text(sheet, caption, left, top - _CAPTION_PX + 5, size_px=13, colour=(90, 90, 90))
     return sheet
 
 

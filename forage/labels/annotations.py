@@ -21,7 +21,18 @@ from forage.geo.crs import Shapes, drawn_in_pixels
 from forage.geo.grid import Grid, bounds_of, overlap, shape_of, within
 from forage.labels.marks import Marks
 from forage.labels.plants import Plant, find_plants
-from forage.labels.shapes import IGNORE_NAME, Bitmap, Canvas, Depth, Mark, Mask, PresenceBox, Shape
+from forage.labels.shapes import (
+    IGNORE_NAME,
+    Bitmap,
+    Canvas,
+    Depth,
+    Drawing,
+    Ellipse,
+    Mark,
+    Mask,
+    PresenceBox,
+    Shape,
+)
 from forage.raster.identity import PictureIdentity
 from forage.raster.picture import Picture
 from forage.raster.pixels import PixelSource, Read
@@ -354,7 +365,7 @@ class Labels:
     def _search_limits(self) -> Canvas:
         """The shapes inside which every bloom was labelled, under those inside which that isn't known."""
         return self._canvas_of(
-            shape
+            _true_to_size(shape)
             for shape in self.shapes
             if shape.depth is Depth.SURVEYED
             or shape.name == IGNORE_NAME
@@ -364,3 +375,11 @@ class Labels:
     def _canvas_of(self, shapes: Iterable[Shape]) -> Canvas:
         ordered = sorted(shapes, key=lambda shape: shape.depth)
         return Canvas(ordered, [self._codes[shape.name] for shape in ordered], self.grid)
+
+
+def _true_to_size(shape: Shape) -> Shape:
+    """LabelMe paints a circle half a pixel too wide, which would take blooms on its rim out of a count."""
+    if not (isinstance(shape.region, Drawing) and shape.region.figure == "ellipse"):
+        return shape
+    corners = shape.region.points
+    return replace(shape, region=Ellipse(*corners.mean(axis=0), *np.ptp(corners, axis=0) / 2))

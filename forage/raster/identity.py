@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import rasterio
+from numpy.typing import NDArray
 from rasterio import CRS, Affine
 from rasterio.windows import Window
 
@@ -24,6 +25,9 @@ _AVERAGE_PX = 5
 _CHANGED_LEVELS = 24
 _MOST_CHANGED_SHARE = 0.003
 _MOST_LOST_DETAIL = 0.25
+_HASH_SIDE = 16
+_HASH_BYTES = 2 * _HASH_SIDE**2 // 8
+_MOST_FLIPPED_BITS = 0.15
 
 
 @dataclass(frozen=True)
@@ -86,10 +90,17 @@ class Footprint:
     transform: tuple[float, ...]
     boxes: tuple[tuple[int, ...], ...]
     """Column, row, width and height."""
+    sample: tuple[int, ...] = ()
+    sample_hash: str = ""
+    """The `difference_hash` of the box `sample`, by which a copy in another format or size is known."""
 
     def __post_init__(self) -> None:
         if len(self.transform) != 6 or any(len(box) != 4 or min(box[2:]) < 0 for box in self.boxes):
             raise ValueError("a footprint isn't a transform and boxes")
+        if self.sample_hash and (
+            len(self.sample) != 4 or len(bytes.fromhex(self.sample_hash)) != _HASH_BYTES
+        ):
+            raise ValueError("a footprint's sample isn't a box and its hash")
         if self.crs:
             _parse_crs(self.crs)
 
@@ -130,6 +141,25 @@ def shows_the_same(copy: Picture, original: Picture, place: Window, plants: Sequ
     detail, other_detail, change = np.concatenate(list(samples), axis=1)
     lines_up = np.sum((detail - other_detail) ** 2) <= _MOST_LOST_DETAIL * np.sum(detail**2 + other_detail**2)
     return bool(lines_up and np.sum(change > _CHANGED_LEVELS) < _MOST_CHANGED_SHARE * change.size)
+
+
+def difference_hash(rgb: NDArray[np.uint8]) -> str:
+    """Whether each of 16 x 16 parts of a (height, width, 3) picture is brighter than the next, both ways.
+
+    It survives compression, resizing and a change of exposure. Empty for a picture that is too plain.
+    """
+    grey = cv2.resize(rgb.mean(axis=2, dtype=np.float32), (_HASH_SIDE + 1,) * 2, interpolation=cv2.INTER_AREA)
+    bits = np.array([grey[1:, 1:] > grey[1:, :-1], grey[1:, 1:] > grey[:-1, 1:]])
+    is_varied = (abs(bits.mean(axis=(1, 2)) - 0.5) < 0.25).all()
+    return np.packbits(bits).tobytes().hex() if is_varied else ""
+
+
+def hashes_match(first: str, second: str) -> bool:
+    """Unrelated pictures differ in about half of their bits."""
+    return (
+        bool(first and second)
+        and (int(first, 16) ^ int(second, 16)).bit_count() <= _MOST_FLIPPED_BITS * 8 * _HASH_BYTES
+    )
 
 
 def _sample_at(spot: Window, grid: Grid) -> Window:

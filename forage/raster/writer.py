@@ -41,6 +41,7 @@ def writing_raster(
     colours: Sequence[Colour] | Mapping[int, Colour] | None = None,
     band_names: Sequence[str] = (),
     photo: bool = False,
+    sparse: bool = False,
     threads: int = 1,
 ) -> Iterator[Write]:
     """Yield ``write(values, window)``. The file appears at `path` only if it is whole.
@@ -55,6 +56,8 @@ def writing_raster(
         A colour table, by value.
     photo
         Whether the bands are red, green, blue and perhaps alpha.
+    sparse
+        For a raster that is mostly 0: such tiles aren't stored, and there are no overviews.
     threads
         For compressing and checking.
 
@@ -68,7 +71,9 @@ def writing_raster(
         temporary.touch()
         # GDAL would leave a sidecar behind under the temporary name.
         with _failing_as(path), gdal_opening(), rasterio.Env(GDAL_PAM_ENABLED=False):
-            dataset = rasterio.open(temporary, "w", nodata=nodata, num_threads=threads, **profile)
+            dataset = rasterio.open(
+                temporary, "w", nodata=nodata, num_threads=threads, sparse_ok=sparse, **profile
+            )
         with rasterio.Env(), closing(dataset):
             dataset.update_tags(**(tags or {}), **grid.tags)
             if colours:
@@ -77,13 +82,14 @@ def writing_raster(
                 )
             for band, name in enumerate(band_names, 1):
                 dataset.set_band_description(band, name)
-            tiles = _WholeTiles(path, dataset, grid)
+            tiles = _WholeTiles(path, dataset, grid, sparse)
             yield tiles.write
             tiles.flush()
         with _failing_as(path):
             # Checked first, because GDAL can crash when it builds overviews of a damaged file.
-            _read_back(temporary, threads)
-            _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest, threads)
+            _read_back(temporary, threads, tiles.not_blank if sparse else None)
+            if not sparse:
+                _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest, threads)
 
 
 def write_raster(path: Path, values: np.ndarray, grid: Grid, **options: Any) -> None:
@@ -122,11 +128,13 @@ def _profile(grid: Grid, dtype: np.dtype, count: int, photo: bool, has_colours: 
 class _WholeTiles:
     """Hands GDAL only complete tiles, so that each is compressed once and none waits in its cache."""
 
-    def __init__(self, path: Path, dataset: DatasetWriter, grid: Grid) -> None:
+    def __init__(self, path: Path, dataset: DatasetWriter, grid: Grid, sparse: bool) -> None:
         self.path = path
         self.dataset = dataset
         self.grid = grid
+        self.sparse = sparse
         self.partial: dict[Window, tuple[np.ndarray, int]] = {}
+        self.not_blank: list[Window] = []
 
     def write(self, values: np.ndarray, window: Window) -> None:
         values = values.reshape(self.dataset.count, window.height, window.width)
@@ -153,6 +161,8 @@ class _WholeTiles:
     def _store(self, values: np.ndarray, tile: Window) -> None:
         with _failing_as(self.path):
             self.dataset.write(values, window=tile)
+        if self.sparse and values.any():
+            self.not_blank.append(tile)
 
 
 def _add_overviews(path: Path, grid: Grid, method: Resampling, threads: int) -> None:
@@ -168,15 +178,17 @@ def _add_overviews(path: Path, grid: Grid, method: Resampling, threads: int) -> 
         _read_back(path, threads, overview_level=level)
 
 
-def _read_back(path: Path, threads: int, **options: int) -> None:
+def _read_back(path: Path, threads: int, tiles: Sequence[Window] | None = None, **options: int) -> None:
     """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
 
     def check(share: int) -> None:
         # Setting up PROJ in a new thread would cost more than checking a small file.
         with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:
-            for (row, col), tile in list(dataset.block_windows(1))[share::threads]:
+            height, width = dataset.block_shapes[0]
+            stored = [tile for _, tile in dataset.block_windows(1)] if tiles is None else tiles
+            for tile in stored[share::threads]:
                 for band in dataset.indexes:
-                    dataset.block_size(band, row, col)
+                    dataset.block_size(band, tile.row_off // height, tile.col_off // width)
                 dataset.read(window=tile)
 
     with ThreadPoolExecutor(threads) as pool:

@@ -15,8 +15,9 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from forage.errors import OutputError
+from forage.evaluation.agreement import Agreement
 from forage.evaluation.compare import compare
-from forage.evaluation.report import Agreement, Comparison
+from forage.evaluation.report import Comparison
 from forage.geo.grid import Grid
 from forage.mapping.map import map
 from forage.mapping.species_map import SpeciesMap, find_maps

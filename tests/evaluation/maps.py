@@ -64,3 +64,16 @@ def chip(path, mosaic, left, top, shapes, side=100, date=None):
 
 def counts(score):
     return score.tp, score.fp, score.fn
+
+
+def footprint(picture, *boxes):
+    picture = open_picture(picture)
+    grid = picture.grid
+    record = {
+        "name": picture.name,
+        "fingerprint": picture.fingerprint,
+        "width": grid.width,
+        "height": grid.height,
+    }
+    place = {"crs": grid.crs and grid.crs.to_wkt(), "transform": grid.transform[:6], "boxes": boxes}
+    return json.dumps([record | place])

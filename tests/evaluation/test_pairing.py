@@ -196,7 +196,7 @@ def test_junes_field_sheet_doesnt_score_augusts_map_unasked(ortho):
     sheet = text_file(Path("marked.csv"), "date,species,x1,y1,x2,y2", "2024-06-01,poppy,10,10,30,30")
     with pytest.raises(LabelError, match="never within 7 days"):
         compare(found, sheet, None)
-    assert compare(found, sheet, None, other_flight=True).flower.recall == 1
+    assert compare(found, sheet, None, other_flight=True).to_dict()["marks"]["Poppy"]["recall"] == 1
 
 
 def test_a_map_clipped_in_a_gis_is_not_scored_out_of_place(ortho):

@@ -1,11 +1,13 @@
 """What `compare` counts, and what it says flatters the counts."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 import shapely
+from PIL import Image
 from pyproj import Transformer
 from rasterio import Affine
 from rasterio.crs import CRS
@@ -13,9 +15,11 @@ from sklearn.metrics import confusion_matrix
 
 import forage
 from forage import compare
+from forage.dataset.tiles import cut_tiles, footprints
 from forage.errors import LabelError
-from forage.raster.reader import open_picture
-from tests.evaluation.maps import CLASSES, chip, clipped, counts, labelled, painted, species_map
+from forage.mapping.species_map import SpeciesMap
+from forage.synthetic.shrubs import bloom_scene
+from tests.evaluation.maps import CLASSES, chip, clipped, counts, footprint, labelled, painted, species_map
 from tests.labels.scenes import (
     TRANSFORM,
     UTM,
@@ -79,9 +83,7 @@ def test_the_same_labels_in_each_format_give_the_same_comparison(ortho, found):
     polygons.to_file("l.gpkg")
     classes = species_map("classes.tif", painted((1, 110, 50, 40), (2, 200, 120, 20), (1, 10, 150, 20)))
     expected = compare(found, labelled("l.json", SHAPES, ortho), None).confusion
-    outlines = (
-        polygon(each["label"], shapely.box(*np.ravel(each["points"])).exterior.coords) for each in SHAPES
-    )
+    outlines = (polygon(each["label"], each["points"]) for each in SHAPES)
     web_tool = xml(Path("ortho.xml"), *outlines)
     for labels in polygons, "l.gpkg", classes, web_tool:
         assert compare(found, labels, None, unlabelled="ground").confusion == expected
@@ -173,19 +175,6 @@ def test_transect_boxes_with_flowers_check_presence_and_label_no_pixel(ortho):
     assert "T 2 left,Poppy,True,True,0.04" in Path("comparison/m.presence.csv").read_text()
 
 
-def footprint(picture, *boxes):
-    picture = open_picture(picture)
-    grid = picture.grid
-    record = {
-        "name": picture.name,
-        "fingerprint": picture.fingerprint,
-        "width": grid.width,
-        "height": grid.height,
-    }
-    place = {"crs": grid.crs and grid.crs.to_wkt(), "transform": grid.transform[:6], "boxes": boxes}
-    return json.dumps([record | place])
-
-
 def test_trained_on_ground_is_scored_apart():
     plot = photo(Path("plot.png"))
     found = species_map(
@@ -246,6 +235,48 @@ def test_a_chip_that_was_trained_on_is_known_on_its_mosaic(make):
     found = species_map("m.tif", MAPPED, whole, FOOTPRINTS=footprint("chips/a.png", (0, 0, 100, 100)))
     result = compare(found, "chips", None)
     assert (result.trained_on.flower.tp, counts(result.flower)) == (1200, (0, 0, 400))
+
+
+@pytest.mark.parametrize(("name", "side_px"), [("copy.png", 400), ("copy.jpg", 400), ("half.jpg", 200)])
+def test_a_training_picture_that_was_saved_again_is_still_trained_on(name, side_px):
+    rgb, truth, classes = bloom_scene(0, 400)
+    original = raster(Path("ortho.tif"), rgb.transpose(1, 2, 0))
+    upper = np.where(np.arange(400)[:, None] < 200, truth, np.uint8(255))
+    labels = forage.read_labels(upper, image=original, class_names=classes, unlabelled="ignore")
+    tag = json.dumps(list(map(asdict, footprints(cut_tiles(labels, None, 50, np.random.default_rng(0))))))
+
+    def trained_pixels(rgb):
+        Image.fromarray(rgb.transpose(1, 2, 0)).resize((side_px, side_px)).save(name, quality=70)
+        codes = painted(width=side_px, height=side_px)
+        return compare(species_map("m.tif", codes, name, FOOTPRINTS=tag), codes, None).trained_on.pixels
+
+    assert trained_pixels(rgb) == side_px**2 / 2
+    assert trained_pixels(bloom_scene(1, 400)[0]) == 0
+
+
+def test_a_namesake_that_an_older_model_cannot_check_gets_a_caution(ortho):
+    copy = photo(Path("again/ortho.png"))
+    found = species_map("ortho.species.tif", MAPPED, copy, FOOTPRINTS=footprint(ortho, (0, 0, 300, 200)))
+    assert "can't tell whether this is a copy" in str(compare(found, labelled("l.json", SHAPES, copy), None))
+
+
+def test_a_sparsely_labelled_mosaic_is_read_only_where_it_is_labelled(monkeypatch):
+    ortho = mosaic(Path("ortho.tif"), width=1500)
+    found = species_map("m.species.tif", np.pad(MAPPED, [(0, 0), (0, 1200)]), ortho)
+    labels = labelled("l.json", [*SHAPES, square("ground", 0, 0, 50)], ortho, imageWidth=1500)
+    whole = compare(found, labels, "whole").to_dict()
+
+    read, original = [], SpeciesMap.read
+    monkeypatch.setattr(
+        SpeciesMap, "read", lambda self, window: read.append(window) or original(self, window)
+    )
+    monkeypatch.setattr("forage.evaluation.pairing.SMALL_PX", 0)
+    assert compare(found, labels, "sparse").to_dict() | {"files": []} == whole | {"files": []}
+    assert max(window.col_off + window.width for window in read) <= 320
+    monkeypatch.setattr(SpeciesMap, "read", original)
+    overlays = [forage.open_map(f"{name}/m.overlay.all-species.tif") for name in ("sparse", "whole")]
+    np.testing.assert_array_equal(overlays[0].read(), overlays[1].read())
+    assert overlays[0].path.stat().st_size < overlays[1].path.stat().st_size
 
 
 def test_a_trained_model_tells_its_own_ground_from_new_ground(meadow, meadow_model, other_meadow, meadow_map):
