@@ -37,9 +37,18 @@ def sparse(folder, side_px):
     corners = TILE_PX * np.unique(rng.integers(side_px // TILE_PX, size=(300, 2)), axis=0)
     codes = np.zeros((TILE_PX, TILE_PX), np.uint8)
     codes[100:200, 100:200] = 1
-    tiles = [(Window(*at, TILE_PX, TILE_PX), codes * (index % 4)) for index, at in enumerate(corners.tolist())]
+    tiles = [
+        (Window(*at, TILE_PX, TILE_PX), codes * (index % 4)) for index, at in enumerate(corners.tolist())
+    ]
     transform = rasterio.Affine(0.02, 0, 434_000, 0, -0.02, 3_774_000)
-    write_map(folder / "maps/huge.species.tif", (side_px,) * 2, classes, tiles, crs="EPSG:32611", transform=transform)
+    write_map(
+        folder / "maps/huge.species.tif",
+        (side_px,) * 2,
+        classes,
+        tiles,
+        crs="EPSG:32611",
+        transform=transform,
+    )
     outlines = shapely.buffer(shapely.points(*transform @ (corners + 160).T), 1)
     species = [classes[index % 4] for index in range(len(corners))]
     geopandas.GeoDataFrame({"species": species}, geometry=outlines, crs=32611).to_file(folder / "labels.gpkg")
@@ -61,7 +70,16 @@ def cost(folder, *options):
     output = folder / "comparison"
     shutil.rmtree(output, ignore_errors=True)
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = ["compare", folder / "maps", next(folder.glob("labels*")), "-o", output, "--threads", "1", *options]
+    command = [
+        "compare",
+        folder / "maps",
+        next(folder.glob("labels*")),
+        "-o",
+        output,
+        "--threads",
+        "1",
+        *options,
+    ]
     subprocess.run([sys.executable, "-m", "forage", *command], check=True, capture_output=True)
     sizes = [path.stat().st_size for path in output.iterdir()]
     seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
@@ -80,7 +98,12 @@ def main():
         folder = options.folder.resolve() / name
         if not folder.exists():
             make(folder)
-        print("|", " | ".join(map(str, [name, *cost(folder), cost(folder, "--no-overlays")[0]])), "|", flush=True)
+        print(
+            "|",
+            " | ".join(map(str, [name, *cost(folder), cost(folder, "--no-overlays")[0]])),
+            "|",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -251,7 +251,7 @@ def _write(
     sheets = {f"{name}.{kind}.csv": table for kind, table in report.sheets().items() if table.rows}
     figures = [f"{name}.confusion.png"] if report.confusion.pixels else []
     drawings = {
-        pair.name: Overlays(pair, tally, report.wording)
+        pair.name: Overlays(pair, tally, report.wording, in_batch=len(pairs) > 1)
         for pair, tally in zip(pairs, report.tallies, strict=True)
         if overlays
     }

@@ -22,7 +22,7 @@ from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
 from forage.figures.previews import PAPER, Image, paint, with_legend
-from forage.geo.grid import Grid, nearest_pixels, shape_of, within
+from forage.geo.grid import Grid, nearest_pixels, regrid, shape_of, within
 from forage.mapping.species_map import PREVIEW_PX
 from forage.outputs import distinct_names
 from forage.parallel import Runner
@@ -35,6 +35,8 @@ _CLOSE_UP_PX = 512  # A block is a whole number of close-ups.
 _CLOSE_UPS = 6
 _CLOSE_UPS_ABOVE_PX = 2 * PREVIEW_PX
 _SPARSE_BELOW = 0.25
+_QUICK_TO_SHOW_PX = 4_000_000
+"""A GIS needs no overviews of a raster up to this size."""
 _BY_STATES = np.zeros(256, np.uint8)
 # By 3 * reference + predicted, where a side is 0 without the species, 1 with it and 2 if it doesn't know.
 _BY_STATES[:6] = [
@@ -57,7 +59,8 @@ def pixel_outcomes(reference: Codes, predicted: Codes, species: int | None) -> C
 class Overlays:
     """The overlays of one pair: for all species, and for each that either side has on it."""
 
-    def __init__(self, pair: Pair, tally: Tally, wording: Wording) -> None:
+    def __init__(self, pair: Pair, tally: Tally, wording: Wording, *, in_batch: bool) -> None:
+        self.species_side_px = PREVIEW_PX // 2 if in_batch else PREVIEW_PX
         self.pair = pair
         self.wording = wording
         self.photo = pair.photo
@@ -100,23 +103,7 @@ class Overlays:
         self._write_rasters(paths, overview, run, threads, advance)
         photo = overview.photo_inside([part.window for part in self.pair.reference.parts])
         for code in self.names:
-            outcomes = pixel_outcomes(overview.reference, overview.predicted, code)
-            title = "all species" if code is None else self.pair.classes.names[code]
-            flat = self._png(
-                paint(outcomes, COLOURS),
-                title,
-                error_maps.legend(outcomes, self.wording, blended=False),
-                overview.grid,
-            )
-            paths[self._file("overlay", code, "png")].write_bytes(flat)
-            if self.photo:
-                blended = error_maps.blended(photo, outcomes)
-                png = self._png(
-                    blended, title, error_maps.legend(outcomes, self.wording, blended=True), overview.grid
-                )
-                paths[self._file("blended", code, "png")].write_bytes(png)
-                bands = blended.transpose(2, 0, 1)
-                write_raster(paths[self._file("blended", code, "tif")], bands, overview.grid, photo=True)
+            self._write_pictures(paths, code, overview, photo)
         name = self.pair.name
         if self.has_close_ups:
             paths[f"{name}.close-ups.png"].write_bytes(self._close_ups(_worst(overview.errors)))
@@ -124,6 +111,32 @@ class Overlays:
             paths[f"{name}.blooms.png"].write_bytes(self._blooms_overview(photo, overview.grid))
             if max(self.pair.grid.shape) > PREVIEW_PX:
                 paths[f"{name}.blooms.close-ups.png"].write_bytes(self._bloom_close_ups())
+
+    def _write_pictures(
+        self, paths: Mapping[str, Path], code: int | None, overview: "_Overview", photo: Image
+    ) -> None:
+        outcomes = pixel_outcomes(overview.reference, overview.predicted, code)
+        title = "all species" if code is None else self.pair.classes.names[code]
+        grid = overview.grid
+        if code is not None and max(grid.shape) > self.species_side_px:
+            grid = overview.grid.fitted(self.species_side_px)
+            outcomes = regrid(outcomes, overview.grid.whole, overview.grid, grid.whole, grid)
+            photo = np.asarray(cv2.resize(photo, (grid.width, grid.height), interpolation=cv2.INTER_AREA))
+        legend = partial(error_maps.legend, outcomes, self.wording)
+        flat = self._png(paint(outcomes, COLOURS), title, legend(blended=False), grid)
+        paths[self._file("overlay", code, "png")].write_bytes(flat)
+        if self.photo:
+            blended = error_maps.blended(photo, outcomes)
+            paths[self._file("blended", code, "png")].write_bytes(
+                self._png(blended, title, legend(blended=True), grid)
+            )
+            write_raster(
+                paths[self._file("blended", code, "tif")],
+                blended.transpose(2, 0, 1),
+                grid,
+                photo=True,
+                sparse=True,
+            )
 
     def _write_rasters(
         self,
@@ -145,7 +158,8 @@ class Overlays:
             "CLASS_NAMES": json.dumps(self.wording.outcomes),
             "SCORED": str(Path(pair.predicted.files[0]).resolve()),
         }
-        is_sparse = pair.block_pixels < _SPARSE_BELOW * pair.grid.width * pair.grid.height
+        pixels = pair.grid.width * pair.grid.height
+        is_sparse = pixels <= _QUICK_TO_SHOW_PX or pair.block_pixels < _SPARSE_BELOW * pixels
         writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, sparse=is_sparse, threads=threads)
         with ExitStack() as stack:
             writers = {}
