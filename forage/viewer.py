@@ -14,7 +14,7 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN, ClassList, Codes, Colour, class_colours, count_classes
 from forage.errors import ImageError, UsageError
-from forage.evaluation.report import ALL_SPECIES
+from forage.evaluation.report import ALL_SPECIES, scored_tag
 from forage.figures.error_maps import PixelOutcome
 from forage.figures.pages import notebook_frame, render_page
 from forage.figures.previews import encode_jpeg
@@ -176,13 +176,12 @@ def _frame(species_map: SpeciesMap, part: Window | None) -> _Frame:
 
 
 def _overlays_of(species_map: SpeciesMap, folder: Path) -> list[SpeciesMap]:
-    """The newest comparison's overlay for all species, then each species' own. None if the map is newer."""
+    """The newest comparison's overlay for all species, then each species' own. None if the map changed."""
     suffix = f".overlay.{ALL_SPECIES}.tif"
-    paths = [
-        path for path in folder.rglob(f"[!.]*{suffix}") if _modified(path) >= _modified(species_map.path)
-    ]
-    for overall in map(open_map, sorted(paths, key=_modified, reverse=True)):
-        if overall.tags.get("SCORED") == str(species_map.path.resolve()) and "SPECIES" in overall.tags:
+    paths = sorted(folder.rglob(f"[!.]*{suffix}"), key=_modified, reverse=True)
+    scored = scored_tag(species_map) if paths else None
+    for overall in map(open_map, paths):
+        if overall.tags.get("SCORED") == scored:
             stem = overall.path.name.removesuffix(suffix) + ".overlay."
             beside = (
                 path for path in sorted(overall.path.parent.glob("*.tif")) if path.name.startswith(stem)

@@ -1,10 +1,12 @@
 import json
-import os
 import re
+import shutil
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
+import rasterio
 from rasterio import Affine
 from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
@@ -97,7 +99,13 @@ def test_the_comparison_is_a_layer_until_the_map_changes(survey, browser):
     page.get_by_label("Against the labels").check()
     assert colour_at(page, 30, 20) == FALSE_NEGATIVE
 
-    os.utime(survey, (later := survey.stat().st_mtime + 1000, later))
+    for folder in ("comparison", survey.parent):
+        shutil.copytree(folder, Path("moved", Path(folder).name), ignore=shutil.ignore_patterns("moved"))
+    (moved,) = Path("moved").rglob(survey.name)
+    assert forage.view(moved, comparison="moved/comparison", overwrite=True).comparison
+
+    with rasterio.open(survey, "r+") as dataset:
+        dataset.write(dataset.read() // 2)
     assert forage.view(survey).comparison is None
     with pytest.raises(ForageError, match="no overlay"):
         forage.view(survey, comparison="comparison")

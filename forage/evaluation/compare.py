@@ -148,7 +148,7 @@ def _read_first(
     """The side of each picture, the first labeller's labels if that is one, and how to read the other's."""
     if not _holds_maps(source):
         options = replace(options, image=options.given_picture() or options.image)
-        labels = read_label_set(source, options)
+        labels = read_label_set(source, options, all_splits=True)
         return labelled_sides(labels, options.given_picture()), [labels], options
 
     maps = find_maps(source)
@@ -166,7 +166,8 @@ def _read_first(
 def _read_reference(source: Any, names: dict[Side, str], options: LabelOptions) -> LabelSet:
     if isinstance(source, np.ndarray):
         options = replace(options, class_names=next(iter(names)).classes)
-    return read_label_set(source, options, grids={name: side.picture.grid for side, name in names.items()})
+    grids = {name: side.picture.grid for side, name in names.items()}
+    return read_label_set(source, options, grids=grids, all_splits=True)
 
 
 def _pair(

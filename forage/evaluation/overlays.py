@@ -16,8 +16,8 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, UNKNOWN, Codes, Colour, look_up
 from forage.evaluation.counts import FOUND
-from forage.evaluation.pairing import Pair
-from forage.evaluation.report import ALL_SPECIES
+from forage.evaluation.pairing import MapSide, Pair
+from forage.evaluation.report import ALL_SPECIES, scored_tag
 from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
@@ -154,17 +154,16 @@ class Overlays:
             return block, reference, predicted
 
         excerpts = self.photo.excerpts(pair.blocks) if self.photo else repeat(None)
-        tags = {
-            "CLASS_NAMES": json.dumps(self.wording.outcomes),
-            "SCORED": str(Path(pair.predicted.files[0]).resolve()),
-        }
+        tags = {"CLASS_NAMES": json.dumps(self.wording.outcomes)}
+        if isinstance(pair.predicted, MapSide):
+            tags["SCORED"] = scored_tag(pair.predicted.species_map)
         pixels = pair.grid.width * pair.grid.height
         is_sparse = pixels <= _QUICK_TO_SHOW_PX or pair.block_pixels < _SPARSE_BELOW * pixels
         writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, sparse=is_sparse, threads=threads)
         with ExitStack() as stack:
             writers = {}
             for code in self.names:
-                species = {} if code is None else {"SPECIES": pair.classes.names[code]}
+                species = {"SPECIES": ALL_SPECIES if code is None else pair.classes.names[code]}
                 path = paths[self._file("overlay", code, "tif")]
                 writers[code] = stack.enter_context(writing(path, tags=tags | species))
             for block, reference, predicted in run(

@@ -1,5 +1,6 @@
 """How well maps match labels, and what flatters that score."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -15,6 +16,7 @@ from forage.evaluation.leakage import namesake_caution
 from forage.evaluation.tally import FOUND_SHARE, BoxScore, PlantScore, Tally
 from forage.figures.error_maps import MAP_WORDING, Wording
 from forage.labels.label_set import BlankRule
+from forage.mapping.species_map import SpeciesMap
 from forage.metrics import Confusion, CountScore, Score, mean_f1, share
 from forage.results import Part, Result, Table
 
@@ -495,6 +497,12 @@ class Comparison(Report):
             }
             rows.append((name, *(cells[column.lower()] for column in columns)))
         return [Table(("class", *columns), rows), *([_PIXEL_TERMS] if flattered else [])]
+
+
+def scored_tag(species_map: SpeciesMap) -> str:
+    """How an overlay names its map: by content, so that it survives a move and not an edit."""
+    with species_map.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def pooled(confusions: Sequence[Confusion]) -> Confusion:

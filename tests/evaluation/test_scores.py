@@ -264,6 +264,7 @@ def test_a_sparsely_labelled_mosaic_is_read_only_where_it_is_labelled(monkeypatc
     ortho = mosaic(Path("ortho.tif"), width=1500)
     found = species_map("m.species.tif", np.pad(MAPPED, [(0, 0), (0, 1200)]), ortho)
     labels = labelled("l.json", [*SHAPES, square("ground", 0, 0, 50)], ortho, imageWidth=1500)
+    monkeypatch.setattr("forage.evaluation.overlays._QUICK_TO_SHOW_PX", 0)
     whole = compare(found, labels, "whole").to_dict()
 
     read, original = [], SpeciesMap.read
