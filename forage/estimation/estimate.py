@@ -108,9 +108,11 @@ class Estimate(Result):
         """A paragraph for a paper, and the references that it cites."""
         design = self.design
         spread = ", ".join(dict.fromkeys(_DOMAIN_NAMES[domain.kind] for domain in design.domains))
+        maps = f"{len(design.maps):,} maps" if len(design.maps) > 1 else "one map"
+        spread = f", spread over {spread}" if len(design.domains) > 1 else ""
         sentences = [
-            f"Map errors were corrected with a probability sample from {len(design.maps):,} map(s), spread "
-            f"over {spread}, whose pictures and sheet did not show the maps' classes."
+            f"Map errors were corrected with a probability sample of checks from {maps}{spread}.",
+            "The checks' pictures and sheet did not show what was mapped.",
         ]
         if design.points:
             hesitated = f" or with a flower probability above {HESITANT_PROBABILITY}"
@@ -135,7 +137,7 @@ class Estimate(Result):
                 "Student's t, and allow for skewness.",
             ]
         if self.unsure:
-            sentences.append(f"{self.unsure:,} check(s) could not be judged and were left out.")
+            sentences.append(f"Checks that could not be judged ({self.unsure:,}) were left out.")
         if len({each.date for each in design.maps}) > 1:
             sentences.append(
                 "Dates were sampled independently, and the interval of a change combines those of its two "

@@ -96,8 +96,9 @@ class Sample(Result):
         design = self.design
         kinds = {"points": design.points, "squares": design.squares}
         drawn = " and ".join(f"{len(checks):,} check {kind}" for kind, checks in kinds.items() if checks)
+        flights = f"{len(design.flights):,} flights" if len(design.flights) > 1 else design.flights[0].name
         kept = f" The {self.kept:,} drawn earlier are kept, with their answers." if self.kept else ""
-        parts: list[Part] = [f"{drawn} on {len(design.flights):,} flight(s), in {self.folder}.{kept}"]
+        parts: list[Part] = [f"{drawn} on {flights}, in {self.folder}.{kept}"]
         for kind, plan in self.plan.groupby("kind", sort=False):
             measure = "area" if kind == "points" else "count"
             parts += [
@@ -105,10 +106,11 @@ class Sample(Result):
                 _plan_table(plan, kind),
             ]
         steps = self._advice() if design.points else []
-        if design.points:
-            steps.append(
-                f"What counts at a point (--rule {design.rule}): {RULES[design.rule or DEFAULT_RULE]}"
-            )
+        if design.points and design.rule:
+            steps.append(f"What counts at a point: {RULES[design.rule]}")
+        if design.points and not self.kept:
+            (other,) = set(RULES) - {design.rule}
+            steps.append(f"If your training labels don't follow that, run this again with --rule {other}.")
         steps.append(
             f"Answer with `forage label {self.folder}`, or fill in {self.sheet} from "
             f"{self.folder / PAGE_FILE if 'picture' in self.points else 'the photo'}. "
@@ -230,7 +232,7 @@ def _earlier_sheet(folder: Path) -> AnswerSheet | None:
     return sheet
 
 
-def _choose_rule(given: str | None, maps: Sequence[SpeciesMap], earlier: AnswerSheet | None) -> str:
+def _choose_rule(given: str | None, maps: Sequence[SpeciesMap], earlier: AnswerSheet | None) -> str | None:
     options = " or ".join(f"--rule {key}" for key in RULES)
     if given is not None and given not in RULES:
         raise UsageError(f"--rule is {given!r}. Give {options}.")
@@ -243,6 +245,9 @@ def _choose_rule(given: str | None, maps: Sequence[SpeciesMap], earlier: AnswerS
                 "another folder with -o."
             )
         given = given or recorded
+        if is_begun:
+            # Nobody knows by which rule a sample of format 1 was answered, unless the user says.
+            return given
     rules = {each.rule for each in maps if each.rule}
     if given is None and len(rules) > 1:
         raise UsageError(
