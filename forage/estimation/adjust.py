@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -12,13 +11,12 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND
 from forage.estimation.checks import UNSURE_CODE, Answers
-from forage.estimation.design import Domain, map_digest
+from forage.estimation.design import Domain
 from forage.estimation.estimator import CountedSquares, Floats, Interval, StratifiedCounts, effective_counts
 from forage.estimation.points import Integers, Strata, mapped_classes
 from forage.estimation.squares import shares_inside
 from forage.geo.grid import bounds_of
 from forage.geo.zonal import tally
-from forage.mapping.species_map import SpeciesMap
 from forage.study import Placement, Study, ZoneTotals
 
 Measure = Literal["area", "count"]
@@ -51,13 +49,8 @@ class Adjuster:
         self._weights = (
             np.array([point.weight for point in design.points]) * self._pixel_areas[self.point_maps]
         )
-        positions = {each.sha256: position for position, each in enumerate(design.maps)}
-        self._position_at: Callable[[Path], int | None] = cache(lambda path: positions.get(map_digest(path)))
+        self.position_of = cache(design.position_of)
         self._done: dict[tuple[int, Measure], tuple[ZoneTotals, Interval]] = {}
-
-    def position_of(self, species_map: SpeciesMap) -> int | None:
-        """Which of the design's maps this very file is."""
-        return self._position_at(species_map.path)
 
     def points_of(self, flight: Domain, recoding: Integers) -> StratifiedCounts:
         """A flight's points, with the design's classes and then other flowers recoded."""

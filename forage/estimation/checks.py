@@ -7,20 +7,19 @@ A point has one row, whose ``species`` is the answer. A square has a row for eac
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, GROUND_NAME, name_key
 from forage.errors import SheetError, UsageError
 from forage.estimation.design import DEFAULT_RULE, DESIGN_FILE, Design, Point, read_design
+from forage.locks import locked
 from forage.mapping.species_map import open_map
 from forage.raster.picture import Picture
 from forage.tables.frames import Source
@@ -30,6 +29,7 @@ from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet, 
 
 SHEET_FILE = "checks.csv"
 WORKBOOK_FILE = "checks.xlsx"
+LOCK_FILE = ".checks.lock"
 PICTURES = "pictures"
 OTHER = "other"
 UNSURE = "unsure"
@@ -241,12 +241,12 @@ class Checks:
         """The picture that a check lies on, unless that or its map is gone or has changed."""
         sampled = self._design.maps[self._design.checks[check.name].map]
         path = self.folder / sampled.path
-        is_current = path.is_file() and sampled.is_of(path)
-        return open_map(path).photo() if is_current else None
+        species_map = open_map(path) if path.is_file() else None
+        return species_map.photo() if species_map and sampled.is_of(species_map) else None
 
     def answer(self, name: str, answer: Answer) -> None:
         """Save one answer, or clear it with None. All else in the sheet stays as it is now."""
-        with locked(self.folder):
+        with locked(self.folder / LOCK_FILE):
             sheet = AnswerSheet(self.folder)
             sheet.require_all_rows()
             check = sheet.design.checks.get(name)
@@ -309,12 +309,6 @@ def require_places(sheet: AnswerSheet) -> None:
         raise SheetError(
             f"{sheet.sheet.name} no longer has the 'column' and 'row' of every point. Put them back."
         )
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    with FileLock(folder / ".checks.lock"):
-        yield
 
 
 def _square_answer(sheet: AnswerSheet, name: str) -> Answer:

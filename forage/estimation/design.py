@@ -30,6 +30,8 @@ class SampledMap(BaseModel, frozen=True):
 
     Attributes
     ----------
+    content, sha256
+        By which it is known again: `content_of` it or, in format 1, the digest of its file.
     path
         From the sample's folder, so that both may move together.
     stratum_pixels
@@ -41,7 +43,8 @@ class SampledMap(BaseModel, frozen=True):
     """
 
     name: str
-    sha256: str
+    content: str | None = None
+    sha256: str | None = None
     path: str
     site: str | None = None
     date: str | None = None
@@ -50,9 +53,13 @@ class SampledMap(BaseModel, frozen=True):
     has_probability: bool = False
     blooms: tuple[int, ...] = ()
 
-    def is_of(self, path: Path) -> bool:
-        """Whether a file is the very map that was sampled."""
-        return map_digest(path) == self.sha256
+    def is_of(self, species_map: SpeciesMap) -> bool:
+        """Whether a map is the one that was sampled, or was made again with the same result."""
+        return (
+            self.content == content_of(species_map)
+            if self.content
+            else self.sha256 == file_digest(species_map)
+        )
 
     def check_layers(self, species_map: SpeciesMap, counted: Sequence[str]) -> None:
         """Raise unless the files beside that map, on which the checks' weights rest, are as they were."""
@@ -170,6 +177,16 @@ class Design(BaseModel, frozen=True):
     def flights(self) -> list[Domain]:
         return [domain for domain in self.domains if domain.kind == "flight"]
 
+    def position_of(self, species_map: SpeciesMap) -> int | None:
+        """Which of `maps` a map is. Where one picture was sampled under several dates, the date decides."""
+        content = content_of(species_map)
+        alike = [
+            position
+            for position, each in enumerate(self.maps)
+            if each.content == content or (each.sha256 and each.is_of(species_map))
+        ]
+        return min(alike, key=lambda position: self.maps[position].date != species_map.date, default=None)
+
     def tagged(self) -> "Design":
         """With a tag on each new check. Its letter keeps spreadsheets from taking it for a number."""
         drawn = self.model_dump_json(exclude={"rule": True, "maps": {"__all__": {"path"}}})
@@ -241,9 +258,17 @@ def read_design(folder: Path, places: Mapping[str, tuple[int, int]]) -> Design:
     return design
 
 
-def map_digest(path: Path) -> str:
-    with path.open("rb") as file:
+def file_digest(species_map: SpeciesMap) -> str:
+    with species_map.path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_of(species_map: SpeciesMap) -> str:
+    """What stays the same when a picture is mapped again alike. The file doesn't, since it records paths."""
+    if not (species_map.source_fingerprint and species_map.model_digest):
+        return file_digest(species_map)
+    origin = species_map.source_fingerprint, species_map.model_digest, species_map.grid.pixel_area_m2
+    return hashlib.sha256(json.dumps([*origin, *species_map.pixel_counts.tolist()]).encode()).hexdigest()
 
 
 def flights_of(maps: Mapping[int, SpeciesMap], names: Mapping[Path, str]) -> list[Domain]:

@@ -1,6 +1,5 @@
 """Drawing a sample, or adding to one, and the plan of what its checks will buy."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,14 +16,15 @@ from forage.estimation.design import (
     Kind,
     Point,
     SampledMap,
+    content_of,
     flights_of,
-    map_digest,
     zone_domains,
 )
 from forage.estimation.estimator import Floats, effective_counts
 from forage.estimation.points import FIRST_SPECIES, MAX_POINTS, PixelFrame, Strata, stratum_names
 from forage.estimation.squares import MAX_SQUARES, SquareFrame, choose_side_px, usual_squares
 from forage.mapping.species_map import SpeciesMap
+from forage.outputs import absolute, path_from
 from forage.study import Study
 from forage.zones import Zones
 
@@ -54,10 +54,7 @@ class Draw:
     """
 
     def __init__(self, design: Design, study: Study, zones: dict[Kind, Zones], folder: Path) -> None:
-        by_digest = {map_digest(each.path): each for each in study.maps}
-        _check_same_study(design, by_digest, folder)
-        digests = list(dict.fromkeys([*(each.sha256 for each in design.maps), *by_digest]))
-        self.maps = [by_digest[digest] for digest in digests]
+        self.maps = _in_order(design, study.maps, folder)
         domains = _domains(design, self.maps, study, zones)
 
         self._pixels = PixelFrame([Strata(each, design.classes) for each in self.maps], domains)
@@ -69,7 +66,7 @@ class Draw:
             self._squares = SquareFrame(self.maps, domains, design.counted, design.square_px)
 
         self._earlier_domains = len(design.domains)
-        records = [self._record(position, digest, folder) for position, digest in enumerate(digests)]
+        records = [self._record(position, folder) for position in range(len(self.maps))]
         self.design = design.model_copy(update={"maps": tuple(records), "domains": tuple(domains)})
 
     def add_points(self, total: int | None, margin: float) -> None:
@@ -191,12 +188,12 @@ class Draw:
         """The total that gives new domains as many checks as the earlier ones have."""
         return round(checks * len(self.design.domains) / self._earlier_domains)
 
-    def _record(self, position: int, digest: str, folder: Path) -> SampledMap:
+    def _record(self, position: int, folder: Path) -> SampledMap:
         species_map = self.maps[position]
         return SampledMap(
             name=species_map.name,
-            sha256=digest,
-            path=Path(os.path.relpath(species_map.path.resolve(), folder.resolve())).as_posix(),
+            content=content_of(species_map),
+            path=path_from(folder, absolute(species_map.path)) or str(absolute(species_map.path)),
             site=species_map.site,
             date=species_map.date,
             pixel_area_m2=species_map.grid.pixel_area_m2,
@@ -206,18 +203,23 @@ class Draw:
         )
 
 
-def _check_same_study(design: Design, by_digest: dict[str, SpeciesMap], folder: Path) -> None:
-    """Raise unless checks from these maps can be added to the design."""
+def _in_order(design: Design, maps: Sequence[SpeciesMap], folder: Path) -> list[SpeciesMap]:
+    """The design's maps, then the new ones. Raise unless checks from all of them can be added to it."""
     remedy = "Choose another folder with -o, or pass --overwrite, which sets the earlier answers aside."
-    for sampled in design.maps:
-        if sampled.sha256 not in by_digest:
+    found: dict[int | None, SpeciesMap] = {}
+    dates = {sampled.date for sampled in design.maps}
+    names = {sampled.name for sampled in design.maps}
+    for each in sorted(maps, key=lambda each: (each.date not in dates, each.name not in names)):
+        found.setdefault(design.position_of(each), each)
+    for position, sampled in enumerate(design.maps):
+        if position not in found:
             raise OutputError(
                 f"{folder} holds a sample of {sampled.name}, which isn't among these maps or has been made "
                 f"again since. {remedy}"
             )
-        sampled.check_layers(by_digest[sampled.sha256], design.counted)
+        sampled.check_layers(found[position], design.counted)
     classes = ClassList(design.classes)
-    for species_map in by_digest.values():
+    for species_map in maps:
         counted = set(map(name_key, species_map.counted))
         strangers = [name for name in species_map.classes[GROUND + 1 :] if name not in classes]
         strangers += [name for name in design.counted if name_key(name) not in counted]
@@ -226,6 +228,8 @@ def _check_same_study(design: Design, by_digest: dict[str, SpeciesMap], folder: 
                 f"{folder} holds a sample of maps that differ from {species_map.path} in whether they have "
                 f"or count {strangers[0]}. {remedy}"
             )
+    earlier = [found[position] for position in range(len(design.maps))]
+    return [*earlier, *(each for each in maps if each not in earlier)]
 
 
 def _domains(

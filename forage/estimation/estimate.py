@@ -19,7 +19,7 @@ from forage.estimation.design import Design, Domain
 from forage.estimation.estimator import Interval, StratifiedCounts
 from forage.estimation.pictures import estimate_figure
 from forage.estimation.points import HESITANT_PROBABILITY, NEAR_BLOOM_PX, stratum_names
-from forage.mapping.species_map import SpeciesMap
+from forage.mapping.species_map import SpeciesMap, open_map
 from forage.outputs import replacing_all
 from forage.results import Part, Result, Table
 from forage.study import Study, ZoneTotals
@@ -81,7 +81,7 @@ class Estimate(Result):
         return pd.concat(self._flight_tables, ignore_index=True)
 
     def covers(self, species_map: SpeciesMap) -> bool:
-        """Whether this very file was sampled."""
+        """Whether this very map was sampled."""
         return self.adjuster.position_of(species_map) is not None
 
     def check_maps(self, maps: Sequence[SpeciesMap]) -> None:
@@ -319,7 +319,7 @@ def read_estimate(source: Source, folder: Path | None, aliases: SpeciesTable) ->
     _check_unsure(adjuster, sheet.sheet.name)
     for sampled in sheet.design.maps:
         path = Path(os.path.normpath(sheet.folder / sampled.path))
-        if path.is_file() and not sampled.is_of(path):
+        if path.is_file() and not sampled.is_of(open_map(path)):
             log.warning(
                 "%s has been made again since it was sampled. The adjusted figures still hold for its photo, "
                 "but the mapped figures and accuracies are the earlier map's.",

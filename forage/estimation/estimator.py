@@ -190,8 +190,9 @@ class CountedSquares:
         unplaced = self.probability * (1 - self.share) / self.share
         variance = ((undrawn + unplaced) * errors**2).sum(axis=-1)
         third = (undrawn * (1 - 2 * self.probability) * errors**3).sum(axis=-1)
-        reach = self.decay * self.share
-        squares = reach.sum(axis=-1) / np.maximum(_typical(reach), _TINY)
+        # Satterthwaite's degrees of freedom: squares that count for little tell little of the variance.
+        influence = (self.decay * self.share) ** 2
+        squares = influence.sum(axis=-1) / np.maximum(_typical(influence), _TINY)
         widening = stdtrit(np.maximum(squares - 1, 1), _HIGH) / Z_95
 
         # As for points, allow for half a missed bloom and half a false one that no square showed.

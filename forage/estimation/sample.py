@@ -15,11 +15,11 @@ import pandas as pd
 from forage.classes import RULES
 from forage.errors import OutputError, SheetError, UsageError
 from forage.estimation.checks import (
+    LOCK_FILE,
     PICTURES,
     SHEET_FILE,
     WORKBOOK_FILE,
     AnswerSheet,
-    locked,
     picture_name,
     require_places,
     row_keys,
@@ -31,6 +31,7 @@ from forage.estimation.pictures import check_pictures, checks_page
 from forage.estimation.points import MAX_POINTS
 from forage.geo.crs import reproject
 from forage.geo.grid import is_on_earth
+from forage.locks import locked
 from forage.mapping.map_files import MapFiles
 from forage.mapping.species_map import MapLike, SpeciesMap, find_maps, photo_of, require_ground_size
 from forage.outputs import check_writable, refuse_existing, replacing, staging
@@ -307,7 +308,7 @@ def _write(
         (folder / PAGE_FILE).unlink()
 
     rows = _blank_rows(design, maps, pictured)
-    with locked(folder):
+    with locked(folder / LOCK_FILE):
         # Answers may have been saved meanwhile.
         sheet = AnswerSheet(folder) if earlier else None
         if sheet and sheet.design.checks != kept:

@@ -204,6 +204,21 @@ def test_a_map_made_again_is_noticed_and_starting_again_keeps_the_answers(tmp_pa
     pd.testing.assert_frame_equal(forage.estimate(sample.folder / "earlier-1").table, before)
 
 
+def test_a_map_made_again_alike_keeps_its_sample(tmp_path):
+    origin = {"source_fingerprint": "photo", "model_sha256": "model"}
+    path, truth = flown(tmp_path, "may", "2024-05-01", source="/here/may.tif", **origin)
+    fill_in(sample := forage.sample(path, points=60), truth)
+    flown(tmp_path, "may", "2024-05-02", source="/there/may.tif", **origin)
+    assert forage.estimate(sample.sheet).covers(forage.open_map(path))
+
+    other, _ = flown(tmp_path / "other", "may", "2024-05-01", seed=1, **origin)
+    assert not forage.estimate(sample.sheet).covers(forage.open_map(other))
+
+    later, _ = flown(tmp_path, "later", "2024-06-01", **origin)
+    design = forage.sample([later, path], sample.folder).design
+    assert [design.position_of(forage.open_map(each)) for each in (path, later)] == [0, 1]
+
+
 def test_the_rule_is_the_maps_or_the_users_and_is_fixed_once_answers_follow_it(tmp_path):
     path, _ = flown(tmp_path, "may", "2024-05-01", labelling_rule="petals")
     assert forage.sample(path, points=60).to_dict()["rule"] == "petals"
