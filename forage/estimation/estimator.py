@@ -190,8 +190,8 @@ class CountedSquares:
         unplaced = self.probability * (1 - self.share) / self.share
         variance = ((undrawn + unplaced) * errors**2).sum(axis=-1)
         third = (undrawn * (1 - 2 * self.probability) * errors**3).sum(axis=-1)
-        # Satterthwaite's degrees of freedom: squares that count for little tell little of the variance.
-        influence = (self.decay * self.share) ** 2
+        # Satterthwaite's degrees of freedom: a few heavy, crowded squares may carry most of the variance.
+        influence = undrawn * weight**2 * (self.mapped + 1)
         squares = influence.sum(axis=-1) / np.maximum(_typical(influence), _TINY)
         widening = stdtrit(np.maximum(squares - 1, 1), _HIGH) / Z_95
 
