@@ -177,7 +177,7 @@ def sample(
         Points, and the range round each that gets checks of its own.
     rule
         What the training labels cover: ``"petals"`` or ``"plants"``. Default: what the maps record, or else
-        whole plants.
+        whole plants, unless every species is counted.
     image
         The photo of a single map, if it is no longer where it was mapped.
     seed
@@ -254,7 +254,9 @@ def _choose_rule(given: str | None, maps: Sequence[SpeciesMap], earlier: AnswerS
         raise UsageError(
             f"These maps' labels follow different rules. Say which the checks follow: {options}."
         )
-    return given or min(rules, default=DEFAULT_RULE)
+    # A counted species is mapped as the extents of its blooms.
+    is_all_counted = all(set(each.counted) == set(each.classes[1:]) for each in maps)
+    return given or min(rules, default="petals" if is_all_counted else DEFAULT_RULE)
 
 
 def _read_reported(

@@ -82,6 +82,7 @@ def test_from_squares_to_adjusted_counts_of_a_flight_and_its_groups(meadow):
     }
     first = forage.sample(path)
     assert (len(first.design.points), len(first.design.squares)) == (0, 40)
+    assert first.design.rule == "petals"
     answered = count_in(first, blooms)
     more = forage.sample(path, squares=90, **halves)
     assert list(pd.read_csv(more.sheet)["count"].dropna()) == list(answered["count"])
