@@ -198,6 +198,8 @@ def _mended_jpeg(file: Path | bytes) -> bytes | None:
             is_sequential |= segment[1] in _JPEG_SEQUENTIAL_FRAMES
             if segment[4:9] == b"JFIF\0":
                 segment = segment[:9] + b"\1" + segment[10:]  # the only major version
+            if segment[4:9] == b"Adobe" and segment[-1] > 2:
+                segment = segment[:-1] + b"\1"  # YCbCr, which libjpeg takes an unknown colour space for
             if segment[1] == _JPEG_SCAN and is_sequential:
                 segment = segment[:-3] + bytes([0, 63, 0])  # every coefficient, which is what it holds
             header += segment
@@ -220,7 +222,7 @@ def _open(file: Path | bytes, mend_jpeg: bool = False, **options: Any) -> Iterat
             name = str(content.absolute())
         drivers = ["VRT"] if isinstance(file, Path) and _is_vrt(file) else _DRIVERS
         try:
-            with gdal_opening():
+            with gdal_opening(), rasterio.Env(GDAL_ERROR_ON_LIBJPEG_WARNING=mend_jpeg):
                 dataset = DatasetReader(name, driver=drivers, **options)
         except GDAL_ERRORS as error:
             raise ImageError(

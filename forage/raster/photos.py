@@ -54,7 +54,11 @@ class DronePhoto:
     @classmethod
     def of(cls, dataset: DatasetReader, path: Path) -> "DronePhoto | None":
         """None for any picture that doesn't give a flying height."""
-        xmp = dict(_XMP_PROPERTY.findall(dataset.tags(ns="xml:XMP").get("xml:XMP", "")))
+        try:
+            packet = dataset.tags(ns="xml:XMP").get("xml:XMP", "")
+        except UnicodeDecodeError as error:  # A stray byte in one property needn't cost the others.
+            packet = error.object.decode(errors="replace")
+        xmp = dict(_XMP_PROPERTY.findall(packet))
         if not xmp.keys() & _HEIGHT or dataset.width * dataset.height > _LARGEST_PHOTO_PX:
             return None
         from PIL import Image

@@ -216,7 +216,9 @@ def _plain_day(text: str) -> dt.date:
         (word,) = words
         (month,) = (number for number, names in enumerate(_MONTHS, 1) if f" {word}" in f" {names}")
         day, year = reversed(numbers) if numbers and len(numbers[0]) == 4 else numbers
-        return _day(year, str(month), day)
+        # 14-May-24 is how Excel writes a date, but 24-Jun-03 more likely starts with its year.
+        if len(year) == 4 or not int(year) < _FIRST_DRONE_YEAR % 100 <= int(day):
+            return _day(year, str(month), day)
     raise ValueError("is not a date. Write it as YYYY-MM-DD")
 
 

@@ -12,7 +12,7 @@ from forage.classes import GROUND_NAME, Colour, means_ground, name_key
 from forage.errors import SheetError
 from forage.geo.grid import Frame
 from forage.safe_read import local_path
-from forage.tables.parse import as_text, is_missing, parse_degrees, parse_number
+from forage.tables.parse import as_text, is_missing, parse_degrees
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, heading_key, read_sheet
 
 if TYPE_CHECKING:
@@ -311,8 +311,8 @@ def _parse_crs(text: str) -> "CRS":
     from pyproj.exceptions import CRSError
 
     with suppress(CRSError, OverflowError, ValueError):
-        if code := re.search(r"EPSG\W*(\d+)|^([\d.,]+)$", text, re.IGNORECASE):
-            return CRS.from_epsg(int(parse_number(code[1] or code[2], usual_mark=None)))
+        if code := re.search(r"(?:EPSG\W*|^)(\d{1,3})[.,' ]?(\d{3})(?!\d)", text, re.IGNORECASE):
+            return CRS.from_epsg(code[1] + code[2])
         key = re.sub(r"19(?=\d\d$)", "", heading_key(text))
         if text[0].isalpha() and "=" not in text:
             crs = CRS(text)

@@ -115,6 +115,12 @@ def test_a_photo_whose_scale_is_in_doubt_keeps_only_its_date(tmp_path, caplog, c
     assert open_picture(tmp_path / "a.jpg", gsd_cm=2).grid.gsd_m == pytest.approx(0.02)
 
 
+def test_a_stray_byte_in_the_xmp_costs_nothing(tmp_path):
+    path = take(tmp_path / "a.jpg", CameraSerialNumber="????")
+    path.write_bytes(path.read_bytes().replace(b'"????"', b'"\xfe\xfe\xfe\xfe"'))
+    assert open_picture(path).grid.is_approximate
+
+
 def test_a_stated_pixel_size_outranks_the_height(tmp_path):
     grid = open_picture(take(tmp_path / "a.jpg"), gsd_cm=3).grid
     assert grid.gsd_m == pytest.approx(0.03)

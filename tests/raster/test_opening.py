@@ -220,6 +220,7 @@ JPEG_QUIRKS = {
     "scan parameter": _with_no_last_coefficient,
     "spare bytes": lambda data: data.replace(b"\xff\xdb", b"\0\0\xff\xdb", 1),
     "unknown version": lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\2", 1),
+    "unknown colour space": lambda data: data[:2] + b"\xff\xee\0\x0eAdobe\0d\0\0\0\0\x09" + data[20:],
     "no end marker": lambda data: data[:-2],
     "padding at the end": lambda data: data[:-2] + bytes(40) + data[-2:] + b"trailer",
 }
