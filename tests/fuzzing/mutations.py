@@ -203,3 +203,9 @@ def lines(data, rng):
     parts = data.decode().splitlines()
     parts[rng.randrange(len(parts))] = text(rng)
     return "\n".join(parts).encode()
+
+
+def words(data, rng):
+    parts = re.split(r"([\s:,]+)", data.decode())
+    parts[rng.randrange(len(parts))] = rng.choice([text(rng), text(rng), "[", "&a [*a]", "{a: [1]}", "- 1"])
+    return "".join(parts).encode()

@@ -51,6 +51,7 @@ def use_labels(source, **options):
     for labels in shown(forage.read_labels(source, **options)):
         codes = labels.rasterise(Window(0, 0, 300, 200))
         assert ((codes < len(labels.classes)) | (codes == 255)).all()
+        assert len(labels.marks.within(labels.grid.whole)) == len(labels.marks)
         assert all(name.strip() for name in labels.classes)
         assert all(isinstance(text, str | None) for text in (labels.site, labels.date))
         assert labels.grid.gsd_m is None or 0 < labels.grid.gsd_m < np.inf
@@ -86,6 +87,55 @@ def labelme_xml(folder):
 @sample(mutations.raw)
 def labelme_mask(folder):
     return folder / "mask.png", labelme_xml(folder)[1]
+
+
+@sample(mutations.json_document, "with its picture", "alone")
+def coco(folder, variant):
+    if variant != "alone":
+        scenes.photo(folder / "plot.png")
+    annotations = [
+        {"bbox": [30, 20, 30, 20], "segmentation": [], "iscrowd": 0, "score": 0.9},
+        {"bbox": [10, 10, 50, 50], "segmentation": [np.ravel(TRIANGLE).tolist()], "category_id": 2},
+        {"segmentation": {"size": [200, 300], "counts": [40_000, 50, 19_950]}, "iscrowd": 1},
+        {"segmentation": {"size": [200, 300], "counts": "T3b1Z^j1"}},
+    ]
+    return scenes.coco(folder / "plants.json", {"plot.png": annotations}), partial(use_labels, folder)
+
+
+@sample(mutations.words, "plot.txt", "data.yaml", "train.txt")
+def yolo(folder, variant):
+    scenes.photo(folder / "plot.png")
+    text_file(
+        folder / "plot.txt", "0 0.15 0.15 0.1 0.1", "1 0.1 0.1 0.5 0.1 0.1 0.5", "0 0.5 0.5 0.1 0.1 0.9"
+    )
+    text_file(folder / "data.yaml", "train: train.txt", "val: images/val", "names:", "  0: a", "  1: b")
+    text_file(folder / "train.txt", "data/plot.png")
+    return folder / variant, partial(use_labels, folder)
+
+
+@sample(mutations.xml_document)
+def pascal_voc(folder):
+    scenes.photo(folder / "plot.png")
+    outline = "<polygon><x1>9</x1><y1>9</y1><x2>60</x2><y2>9</y2><x3>9</x3><y3>60</y3></polygon>"
+    turned = "<robndbox><cx>99</cx><cy>99</cy><w>40</w><h>20</h><angle>0.5</angle></robndbox>"
+    objects = [("a", 30, 20, 60, 40, more) for more in ("<difficult>0</difficult>", outline, turned)]
+    return scenes.voc(folder / "plot.xml", *objects), partial(use_labels, folder)
+
+
+@sample(mutations.xml_document)
+def cell_counter(folder):
+    scenes.photo(folder / "plot.png")
+    file = scenes.cell_counter(folder / "clicks.xml", {"Type 1": [(5, 6), (50, 6)], "b": [(90, 60)]})
+    return file, partial(use_labels, folder)
+
+
+@sample(mutations.words)
+def colour_list(folder):
+    (folder / "SegmentationClass").mkdir()
+    Image.fromarray(np.tri(200, 300, dtype="u1") * 9).convert("RGB").save(
+        folder / "SegmentationClass/plot.png"
+    )
+    return text_file(folder / "labelmap.txt", "background:0,0,0::", "a:9,9,9::"), partial(use_labels, folder)
 
 
 @sample(mutations.chip)

@@ -23,6 +23,7 @@ from tests.labels.scenes import (
     raster,
     shape,
     text_file,
+    texture,
 )
 
 PLANTS = {
@@ -198,6 +199,14 @@ def test_a_class_raster_of_part_of_the_mosaic_leaves_the_rest_unknown(tmp_path, 
     np.testing.assert_array_equal(
         read_labels(part, image=image, class_names=list(PLANTS))[0].rasterise(), expected
     )
+
+
+@pytest.mark.parametrize("crs", [None, 'LOCAL_CS["Local Coordinates (m)",UNIT["metre",1]]'])
+def test_a_class_raster_is_placed_by_its_transform_without_a_crs_on_earth(tmp_path, truth, crs):
+    image = raster(tmp_path / "ortho.tif", texture(), crs=crs)
+    moved = raster(tmp_path / "moved.tif", truth, TRANSFORM @ Affine.translation(30, 0), crs=crs)
+    (labels,) = read_labels(moved, image=image, class_names=list(PLANTS))
+    np.testing.assert_array_equal(labels.rasterise()[:, 30:], truth[:, :-30])
 
 
 def test_a_folder_of_masks_pairs_with_pictures_by_name(tmp_path, truth):

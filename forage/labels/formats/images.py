@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
@@ -29,6 +30,7 @@ _BLOCK_PX = 1024
 _BAND_PX = 2**25
 _NOT_SPECIES = re.compile(r"train(ing)?|val(id(ation)?)?|test|(jpeg)?images|imgs?|masks|labels|annotations")
 _EXPORT_EXTRAS = re.compile(r"masks|segmentationobject.*|.*visuali[sz]ation")
+_ANY_CRS = "EPSG:3857"
 _COLOUR_LIST = "labelmap.txt"
 _NAME_LISTS = ("classes.txt", "class_names.txt", "labels.txt", "label_names.txt", _COLOUR_LIST)
 # Added to a colour's 24 bits, so that black isn't the value 0, nor blue 255.
@@ -123,14 +125,36 @@ def _read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
             labels = finder.for_file(path, name) or Labels(name, own)
         names = _names(context) or _names_in(path, dataset) or _names_beside(path, dataset, context)
         grid = labels.grid
-        if own.crs and grid.crs and own != grid:
-            layout = {name: getattr(grid, name) for name in ("crs", "transform", "width", "height")}
-            with WarpedVRT(dataset, dtype="float32", nodata=np.nan, tolerance=1e-3, **layout) as warped:
+        if own.is_georeferenced and grid.is_georeferenced and own != grid:
+            with _warped(dataset, own, labels) as warped:
                 shapes = _shapes(str(path), _blocks(warped, grid), names, context)
         else:
             _check_size(str(path), own.shape, labels)
             shapes = _shapes(str(path), _blocks(dataset, own), names, context)
     return replace(labels, file=str(path), shapes=shapes)
+
+
+def _warped(dataset: DatasetReader, own: Grid, labels: Labels) -> WarpedVRT:
+    """A georeferenced raster on its picture's pixels, placed by the same rules as a layer of polygons."""
+    grid = labels.grid
+    corners = shapely.points(
+        np.column_stack(own.transform @ (np.array([0, own.width]), np.array([0, own.height])))
+    )
+    placed = labels.in_pixels(corners, own.crs, dataset.name)
+    is_one_crs = shapely.equals_exact(placed, labels.in_pixels(corners, None, dataset.name)).all()
+    return WarpedVRT(
+        dataset,
+        # GDAL wants a CRS even where nothing is to be converted.
+        src_crs=_ANY_CRS if is_one_crs else own.crs,
+        crs=_ANY_CRS if is_one_crs else grid.crs,
+        src_transform=own.transform,
+        transform=grid.transform,
+        width=grid.width,
+        height=grid.height,
+        dtype="float32",
+        nodata=np.nan,
+        tolerance=1e-3,
+    )
 
 
 def read_class_array(values: np.ndarray, context: Context) -> LabelSource:
