@@ -21,6 +21,7 @@ from forage.labels.shapes import IGNORE_NAME, Area, Depth, PresenceBox, Shape
 from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
 from forage.tables.schemas import (
+    CRS_COLUMNS,
     MOSAIC_HEADINGS,
     PLACE_COLUMNS,
     SPECIES_HEADINGS,
@@ -71,7 +72,7 @@ _TRANSECT_COLUMNS = {
     "side": ("left right", "l r"),
     "start": ("start point", "start pixel"),
     "end": ("end point", "end pixel"),
-    "crs": PLACE_COLUMNS["crs"],
+    **CRS_COLUMNS,
     **{
         f"{end} {column}": [
             heading
@@ -80,7 +81,7 @@ _TRANSECT_COLUMNS = {
         ]
         for end, digit in _ENDS.items()
         for column, aliases in PLACE_COLUMNS.items()
-        if column != "crs"
+        if column not in CRS_COLUMNS
     },
 }
 
