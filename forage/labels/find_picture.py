@@ -2,9 +2,11 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -28,6 +30,7 @@ PICTURE_FOLDERS = ("images", "Images", "JPEGImages", "img", "imgs")
 LABEL_FOLDERS = {"annotations", "labels", "masks", "segmentationclass"}
 """In lower case. Exports keep labels in one of these, and pictures in one of `PICTURE_FOLDERS` beside it."""
 _MOST_HEEDED_FOLDERS = 8
+_ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9a-f]{32}")
 
 
 def picture_name(written: str) -> str:
@@ -113,6 +116,7 @@ class PictureFinder:
     folder: Path | None = None
     grids: Mapping[str, Grid] = field(default_factory=dict)
     sole: bool = False
+    _folders: dict[Path, list[Path]] = field(default_factory=dict)
     _listings: dict[Path, dict[str, list[Path]]] = field(default_factory=dict)
     _class_lists: dict[tuple[Path, tuple[str, ...]], Path | None] = field(default_factory=dict)
 
@@ -230,8 +234,8 @@ class PictureFinder:
                 path
                 for folder in above[: depth + 3]
                 for pattern in patterns
-                for path in sorted(folder.glob(pattern))
-                if path.is_file() and not path.name.startswith(".") and suits(path)
+                for path in self._files(folder)
+                if fnmatchcase(path.name.lower(), pattern) and path.is_file() and suits(path)
             )
             self._class_lists[file.parent, patterns] = next(matches, None)
         return self._class_lists[file.parent, patterns]
@@ -276,13 +280,12 @@ class PictureFinder:
         """The picture at `guess`, whatever its letter case, or else its namesake with another suffix."""
         if guess.parent not in self._listings:
             listing = self._listings[guess.parent] = {}
-            with suppress(OSError):  # A path from another computer may be missing, forbidden or impossible.
-                for path in files_in(guess.parent):
-                    if path.suffix.lower() in PICTURE_SUFFIXES:
-                        listing.setdefault(path.stem.casefold(), []).append(path)
+            for path in self._files(guess.parent):
+                if path.suffix.lower() in PICTURE_SUFFIXES:
+                    listing.setdefault(path.stem.casefold(), []).append(path)
         found = self._listings[guess.parent].get(picture_name(guess.name).casefold(), [])
         # A class raster isn't its own picture.
-        found = [path for path in found if absolute(path) != absolute(file)]
+        found = [path for path in found if path.name != file.name or absolute(path) != absolute(file)]
         found = [path for path in found if path.name.casefold() == guess.name.casefold()] or found
         found = [path for path in found if path.name == guess.name] or found
         if len(found) > 1:
@@ -290,6 +293,14 @@ class PictureFinder:
                 f"{' and '.join(map(str, found))} share a name. Say which was labelled with --image."
             )
         return found[0] if found else None
+
+    def _files(self, folder: Path) -> list[Path]:
+        if folder not in self._folders:
+            try:
+                self._folders[folder] = files_in(folder)
+            except OSError:  # A path from another computer may be missing, forbidden or impossible.
+                self._folders[folder] = []
+        return self._folders[folder]
 
     def _at(self, path: Path) -> Labels:
         is_image = self.image and self.image.path and self.image.path.samefile(path)
@@ -309,7 +320,9 @@ class PictureFinder:
 def _on(picture: Picture) -> Labels:
     chip = Chip.of(picture.path) if picture.path else None
     if chip is None:
-        return Labels(picture.name, picture.grid, picture)
+        # Copies of one photo must share a fold, or each would be validated on what another taught.
+        copy = _ROBOFLOW_COPY.fullmatch(picture.name)
+        return Labels(picture.name, picture.grid, picture, group=copy[1] if copy else None)
     picture = chip.placed(picture)
     return Labels(picture.name, picture.grid, picture, chip=chip, site=chip.site, date=chip.date)
 

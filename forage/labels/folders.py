@@ -29,10 +29,10 @@ WHAT_TO_GIVE = (
 
 _HELD_OUT = re.compile(r"(obj_)?(val|valid|validation|test|testing)(_data)?[_-]?\d*", re.IGNORECASE)
 _LABEL_SUFFIXES = {suffix for each in FORMATS for suffix in each.suffixes}
-# What exports and forage itself keep beside labels.
-_NO_LABELS = re.compile(
-    r"(readme.*|licen[cs]e.*|(class(es|_names)|label(s|map|_names)|default|obj_.*|(train|val|valid|test)\w*)\.txt"
-    r"|notes\.json|.*\.(aux\.xml|summary\.json|comparison\.json|(blooms|patches)\.gpkg))",
+_OWN_OUTPUT = re.compile(r".+\.(aux\.xml|(summary|comparison)\.json|(blooms|patches)\.gpkg)", re.IGNORECASE)
+_NOTES_AND_LISTS = re.compile(
+    r"(readme.*|licen[cs]e|class(es|_names)|label(s|map|_names)|default|train(val)?|val(id)?|test)\.txt"
+    r"|notes\.json",
     re.IGNORECASE,
 )
 _FEWEST_BOXES_AS_POLYGONS = 20
@@ -52,8 +52,8 @@ def read_drawn(path: Path, context: Context) -> LabelSource | None:
 
 def holds_labels(folder: Path) -> bool:
     """Whether a folder has, at any depth, a file from a labelling tool or a GIS."""
-    files = (LabelFile(path) for path in _files_under(folder) if not _NO_LABELS.fullmatch(path.name))
-    return any(format_of(file, (*DRAWN_FORMATS, gis.LAYER)) for file in files)
+    files = (LabelFile(path) for path in _files_under(folder) if _may_hold_labels(path))
+    return any(format_of(file, (*DRAWN_FORMATS, gis.LAYER)) for file in files if file.path.stat().st_size)
 
 
 def read_folder(folder: Path, context: Context, read_file: ReadFile = read_drawn) -> LabelSource:
@@ -127,7 +127,7 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _may_hold_labels(path: Path) -> bool:
-    return path.suffix.lower() in _LABEL_SUFFIXES and not _NO_LABELS.fullmatch(path.name)
+    return path.suffix.lower() in _LABEL_SUFFIXES and not _OWN_OUTPUT.fullmatch(path.name)
 
 
 def _held_out(folder: Path, paths: Sequence[Path]) -> set[Path]:
@@ -228,4 +228,7 @@ def _unread(paths: Sequence[Path], source: LabelSource) -> list[Path]:
     used = set(map(absolute, (*used, *map(Path, source.drafts))))
     # A picture beside its label file may have given way to an embedded copy.
     used |= {path.with_suffix(suffix) for path in used for suffix in (".png", ".jpg")}
-    return [path for path in paths if absolute(path) not in used and not images.is_export_extra(path)]
+    expected = {
+        path for path in paths if images.is_export_extra(path) or _NOTES_AND_LISTS.fullmatch(path.name)
+    }
+    return [path for path in paths if path not in expected and absolute(path) not in used]

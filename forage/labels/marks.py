@@ -179,7 +179,8 @@ def _crowds_and_boxed_points(marked: list[Shape]) -> tuple[list[Shape], list[Sha
     smaller_held = np.bincount(holder[is_smaller], minlength=len(marked))
     points_held = np.bincount(holder[~is_box[held]], minlength=len(marked))
 
-    is_crowd = (smaller_held >= _FEWEST_IN_CROWD) | (points_held > 1) | (sides > _largest_side(places, sides))
+    holds_boxes = (smaller_held >= _FEWEST_IN_CROWD) & (sides > 2 * np.median(sides))
+    is_crowd = holds_boxes | (points_held > 1) | (sides > _largest_side(places, sides))
     boxed_points = held[~is_box[held] & ~is_crowd[holder]]
     return [marked[index] for index in np.flatnonzero(is_crowd)], [marked[index] for index in boxed_points]
 

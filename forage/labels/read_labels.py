@@ -214,7 +214,14 @@ def _context(options: LabelOptions, grids: Mapping[str, Grid], sole: bool) -> Co
     finder = PictureFinder(
         options.picture, image=options.given_picture(), folder=options.given_folder(), grids=grids, sole=sole
     )
-    return Context(finder, read_species(options.species), options.class_field, options.class_names, date)
+    return Context(
+        finder=finder,
+        species=read_species(options.species),
+        class_field=options.class_field,
+        class_names=options.class_names,
+        site=options.site,
+        date=date,
+    )
 
 
 def _read_item(item: Any, context: Context) -> list[LabelSource]:
@@ -288,7 +295,9 @@ def _read_flight_sheet(table: Any, context: Context) -> list[LabelSource]:
     for flight in flights:
         mosaic = context.finder.open(flight.mosaic)
         finder = replace(context.finder, image=mosaic, folder=None, grids={}, sole=False)
-        of_flight = replace(context, finder=finder, date=flight.date or context.date)
+        of_flight = replace(
+            context, finder=finder, site=flight.site or context.site, date=flight.date or context.date
+        )
         for path in flight.labels:
             source = same_for_all.get(path) or _read_source(path, of_flight)
             if _brings_its_pictures(source):

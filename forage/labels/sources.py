@@ -59,8 +59,8 @@ class Context:
 
     Attributes
     ----------
-    date
-        Of the flight, where it is known.
+    site, date
+        Of the flight, where they are known.
     all_splits
         Whether a folder's validation and test splits are read too.
     """
@@ -69,6 +69,7 @@ class Context:
     species: SpeciesTable
     class_field: str | None = None
     class_names: Sequence[str] | None = None
+    site: str | None = None
     date: str | None = None
     all_splits: bool = False
 

@@ -62,7 +62,9 @@ def test_an_export_is_trained_on_without_its_held_out_split_and_scored_with_it(t
     write_raster(
         mapped, np.zeros((HEIGHT, WIDTH), "u1"), held_out.grid, tags={"CLASS_NAMES": '["ground", "a"]'}
     )
-    assert "other" in json.dumps(compare(mapped, folder, None).to_dict()["pictures"])
+    # The box of the other picture would be scored if that were taken for the map's.
+    (scored,) = compare(mapped, folder, None).tallies
+    assert all("valid" in file or "other" in file for file in scored.reference_files)
 
 
 def test_a_folder_with_nothing_but_a_test_split_is_used_and_says_so(tmp_path, caplog):
@@ -70,6 +72,13 @@ def test_a_folder_with_nothing_but_a_test_split_is_used_and_says_so(tmp_path, ca
     voc(tmp_path / "test/plot.xml", ("a", 30, 20, 60, 40))
     assert marks(read_labels(tmp_path)[0]) == [BOX]
     assert "only in a validation or test split" in caplog.text
+
+
+def test_roboflows_augmented_copies_are_one_validation_group(tmp_path):
+    for seed, stem in enumerate(("a_jpg.rf." + "0" * 32, "a_jpg.rf." + "f" * 32, "b")):
+        photo(tmp_path / f"{stem}.png", seed=seed)
+        text_file(tmp_path / f"{stem}.txt", YOLO_BOX)
+    assert [labels.group for labels in read_labels(tmp_path)] == ["a_jpg", "a_jpg", None]
 
 
 def runs_of(mask):
@@ -157,21 +166,21 @@ def test_bad_coco_is_refused(tmp_path, pictures, message):
     [
         ("data.yaml", ["names:", "  0: no", "  1: b"], "no"),
         ("dataset.yml", ["names:", "- a"], "a"),
-        ("obj.names", ["a", "b"], "a"),
+        ("obj.NAMES", ["a", "b"], "a"),
         ("labels/classes.txt", ["a"], "a"),
         ("notes.md", [], "0"),
     ],
 )
 def test_yolos_names(tmp_path, file, lines, expected):
     photo(tmp_path / "images/plot.png")
-    photo(tmp_path / "images/bare.png", seed=1)
+    photo(tmp_path / "images/test_1.png", seed=1)
     text_file(tmp_path / "labels/plot.txt", YOLO_BOX, "")
-    (tmp_path / "labels/bare.txt").touch()
+    (tmp_path / "labels/test_1.txt").touch()
     text_file(tmp_path / file, *lines)
-    bare, plot = read_labels(tmp_path)
+    plot, bare = read_labels(tmp_path)
     assert marks(plot) == [(expected, *BOX[1:])] and not bare.rasterise().any()
     assert (
-        len(read_labels([tmp_path / "labels/bare.txt", tmp_path / "labels/plot.txt"], unlabelled="ground"))
+        len(read_labels([tmp_path / "labels/test_1.txt", tmp_path / "labels/plot.txt"], unlabelled="ground"))
         == 2
     )
 

@@ -97,6 +97,13 @@ def test_a_layer_that_names_its_pictures_or_its_flight_is_heeded(tmp_path, image
         read_labels(plants.assign(flight_date="2024-06-01"), image=image, date="2024-08-01")
 
 
+def test_pixels_of_another_site_are_not_put_on_the_mosaic(tmp_path, image):
+    file = text_file(tmp_path / "a.csv", "site,species,column,row", "Hill,a,9,9", "Creek,b,50,50")
+    assert read_labels(file, image=image, site="hill").classes == ("ground", "a")
+    with pytest.raises(LabelError, match="several sites"):
+        read_labels(file, image=image)
+
+
 def test_labels_are_read_at_any_depth_and_whatever_is_not_is_named(tmp_path, caplog):
     for seed, folder in enumerate(("", "june", "a/b/c/d/e/f")):
         photo(tmp_path / folder / "plot.png", seed=seed)

@@ -91,7 +91,9 @@ def read_table(table: Any, context: Context) -> LabelSource:
     if _is_transect_sheet(read_sheet(table, _TRANSECT_COLUMNS, header_only=True)):
         sheet = read_sheet(table, _TRANSECT_COLUMNS, required=["species"])
         return LabelSource(sheet.name, Kind.TRANSECTS, _read_transects(sheet, context))
-    sheet = read_sheet(table, MARKED_PLANT_COLUMNS, required=["species"])
+    sheet = read_sheet(
+        table, {**MARKED_PLANT_COLUMNS, "site": ("site name", "site id")}, required=["species"]
+    )
     return LabelSource(sheet.name, Kind.MARKED, _read_marked_plants(sheet, context))
 
 
@@ -154,6 +156,9 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
             "%s: %d of %d rows have no box or point, and are left out.", sheet.name, unplaced, len(sheet)
         )
 
+    if (any(boxes) or places.frame == "pixels") and not any(sheet.texts("mosaic")):
+        placed = _of_site(sheet, placed, context.site)
+
     pictures = []
     for labels, name, rows in _by_mosaic(sheet, placed, context):
         shapes = []
@@ -169,6 +174,21 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
         labels = labels or without_picture(sheet.name, name, None, shapes)
         pictures.append(replace(labels, file=sheet.name, shapes=tuple(shapes)))
     return pictures
+
+
+def _of_site(sheet: Sheet, rows: list[int], site: str | None) -> list[int]:
+    """Unlike map coordinates, the pixels of another site would land on this one's mosaic."""
+    sites = [name_key(text) for text in sheet.texts("site")]
+    if len({sites[index] for index in rows} - {""}) < 2:
+        return rows
+    own = [index for index in rows if site and sites[index] == name_key(site)]
+    if not own or not all(sites[index] for index in rows):
+        raise LabelError(
+            f"{sheet.name} gives pixels at several sites, but labels hold for one flight. Fill in the site "
+            "of every row and say which with --site, or add a column 'mosaic'."
+        )
+    log.warning("%s: only the %d rows of the site %s are used.", sheet.name, len(own), site)
+    return own
 
 
 def _ground_names(sheet: Sheet, table: SpeciesTable) -> set[str]:

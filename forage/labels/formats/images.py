@@ -249,7 +249,7 @@ def _names_in(path: Path, dataset: DatasetReader) -> dict[int, str]:
 
 def _names_beside(path: Path, dataset: DatasetReader, context: Context) -> dict[int, str]:
     listing = context.finder.class_list(path, _NAME_LISTS)
-    if dataset.count >= 3 or (listing and listing.name == _COLOUR_LIST):
+    if dataset.count >= 3 or (listing and listing.name.lower() == _COLOUR_LIST):
         by_colour = _colour_names(path, context)
         if dataset.count >= 3:
             return by_colour

@@ -33,7 +33,8 @@ def _read(file: LabelFile, context: Context) -> LabelSource:
     path = file.path
     labels = context.finder.for_file(path, "")
     if labels is None:
-        return LabelSource(file.name, Kind.DRAWN, [], lost=[path.stem])
+        # An empty file is known for YOLO's only by its picture.
+        return LabelSource(file.name, Kind.DRAWN, [], lost=[path.stem] if path.read_bytes().strip() else [])
     listing = context.finder.class_list(
         path, _NAME_LISTS, lambda each: bool(read_settings(each).get("names"))
     )
