@@ -11,8 +11,8 @@ import shapely
 from rasterio.windows import Window
 
 from forage.classes import GROUND_NAME, is_species
-from forage.geo.grid import Grid, bounds_of, overlap, shape_of, spanning, window_between, within
-from forage.labels.shapes import IGNORE_NAME, Bitmap, Canvas, Mask, Region, Shape
+from forage.geo.grid import Grid, bounds_of, overlap, paste, shape_of, spanning, window_between, within
+from forage.labels.shapes import IGNORE_NAME, LINE_WIDTH_PX, Bitmap, Canvas, Mask, Region, Shape
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def with_hidden_plants_raised(shapes: Sequence[Shape], grid: Grid) -> list[Shape
         return list(shapes)
     order: dict[Shape, tuple[int, ...]] = {shape: (position,) for position, shape in enumerate(shapes)}
     erased = []
-    for shape, larger in _within_later_windows(drawn):
+    for shape, larger in _within_later_windows(drawn, grid):
         covers = (
             other
             for other in sorted(larger, key=order.__getitem__, reverse=True)
@@ -114,19 +114,22 @@ def with_hidden_plants_raised(shapes: Sequence[Shape], grid: Grid) -> list[Shape
     return sorted(shapes, key=order.__getitem__)
 
 
-def _within_later_windows(shapes: Sequence[Shape]) -> Iterator[tuple[Shape, list[Shape]]]:
+def _within_later_windows(shapes: Sequence[Shape], grid: Grid) -> Iterator[tuple[Shape, list[Shape]]]:
     """From the last shape of a species to the first: the later ones of other classes that may cover it."""
-    outlines = shapely.box(*np.array([bounds_of(shape.region.window) for shape in shapes], float).T)
-    areas = shapely.area(outlines)
+    edges = np.array([bounds_of(shape.region.window) for shape in shapes])
+    bounds = edges.clip(0, (grid.width, grid.height) * 2)
+    outlines = shapely.box(*bounds.T)
     _, classes = np.unique([shape.name for shape in shapes], return_inverse=True)
     depths = np.array([shape.depth for shape in shapes])
     index = shapely.STRtree(outlines)
     for start in reversed(range(0, len(shapes), _SHAPES_AT_ONCE)):
         inner, outer = index.query(outlines[start : start + _SHAPES_AT_ONCE])
         inner += start
-        kept = (outer > inner) & (classes[outer] != classes[inner]) & (areas[outer] > areas[inner])
-        kept &= depths[outer] == depths[inner]
-        kept[kept] = shapely.covers(outlines[outer[kept]], outlines[inner[kept]])
+        kept = (outer > inner) & (classes[outer] != classes[inner]) & (depths[outer] == depths[inner])
+        inner, outer = inner[kept], outer[kept]
+        # A line's window is wider than the line. The same window is the same outline, given another name.
+        overhang = (bounds[inner] - bounds[outer]) * (-1, -1, 1, 1)
+        kept = (overhang.max(axis=1) <= LINE_WIDTH_PX) & (edges[inner] != edges[outer]).any(axis=1)
         for position in np.unique(inner[kept])[::-1].tolist():
             if shapes[position].is_species:
                 yield shapes[position], [shapes[other] for other in outer[kept & (inner == position)]]
@@ -134,8 +137,17 @@ def _within_later_windows(shapes: Sequence[Shape]) -> Iterator[tuple[Shape, list
 
 def _lies_within(inner: Region, outer: Region, grid: Grid) -> bool:
     window = overlap(inner.window, grid.whole)
-    parts = (overlap(block, window) for block in grid.tiles_under(window, _BLOCK_PX)) if window else ()
-    return not any((inner.mask(part) & ~outer.mask(part)).any() for part in parts if part)
+    has_pixels = False
+    for block in grid.tiles_under(window, _BLOCK_PX) if window else ():
+        part = block.intersection(window)
+        own = inner.mask(part)
+        cover = np.zeros_like(own)
+        if shared := overlap(part, outer.window):
+            paste(outer.mask(shared), shared, cover, part)
+        if (own & ~cover).any():
+            return False
+        has_pixels |= bool(own.any())
+    return has_pixels
 
 
 def _plant(canvas: Canvas, components: list[_Component]) -> Plant:

@@ -74,6 +74,7 @@ def hidden_plants_raised(shapes):
             for other in order
             if other > index
             and shapes[other]["label"] != shapes[index]["label"]
+            and masks[index].any()
             and not (masks[index] & ~masks[other]).any()
         ]
         if covers and "_background_" not in (shapes[index]["label"], shapes[covers[-1]]["label"]):
