@@ -68,14 +68,26 @@ def read_folder(folder: Path, context: Context, read_file: ReadFile = read_drawn
     return replace(source, held_out=[path for path in sorted(held_out) if _may_hold_labels(path)])
 
 
-def announce_unread(source: LabelSource) -> None:
-    """Say what a folder holds that is not among its labels."""
+def announce_unread(sources: Sequence[LabelSource]) -> None:
+    """Say what each folder holds that is not among the labels, unless it was given as a source too."""
+    given = {Path(source.name) for source in sources}
+    for source in sources:
+        inside = {path for path in given if Path(source.name) in path.parents}
+        held_out, unread = (
+            [path for path in paths if inside.isdisjoint((path, *path.parents))]
+            for paths in (source.held_out, source.unread)
+        )
+        _announce(replace(source, held_out=held_out, unread=unread))
+
+
+def _announce(source: LabelSource) -> None:
     if source.held_out:
+        labelled = [path for path in source.held_out if path.suffix.lower() not in PICTURE_SUFFIXES]
         log.warning(
             "%s: its validation and test splits are left out, so that they can score a model (%s). "
             "To use one, name it too.",
             source.name,
-            some_of(dict.fromkeys(path.parent for path in source.held_out)),
+            some_of(dict.fromkeys(path.parent for path in labelled or source.held_out)),
         )
     pictures = [path for path in source.unread if path.suffix.lower() in PICTURE_SUFFIXES]
     if others := [path for path in source.unread if path.suffix.lower() not in PICTURE_SUFFIXES]:

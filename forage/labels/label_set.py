@@ -374,11 +374,17 @@ class LabelSet(Result, Sequence[Labels]):
         return tuple(code for code in sorted(searched) if marks[self.classes[code]] >= outlines[code])
 
     def counts(self) -> Table:
-        """The pixels, plants and pictures of each class."""
+        """The pixels, plants (outlined or marked) and pictures of each class."""
         pixels = np.array([labels.pixel_counts for labels in self])
-        codes = [plant.code for labels in self for plant in labels.plants]
-        plants = [None, *np.bincount(codes, minlength=len(self.classes))[1:].tolist()]
-        columns = (self.classes, pixels.sum(0).tolist(), plants, (pixels > 0).sum(0).tolist())
+        codes = ([*(plant.code for plant in labels.plants), *labels.marks.codes.tolist()] for labels in self)
+        plants = np.array([np.bincount(np.array(each, int), minlength=len(self.classes)) for each in codes])
+        pictures = (pixels + plants > 0).sum(axis=0).tolist()
+        columns = (
+            self.classes,
+            pixels.sum(axis=0).tolist(),
+            [None, *plants.sum(axis=0)[1:].tolist()],
+            pictures,
+        )
         return Table(["class", "pixels", "plants", "pictures"], list(zip(*columns, strict=True)))
 
     def mark_counts(self) -> dict[str, int]:

@@ -25,6 +25,7 @@ from forage.labels.folders import (
     read_drawn,
     read_folder,
 )
+from forage.labels.folders import holds_labels as holds_labels
 from forage.labels.formats import field_sheets, format_of, gis, images, labelme, yolo
 from forage.labels.label_set import LabelSet, Names, settle_blanks
 from forage.labels.marks import tidy_marks
@@ -117,6 +118,7 @@ def read_label_set(
     context = replace(_context(options, grids or {}, sole=len(listed) == 1), all_splits=all_splits)
     read = [source for item in listed for source in _read_item(item, context)]
     _refuse_nothing(read)
+    announce_unread(read)
     for source in read:
         source.pictures = [_without_strays(labels) for labels in source.pictures]
     names = Names(read, context.species)
@@ -243,7 +245,6 @@ def _read_source(source: Any, context: Context) -> LabelSource:
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"A {type(source).__name__} is not a source of labels. {WHAT_TO_GIVE}")
     found = _read_path(LabelFile(source), context)
-    announce_unread(found)
     if found.lost and found.pictures:
         text = "%s: the labels of pictures that weren't found are left out (%d): %s."
         log.warning(text, found.name, len(found.lost), some_of(found.lost))

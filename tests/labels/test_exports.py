@@ -67,6 +67,12 @@ def test_an_export_is_trained_on_without_its_held_out_split_and_scored_with_it(t
     assert all("valid" in file or "other" in file for file in scored.reference_files)
 
 
+def test_a_split_that_is_named_too_is_used_without_a_warning(tmp_path, caplog):
+    folder = export(tmp_path, ("{split}/{name}.png", "{split}/{name}.xml"))
+    assert len(read_labels([folder, folder / "valid"])) == 2
+    assert "left out" not in caplog.text
+
+
 def test_a_folder_with_nothing_but_a_test_split_is_used_and_says_so(tmp_path, caplog):
     photo(tmp_path / "test/plot.png")
     voc(tmp_path / "test/plot.xml", ("a", 30, 20, 60, 40))

@@ -47,6 +47,7 @@ def test_the_same_clicks_are_the_same_labels_in_every_format_and_order(tmp_path,
         assert marks(labels[0]) == [(*CLICKS[index], 0, 0) for index in (2, 0, 1)]
         assert labels.counted == (1, 2) and labels[0].marked == {1, 2}
         assert labels.to_dict()["marks"] == {"poppy": 2, "sage": 1}
+        assert labels.to_dict()["classes"]["poppy"] == {"pixels": 0, "plants": 2, "pictures": 1}
         assert not labels[0].rasterise().any() and not labels[0].plants
 
 
