@@ -23,6 +23,7 @@ from forage.geo.crs import (
     hang_below,
     in_pixels,
     metres_per_pixel,
+    require_datum_grid,
     transformed,
 )
 from forage.geo.grid import Grid
@@ -144,8 +145,13 @@ def read_zones(
     if group_field:
         labels["group"] = _categories(source, features, _column(features, (), group_field, "--group-field"))
     shapes = features.geometry.to_numpy()
-    if hang_below(shapely.get_coordinates(shapes), maps[0].grid):
+    corners = shapely.get_coordinates(shapes)
+    grid = maps[0].grid
+    if features.crs is None and hang_below(corners, grid):
         shapes = transformed(shapes, FLIP_Y)
+    # A drone's photo is placed on the Earth, but a GIS shows it, and lets plots be drawn on it, in pixels.
+    if features.crs is None and grid.is_approximate and abs(corners).max() < 2 * max(grid.shape):
+        shapes = transformed(shapes, one_grid(name_of(source), maps).transform)
     attributes = pd.DataFrame(features.drop(columns="geometry")).reset_index(drop=True)
     return Zones(labels, shapes, features.crs, attributes=attributes)
 
@@ -208,7 +214,7 @@ def read_points(sheet: Sheet, maps: Sequence[SpeciesMap]) -> tuple[Shapes, Any]:
     points = shapely.points(places.points)
     crs = places.crs
     if places.frame == "pixels":
-        grid = one_grid(sheet, maps)
+        grid = one_grid(sheet.name, maps)
         return transformed(points, grid.transform), grid.crs
     is_unstated = places.frame == "unstated" and crs is None
     if is_unstated and maps[0].grid.crs and could_be_degrees(shapely.get_coordinates(points)):
@@ -217,10 +223,10 @@ def read_points(sheet: Sheet, maps: Sequence[SpeciesMap]) -> tuple[Shapes, Any]:
     return points, crs
 
 
-def one_grid(sheet: Sheet, maps: Sequence[SpeciesMap]) -> Grid:
-    """The grid whose pixels a sheet speaks of."""
+def one_grid(name: str, maps: Sequence[SpeciesMap]) -> Grid:
+    """The grid whose pixels a file speaks of."""
     if any(species_map.grid != maps[0].grid for species_map in maps):
-        raise SheetError(f"{sheet.name} is in pixels, but the maps' grids differ. Give map coordinates.")
+        raise SheetError(f"{name} is in pixels, but the maps' grids differ. Give map coordinates.")
     return maps[0].grid
 
 
@@ -238,7 +244,7 @@ def _features(source: Source, maps: Sequence[SpeciesMap], kinds: set[str], remed
 
 def _check_crs(name: str, crs: Any, maps: Sequence[SpeciesMap]) -> None:
     for species_map in maps:
-        if crs is not None and species_map.grid.crs is None:
+        if crs is not None and not species_map.grid.is_placed:
             raise SheetError(
                 f"{name} has a CRS but {species_map.path} has none, so neither can be placed on the other. "
                 "Map a georeferenced mosaic, or give places in its pixels."
@@ -247,6 +253,8 @@ def _check_crs(name: str, crs: Any, maps: Sequence[SpeciesMap]) -> None:
             raise SheetError(
                 f"{name} has no CRS, and the maps are in different ones. Say which CRS it is in."
             )
+    for grid in {each.grid.crs: each.grid for each in maps}.values():
+        require_datum_grid(crs, grid, file=name, error=SheetError)
 
 
 def _column(

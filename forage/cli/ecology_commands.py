@@ -31,6 +31,9 @@ def summarize(
     ),
     zones: Annotated[Path | None, Option(help="Plots, as polygons in a vector file.")] = None,
     zone_field: Annotated[str | None, Option(help="Column that names the zones.")] = None,
+    group_field: Annotated[
+        str | None, Option(help="Column that groups the zones, such as their treatment.")
+    ] = None,
     grid_m: Annotated[float | None, Option("--grid-m", "--grid", help="Side of square cells.")] = None,
     hives: Annotated[Path | None, Option(help="Points in a vector file, or a sheet of coordinates.")] = None,
     radius_m: Annotated[
@@ -43,15 +46,20 @@ def summarize(
         ),
     ] = None,
     alpha_m: Annotated[float, Option(help="Forage is weighted by exp(-distance / alpha).")] = 500,
+    habitats: Annotated[
+        Path | None,
+        Option(metavar="POLYGONS", help="Scale scattered photos up to these habitats, and to hives."),
+    ] = None,
+    habitat_field: Annotated[str | None, Option(help="Column that names the habitats.")] = None,
     traits: Annotated[
-        Path | None, Option(help="Sheet of flowers per m² of patch and reward per flower.")
+        Path | None, Option(help="Sheet of flowers per m² or per bloom, and their rewards.")
     ] = None,
     counts: Annotated[
         Path | None, Option(help="Sheet of flowers counted in plots or on marked plants.")
     ] = None,
     species: options.SpeciesTable = None,
     estimates: Annotated[
-        list[Path] | None, Option(metavar="SHEET", help="Filled check points, to adjust their map's areas.")
+        list[Path] | None, Option(metavar="SHEET", help="Filled checks, to take out the maps' errors.")
     ] = None,
     breaks_percent: Annotated[
         str | None,
@@ -66,16 +74,19 @@ def summarize(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Add up bloom by map, plot, grid cell, hive and date."""
+    """Add up bloom by map, plot, grid cell, habitat, hive and date."""
     result = forage.summarize(
         maps,
         output,
         zones=zones,
         zone_field=zone_field,
+        group_field=group_field,
         grid_m=grid_m,
         hives=hives,
         radius_m=[metres for text in radius_m or ["250,500,1000"] for metres in _numbers(text, "--radius-m")],
         alpha_m=alpha_m,
+        habitats=habitats,
+        habitat_field=habitat_field,
         traits=traits,
         counts=counts,
         species=species,

@@ -1,175 +1,231 @@
-"""How much of each species there is in each zone, and its tidy table: a row for each zone and species."""
+"""How much of each species there is in each zone: as mapped, or adjusted by checks, with its interval."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-from scipy.special import entr
+import shapely
+from numpy.typing import ArrayLike, NDArray
 
-from forage.ecology.rewards import Traits
-from forage.errors import UsageError
+from forage.estimation.adjust import Measure
 from forage.estimation.estimate import Estimate
+from forage.estimation.estimator import Interval
 from forage.geo.zonal import Floats
-from forage.study import Study, ZoneTotals
+from forage.mapping.species_map import SpeciesMap
+from forage.study import Study, Survey, ZoneTotals, mixes_models
+from forage.zones import Zones
 
-UNADJUSTED, ADJUSTED = "unadjusted", "adjusted"
-_DAUBENMIRE_PERCENT = (0, 5, 25, 50, 75, 95)
-_ORIGIN_COLUMNS = ["site", "date", "map"]
+MEASURES: tuple[Measure, ...] = ("area", "count")
 
 
 @dataclass(frozen=True)
-class CoverScale:
-    """Named classes of cover. A cover equal to a break falls in the class below it."""
+class Amount:
+    """One quantity for each zone and species.
 
-    breaks_percent: tuple[float, ...]
-    names: tuple[str, ...]
+    Attributes
+    ----------
+    low, high
+        The 95% interval, or NaN.
+    adjusted
+        Whether checks have taken the map's errors out of it.
+    """
+
+    value: Floats
+    low: Floats
+    high: Floats
+    adjusted: NDArray[np.bool_]
 
     @classmethod
-    def choose(cls, breaks_percent: Sequence[float] | None, names: Sequence[str] | None) -> Self:
-        """The user's scale, or else Daubenmire's six classes, with 0 for none."""
-        breaks = _DAUBENMIRE_PERCENT if breaks_percent is None else tuple(breaks_percent)
-        if not breaks or not all(0 <= low < high for low, high in pairwise([*breaks, 100])):
-            raise UsageError(
-                f"--breaks-percent must be rising percentages from 0 to under 100; got {list(breaks)}"
-            )
-        names = tuple(names or map(str, range(len(breaks) + 1)))
-        if not len(names) == len(set(names)) == len(breaks) + 1:
-            raise UsageError(
-                f"the breaks {list(breaks)} make {len(breaks) + 1} classes, each needing a name of its own; "
-                f"--cover-names has {list(names)}"
-            )
-        return cls(breaks, names)
+    def plain(cls, value: Floats) -> Self:
+        unknown = np.full(value.shape, np.nan)
+        return cls(value, unknown, unknown, np.zeros(value.shape, bool))
 
-    def classify(self, cover_percent: NDArray[np.float64]) -> pd.Categorical:
-        edges = [-np.inf, *self.breaks_percent, np.inf]
-        return pd.cut(cover_percent.round(9), edges, labels=self.names)
+    def where(self, keep: ArrayLike, other: Self) -> Self:
+        """This amount where `keep` is true, and the other elsewhere."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*(np.where(keep, ours, theirs) for ours, theirs in pairs))
+
+    def as_exact(self) -> Self:
+        return replace(self, low=self.value, high=self.value)
+
+    def minus(self, other: Self) -> Self:
+        """The difference from an independent amount."""
+        ours, theirs = (Interval(each.value, np.nan, each.low, each.high) for each in (self, other))
+        difference = ours.minus(theirs)
+        return type(self)(difference.value, difference.low, difference.high, self.adjusted & other.adjusted)
+
+    def times(self, factor: Floats, low: Floats, high: Floats) -> Self:
+        """The product with an independent, positive factor that has limits of its own.
+
+        Limits add in quadrature on a log scale, so that no uncertainty of the factor changes a sign.
+        """
+        value = self.value * factor
+        is_negative = self.value < 0
+        nearer, farther = np.where(is_negative, (self.high, self.low), (self.low, self.high))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shrunk = value / np.exp(np.hypot(np.log(nearer / self.value), np.log(low / factor)))
+            grown = value * np.exp(np.hypot(np.log(farther / self.value), np.log(high / factor)))
+        nearer = np.where(nearer * value > 0, shrunk, nearer * factor)
+        farther = np.where(value == 0, farther * high, grown)
+        limits = np.where(is_negative, (farther, nearer), (nearer, farther))
+        return type(self)(value, limits[0], limits[1], self.adjusted)
+
+    def total(self) -> Self:
+        """Of all the species that are known, as one column. Their errors are taken to be independent."""
+        is_known = ~np.isnan(self.value)
+
+        def add(values: Floats) -> Floats:
+            sums = np.where(is_known, values, 0).sum(axis=1, keepdims=True)
+            return np.where(is_known.any(axis=1, keepdims=True), sums, np.nan)
+
+        value = add(self.value)
+        below, above = (np.sqrt(add((limit - self.value) ** 2)) for limit in (self.low, self.high))
+        adjusted = (self.adjusted | ~is_known).all(axis=1, keepdims=True) & ~np.isnan(value)
+        return type(self)(value, value - below, value + above, adjusted)
 
 
 @dataclass(frozen=True)
 class Abundance:
-    """A survey's totals, with the best figure for each zone and species.
+    """A survey's best figures for each zone and species.
 
     Attributes
     ----------
-    area
-        (zones, species) as mapped, unless it is adjusted.
-    limits
-        (2, zones, species) the 95% interval of an adjusted area. None if none is adjusted.
+    totals
+        What the maps show there.
+    unadjusted_area, unadjusted_count
+        The same figures, had there been no checks.
+    known, size
+        (zones,) the area that the figures are of, and the whole area of each zone.
+    samples
+        (zones,) how many samples the figures were scaled up from. None unless they were.
     """
 
     totals: ZoneTotals
-    area: Floats
-    false_alarms: Floats
-    limits: Floats | None = None
+    area: Amount
+    count: Amount
+    unadjusted_area: Amount
+    unadjusted_count: Amount
+    known: Floats
+    size: Floats
+    samples: NDArray[np.int64] | None = None
 
     @classmethod
     def as_mapped(cls, totals: ZoneTotals) -> Self:
-        return cls(totals, totals.area, totals.false_alarms)
+        area, count = Amount.plain(totals.area), Amount.plain(totals.count)
+        return cls(
+            totals,
+            area,
+            count,
+            unadjusted_area=area,
+            unadjusted_count=count,
+            known=totals.surveyed,
+            size=totals.size,
+        )
 
     @property
-    def detected_area(self) -> Floats:
-        """Without a false-alarm rate, whatever is mapped has to be taken at its word."""
-        return np.where(self.area <= self.false_alarms, 0, self.area)
+    def is_scaled(self) -> bool:
+        return self.samples is not None
 
-    def adjusted(self, estimate: Estimate, study: Study) -> Self:
-        """A whole map's, from its estimate."""
-        interval = estimate.adjust(study, self.totals, "area")
-        area, low, high = interval.value, interval.low, interval.high
-        # False alarms are among the errors that the estimate has taken off.
-        return replace(self, area=area, false_alarms=0 * area, limits=np.array([low, high]))
+    @property
+    def date(self) -> str:
+        return self.totals.survey[0].date or ""
 
+    @property
+    def detected(self) -> Floats:
+        """1 where the model is confident of some of what it mapped, 0 where it isn't, NaN if that is unknown.
 
-@dataclass(frozen=True)
-class Tabulator:
-    """Turns abundances into tidy tables, which all have the same columns."""
+        Where a figure is adjusted, the checks decide: its interval must lie above zero.
+        """
+        is_counted = ~np.isnan(self.unadjusted_count.value)
+        mapped = self.unadjusted_count.where(is_counted, self.unadjusted_area).value
+        by_model = np.where(mapped > 0, np.sign(self.totals.confident), mapped)
+        best = self.count.where(is_counted | self.count.adjusted, self.area)
+        return np.where(best.adjusted, np.sign(best.low), by_model)
 
-    study: Study
-    scale: CoverScale
-    traits: Traits | None
+    def amount(self, measure: Measure) -> Amount:
+        return self.area if measure == "area" else self.count
 
-    def table(self, found: Abundance, weighted: Abundance | None = None, **by_zone: Any) -> pd.DataFrame:
-        """A row for each zone and species, indexed by the zone's position. `by_zone` are further columns."""
-        totals = found.totals
-        places = pd.concat([self._origins(totals), totals.zones.labels], axis=1)
-        columns = {"species": np.array([self.study.species]), **self._areas(found), **self._cover(found)}
-        columns |= {name: np.reshape(values, (-1, 1)) for name, values in by_zone.items()}
-        if self.traits:
-            columns |= self.traits.yields(found.area, totals.area)
-        if weighted:
-            columns[f"weighted_area_{self.study.unit}"] = weighted.area
-            columns[f"weighted_false_alarm_{self.study.unit}"] = weighted.false_alarms
-        if weighted and self.traits:
-            yields = self.traits.yields(weighted.area, weighted.totals.area)
-            columns |= {f"weighted_{name}": values for name, values in yields.items()}
+    def unadjusted(self, measure: Measure) -> Amount:
+        return self.unadjusted_area if measure == "area" else self.unadjusted_count
 
-        table = places.iloc[np.repeat(np.arange(len(places)), len(self.study.species))]
-        table = table.assign(
-            **{name: np.broadcast_to(values, found.area.shape).ravel() for name, values in columns.items()}
-        )
-        return table.astype({"detected": "boolean", "richness": "Int64"}).assign(
-            cover_class=self.scale.classify(table["cover_class"].to_numpy()),
-            all_cover_class=self.scale.classify(table["all_cover_class"].to_numpy()),
-        )
+    def basis(self, amount: Amount) -> NDArray[np.str_]:
+        """How each figure was arrived at, in a word or two."""
+        if self.is_scaled:
+            return np.where(amount.adjusted, "scaled and adjusted", "scaled")
+        return np.where(amount.adjusted, "adjusted", "unadjusted")
 
-    def _areas(self, found: Abundance) -> dict[str, Any]:
-        unit = self.study.unit
-        is_unknown = np.isnan(found.area) | (np.isnan(found.false_alarms) & (found.area > 0))
-        columns = {
-            f"area_{unit}": found.area,
-            "basis": UNADJUSTED,
-            f"false_alarm_{unit}": found.false_alarms,
-            "detected": np.where(is_unknown, np.nan, found.detected_area > 0),
-        }
-        if found.limits is None:
-            return columns
-        return columns | {
-            "basis": np.where(np.isnan(found.area), UNADJUSTED, ADJUSTED),
-            f"false_alarm_{unit}": np.nan,
-            f"mapped_{unit}": found.totals.area,
-            f"low_{unit}": found.limits[0],
-            f"high_{unit}": found.limits[1],
-        }
-
-    def _cover(self, found: Abundance) -> dict[str, Any]:
-        surveyed = found.totals.surveyed[:, None]
-        to_percent = 100 / np.where(surveyed > 0, surveyed, np.nan)
-        detected = found.detected_area
-        bloom = np.nansum(detected, axis=1, keepdims=True)
-        shares = detected / np.where(bloom > 0, bloom, np.nan)
-        return {
-            "cover_percent": found.area * to_percent,
-            "cover_class": detected * to_percent,
-            f"surveyed_{self.study.unit}": surveyed,
-            "surveyed_percent": np.nan_to_num(100 * surveyed / found.totals.size[:, None]).clip(max=100),
-            "all_cover_percent": bloom * to_percent,
-            "all_cover_class": bloom * to_percent,
-            "richness": np.where(surveyed > 0, (detected > 0).sum(axis=1, keepdims=True), np.nan),
-            "shannon": np.where(bloom > 0, np.nansum(entr(shares), axis=1, keepdims=True), np.nan),
-        }
-
-    def _origins(self, totals: ZoneTotals) -> pd.DataFrame:
-        """For each zone, the sites, date and maps that its figures come from."""
-        patterns, pattern_of_zone = np.unique(totals.used, axis=0, return_inverse=True)
-        rows = []
-        for used in patterns:
-            maps = list(compress(totals.survey, used)) or totals.survey
-            sites = " + ".join(dict.fromkeys(each.site for each in maps if each.site))
-            names = " + ".join(self.study.names[each.path] for each in maps)
-            rows.append((sites or None, maps[0].date, names))
-        origins = pd.DataFrame(rows, columns=_ORIGIN_COLUMNS, dtype="string")
-        return origins.iloc[pattern_of_zone].reset_index(drop=True)
+    def is_doubtful(self, amount: Amount) -> NDArray[np.bool_]:
+        """Where a figure rests on unfamiliar imagery, and no checks make up for it."""
+        return self.totals.doubtful[:, None] & ~amount.adjusted
 
 
-def zone_by_zone(tables: Sequence[pd.DataFrame], is_seen: NDArray[np.bool_]) -> pd.DataFrame:
-    """Join several surveys' tables of the same zones.
+class Census:
+    """Takes zones as they were mapped, and adjusts their figures wherever a sample of checks can."""
 
-    A zone is listed for each survey that saw it, by (surveys, zones) `is_seen`, or once if none did.
+    def __init__(self, study: Study, estimates: Sequence[Estimate] = ()) -> None:
+        self.study = study
+        self.estimates = estimates
+
+    def series(self) -> list[list[Survey]]:
+        """For each site, its surveys that can be compared over time, in order of date."""
+        sites: dict[str | None, list[Survey]] = defaultdict(list)
+        for survey in self.study.surveys(by_site=True):
+            # Photos are placed only to within metres, so two that seem to share an area may not.
+            if survey[0].date and survey[0].grid.crs and not any(each.grid.is_approximate for each in survey):
+                sites[survey[0].site].append(survey)
+        return list(sites.values())
+
+    def known_area(self, survey: Survey, frame: SpeciesMap) -> shapely.Geometry:
+        """Where the survey says how much is in bloom, in the pixels of `frame`."""
+        return self.study.imagery_of(survey, frame)
+
+    def abundance(self, survey: Survey, zones: Zones) -> Abundance:
+        found = Abundance.as_mapped(self.study.measure(survey, zones))
+        return replace(found, area=self._adjusted(found, "area"), count=self._adjusted(found, "count"))
+
+    def _adjusted(self, found: Abundance, measure: Measure) -> Amount:
+        """By the first estimate that can say, or else as mapped."""
+        amount = found.amount(measure)
+        for estimate in self.estimates:
+            interval = estimate.adjust(self.study, found.totals, measure)
+            checked = Amount(interval.value, interval.low, interval.high, ~np.isnan(interval.value))
+            amount = checked.where(checked.adjusted & ~amount.adjusted, amount)
+        return amount
+
+
+def comparable(found: Sequence[Abundance]) -> list[Abundance]:
+    """Several dates' abundances of the same zones, with nothing but bloom to set them apart.
+
+    A figure is adjusted on every date that can be trusted, or on none, since adjusting takes out a bias that
+    would otherwise pass for a change. Unadjusted figures of different models are unknown.
     """
-    seen = [table[its_zones[table.index]] for table, its_zones in zip(tables, is_seen, strict=True)]
-    never = tables[0][~is_seen[:, tables[0].index].any(axis=0)].assign(**dict.fromkeys(_ORIGIN_COLUMNS))
-    joined = pd.concat([*seen, never]).sort_index(kind="stable")
-    return joined.astype(dict.fromkeys(_ORIGIN_COLUMNS, "string"))
+    one_model = ~differ_in_model(found)[:, None]
+
+    def aligned(measure: Measure) -> list[tuple[Amount, Amount]]:
+        amounts = [each.amount(measure) for each in found]
+        is_missing = [
+            ~amount.adjusted & ~np.isnan(amount.value) & ~each.is_doubtful(amount)
+            for each, amount in zip(found, amounts, strict=True)
+        ]
+        all_adjusted = ~np.any(is_missing, axis=0)
+        unknown = Amount.plain(np.full(amounts[0].value.shape, np.nan))
+        unadjusted = [each.unadjusted(measure).where(one_model, unknown) for each in found]
+        return [
+            (amount.where(all_adjusted & amount.adjusted, plain), plain)
+            for amount, plain in zip(amounts, unadjusted, strict=True)
+        ]
+
+    return [
+        replace(each, area=area[0], unadjusted_area=area[1], count=count[0], unadjusted_count=count[1])
+        for each, area, count in zip(found, aligned("area"), aligned("count"), strict=True)
+    ]
+
+
+def differ_in_model(found: Sequence[Abundance]) -> NDArray[np.bool_]:
+    """(zones,) whether the maps behind several abundances of the same zones are of different models."""
+    zones = range(len(found[0].known))
+    return np.array(
+        [mixes_models([used for each in found for used in each.totals.maps_in(zone)]) for zone in zones]
+    )

@@ -1,8 +1,8 @@
-"""Figures of area, cover and patches, at print resolution."""
+"""Figures of area, counts, seasons and patches, at print resolution."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,101 +27,129 @@ from forage.figures.style import (
     short_name,
 )
 
-_UNITS = {"m2": "m²", "px": "pixels"}
-_MOST_BARS = 60
+UNITS = {"m2": "m²", "px": "pixels"}
+MOST_BARS = 60
 _UNKNOWN = "#b5b5b5"
 _GAP: dict[str, Any] = {"color": "#e9e4d4", "linewidth": 0, "zorder": 0}
+_DOUBT = "#b3261e"
+_HATCHED: dict[str, Any] = {
+    "facecolor": "none",
+    "edgecolor": _DOUBT,
+    "hatch": "///",
+    "linewidth": 0,
+    "alpha": 0.45,
+}
+_OVER_THE_EDGE = {"clip_on": False, "in_layout": False}
+_DOUBTFUL = "doubtful: unlike training"
 _MOST_DATED_TICKS = 9
 
 
-@as_png
-def area_figure(title: str, table: pd.DataFrame, colours: Mapping[str, Colour], unit: str) -> Figure:
-    """A bar a species, from the columns species, area, and either false_alarm or mapped, low and high."""
-    figure = print_figure(1.5 + 0.35 * len(table))
-    axes = figure.subplots()
-    rows = np.arange(len(table))
-    adjusted = "low" in table
-    fills = [on_paper(colours.get(name, (160, 160, 160))) for name in table["species"]]
-    axes.barh(rows, table["area"], 0.6, color=fills)
-    if adjusted:
-        spread = table["area"] - table["low"], table["high"] - table["area"]
-        axes.errorbar(
-            table["area"], rows, xerr=spread, fmt="none", color=INK, capsize=3, label="95% interval"
-        )
-        axes.plot(table["mapped"], rows, "o", color="white", mec=INK, label="pixel count", clip_on=False)
-    elif table["false_alarm"].notna().any():
-        axes.vlines(table["false_alarm"], rows - 0.4, rows + 0.4, INK, label="false alarms alone")
-    axes.set_yticks(rows, [short_name(name) for name in table["species"]])
-    axes.set(
-        title=short_name(title, 60),
-        xlabel=f"{'Adjusted' if adjusted else 'Unadjusted'} area ({_UNITS[unit]})",
-    )
-    axes.set_xlim(left=0)
-    axes.invert_yaxis()
-    if (entries := axes.get_legend_handles_labels())[0]:
-        add_legend(figure, *entries)
-    return figure
+class Panel(NamedTuple):
+    """Amounts by species, for each of a figure's places or dates.
+
+    Attributes
+    ----------
+    values
+        (places, species). NaN is unknown.
+    limits
+        (2, places, species) the 95% intervals, or NaN.
+    """
+
+    title: str
+    axis: str
+    species: Sequence[str]
+    values: NDArray[np.float64]
+    limits: NDArray[np.float64]
 
 
-@as_png
-def stacked_figure(
+class SeasonPanel(NamedTuple):
+    """A `Panel` by date, with whether each flight is `doubtful` or in a `gap`, and each value is `faint`."""
+
+    site: str
+    amounts: Panel
+    dates: Sequence[str]
+    doubtful: NDArray[np.bool_]
+    gap: NDArray[np.bool_]
+    faint: NDArray[np.bool_]
+
+
+def bar_figure(
     places: Sequence[str],
-    values: NDArray[np.float64],
-    surveyed_percent: NDArray[np.float64] | None,
+    panels: Sequence[Panel],
+    notes: Sequence[str],
+    doubtful: NDArray[np.bool_],
     colours: Mapping[str, Colour],
-    axis: str,
 ) -> Figure:
-    """A bar a place, stacked by species from (places, species) values. Many places get box plots."""
-    if len(places) > _MOST_BARS:
-        return _spread(values, colours, axis)
-    figure = print_figure(1 + 0.25 * len(places) + legend_height_in(len(colours)))
-    axes = figure.subplots()
+    """A bar a place in each panel, stacked by species. A bar of one species has its interval."""
+    across = min(len(panels), 2)
+    down = math.ceil(len(panels) / across)
+    figure = print_figure(0.2 + down * (0.9 + 0.25 * len(places)) + legend_height_in(len(colours) + 2))
+    grid = figure.subplots(down, across, squeeze=False, sharey=True)
     rows = np.arange(len(places))
-    widths = np.nan_to_num(values.T)
-    bars = [
-        axes.barh(rows, width, 0.7, left=right - width, color=on_paper(colour))
-        for width, right, colour in zip(widths, widths.cumsum(axis=0), colours.values(), strict=False)
-    ]
-    axes.set_yticks(rows, [short_name(place, 44) for place in places], fontsize=9)
-    axes.set(
-        xlabel=axis, ylim=(len(places) - 0.4, -0.6), xlim=(0, 1.03 * widths.sum(axis=0).max(initial=0) or 1)
-    )
-    for row in rows.tolist():
-        notes = ["a species unknown"] if np.isnan(values[row]).any() else []
-        if surveyed_percent is not None and (share := surveyed_percent[row]) < 99.5:
-            notes = [f"{share:.2g}% surveyed", *notes] if share else ["not surveyed"]
-        axes.text(1.01, row, ", ".join(notes), transform=axes.get_yaxis_transform(), va="center", size=8)
-    add_legend(figure, bars, list(colours))
+    for axes, panel in zip(grid.ravel(), panels, strict=False):
+        widths = np.nan_to_num(panel.values.T)
+        for name, width, right in zip(panel.species, widths, widths.cumsum(axis=0), strict=True):
+            axes.barh(rows, width, 0.7, left=right - width, color=on_paper(colours[name]))
+        axes.hlines(rows, *np.fmax.reduce(panel.limits, axis=2), INK, linewidth=1.2)
+        for row in rows[doubtful]:
+            axes.axhspan(row - 0.45, row + 0.45, **_HATCHED)
+        axes.set(
+            title=short_name(panel.title, 64 // across), xlabel=panel.axis, ylim=(len(places) - 0.4, -0.6)
+        )
+        axes.set_yticks(rows, [short_name(place, 40) for place in places], fontsize=9)
+        axes.locator_params("x", nbins=8 // across)
+        if (widths < 0).any() or (panel.limits < 0).any():
+            axes.axvline(0, color=FAINT, linewidth=0.8)
+        else:
+            axes.set_xlim(left=0)
+    for axes in grid.ravel()[len(panels) :]:
+        axes.set_axis_off()
+    for axes in grid[:, -1]:
+        for row, note in enumerate(notes if axes.axison else ()):
+            colour = _DOUBT if doubtful[row] else INK
+            axes.text(
+                1.02, row, note, transform=axes.get_yaxis_transform(), va="center", size=8, color=colour
+            )
+    key: dict[str, Any] = {name: Patch(color=on_paper(colour)) for name, colour in colours.items()}
+    if any(np.isfinite(panel.limits).any() for panel in panels):
+        key["95% interval"] = Line2D([], [], color=INK, linewidth=1.2)
+    if doubtful.any():
+        key[_DOUBTFUL] = Patch(**_HATCHED)
+    add_legend(figure, list(key.values()), list(key))
     return figure
 
 
-def _spread(values: NDArray[np.float64], colours: Mapping[str, Colour], axis: str) -> Figure:
-    figure = print_figure(1.3 + 0.4 * len(colours))
-    axes = figure.subplots()
-    rng = np.random.default_rng(0)
-    for row, (column, colour) in enumerate(zip(values.T, colours.values(), strict=True)):
-        known = column[~np.isnan(column)]
-        axes.plot(
-            known, row + rng.uniform(-0.3, 0.3, len(known)), ".", ms=3, alpha=0.5, color=on_paper(colour)
-        )
-        axes.boxplot(
-            known,
-            positions=[row],
-            widths=0.6,
-            orientation="horizontal",
-            showfliers=False,
-            medianprops={"color": INK},
-            zorder=3,
-        )
-    axes.set_yticks(range(len(colours)), [short_name(name) for name in colours])
-    axes.set(xlabel=axis, title=f"{len(values):,} places")
-    axes.invert_yaxis()
+def spread_figure(
+    panels: Sequence[Panel], doubtful: NDArray[np.bool_], colours: Mapping[str, Colour]
+) -> Figure:
+    """For more places than bars can show: a dot each, and box plots of those that aren't doubtful."""
+    figure = print_figure(sum(1.3 + 0.4 * len(panel.species) for panel in panels))
+    offsets = np.random.default_rng(0).uniform(-0.3, 0.3, len(doubtful))
+    for axes, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+        for row, (name, values) in enumerate(zip(panel.species, panel.values.T, strict=True)):
+            trusted = ~doubtful & ~np.isnan(values)
+            axes.plot(
+                values[trusted], row + offsets[trusted], ".", ms=3, alpha=0.5, color=on_paper(colours[name])
+            )
+            axes.plot(values[doubtful], row + offsets[doubtful], "x", ms=3, color=_DOUBT)
+            axes.boxplot(
+                values[trusted],
+                positions=[row],
+                widths=0.6,
+                orientation="horizontal",
+                showfliers=False,
+                medianprops={"color": INK},
+                zorder=3,
+            )
+        axes.set_yticks(range(len(panel.species)), list(map(short_name, panel.species)))
+        crosses = f"; crosses are the {doubtful.sum():,} doubtful ones" if doubtful.any() else ""
+        axes.set(xlabel=panel.axis, title=f"{len(doubtful):,} places{crosses}")
+        axes.invert_yaxis()
     return figure
 
 
-@as_png
 def cover_raster_figure(
-    title: str, percent: NDArray[np.float32], species: Sequence[str], cell_m: float
+    title: str, percent: NDArray[np.float32], species: Sequence[str], cell_m: float, doubtful: bool
 ) -> Figure:
     """A panel a species, from (species, rows, columns) cover, all on one scale. Unknown cells are grey."""
     height, width = percent.shape[1:]
@@ -141,7 +169,8 @@ def cover_raster_figure(
     figure.suptitle(
         f"{short_name(title, 50)}, cells of {cell_m:.3g} m", x=0.02, ha="left", weight="bold", size=11
     )
-    figure.supxlabel("Metres; grey is unknown", size=9, color=FAINT)
+    doubt = ". Doubtful: much of this flight is unlike the training data" if doubtful else ""
+    figure.supxlabel(f"Metres; grey is unknown{doubt}", size=9, color=_DOUBT if doubtful else FAINT)
     return figure
 
 
@@ -166,12 +195,12 @@ def patch_figure(
             gaps.ecdf(nearest[chosen], color=on_paper(colour))
     sizes.set(
         xscale="log",
-        xlabel=f"Patch area ({_UNITS[unit]})",
+        xlabel=f"Patch area ({UNITS[unit]})",
         ylabel="Cumulative share of bloom",
     )
     gaps.set(
         xscale="log",
-        xlabel=f"Gap to the nearest of its kind ({_UNITS[unit].rstrip('²')})",
+        xlabel=f"Gap to the nearest of its kind ({UNITS[unit].rstrip('²')})",
         ylabel="Cumulative share of patches",
     )
     for axes in (sizes, gaps):
@@ -184,43 +213,48 @@ def patch_figure(
     return figure
 
 
-@as_png
-def season_figure(curves: pd.DataFrame, supply: pd.DataFrame, colours: Mapping[str, Colour]) -> Figure:
-    """A panel a site, from a summary's `season` and `supply` tables. Unknown areas break the line."""
-    curves, supply = (
-        table.assign(site=table["site"].fillna(""), date=pd.to_datetime(table["date"]))
-        for table in (curves, supply[supply["measure"] == "area_m2"])
-    )
-    sites = supply["site"].unique()
-    figure = print_figure(0.3 + 2.5 * len(sites) + legend_height_in(len(colours) + 3))
-    for axes, site in zip(figure.subplots(len(sites), squeeze=False)[:, 0], sites, strict=True):
-        here = curves[curves["site"] == site]
-        for name, curve in here.groupby("species", sort=False):
-            colour = on_paper(colours[name])
-            faint = curve[~curve["detected"].fillna(True)]
-            axes.plot(curve["date"], curve["area_m2"], "o-", color=colour, ms=5, clip_on=False)
-            axes.plot(curve["date"], curve["false_alarm_m2"], ":", color=colour, linewidth=1)
-            axes.plot(faint["date"], faint["area_m2"], "o", color=colour, mfc="white", ms=5, clip_on=False)
-        _mark_flights(axes, supply[supply["site"] == site])
-        shared = f"{here['surveyed_m2'].iloc[0]:,.0f} m² seen on every flight"
-        axes.set(title=f"{short_name(site)}: {shared}" if site else shared, ylabel="Bloom, unadjusted (m²)")
+def season_figure(panels: Sequence[SeasonPanel], colours: Mapping[str, Colour]) -> Figure:
+    """A line a species in each panel. An unknown amount breaks the line, and a doubtful one is off it."""
+    figure = print_figure(0.3 + 2.3 * len(panels) + legend_height_in(len(colours) + 3))
+    first_of_axis: dict[tuple[str, str], Axes] = {}
+    for axes, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
+        amounts = panel.amounts
+        dates = pd.to_datetime(list(panel.dates))
+        for column, name in enumerate(amounts.species):
+            values = amounts.values[:, column]
+            faint = panel.faint[:, column] & ~panel.doubtful
+            look: dict[str, Any] = {"color": on_paper(colours[name]), "ms": 5, **_OVER_THE_EDGE}
+            axes.plot(dates, np.where(panel.doubtful, np.nan, values), "o-", **look)
+            axes.plot(dates[faint], values[faint], "o", mfc="white", **look)
+            axes.plot(dates[panel.doubtful], values[panel.doubtful], "x", **look)
+            axes.vlines(dates, *amounts.limits[:, :, column], look["color"], linewidth=1)
+        _mark_flights(axes, pd.Series(dates), panel)
+        axes.set(title=short_name(amounts.title, 64), ylabel=amounts.axis)
+        # A site's seasons share a scale, so that they can be compared.
+        if (first := first_of_axis.setdefault((panel.site, amounts.axis), axes)) is not axes:
+            axes.sharey(first)
+    for axes in first_of_axis.values():
+        axes.autoscale(axis="y")
         axes.set_ylim(bottom=0)
-    key = {
-        "not detected": Line2D([], [], color=INK, marker="o", mfc="white", ms=5, linewidth=0),
-        "false alarms alone": Line2D([], [], color=INK, linestyle=":", linewidth=1),
-        "gap in supply": Patch(**_GAP),
+    key: dict[str, Any] = {
+        name: Line2D([], [], color=on_paper(colour), marker="o", ms=5) for name, colour in colours.items()
     }
-    lines = [Line2D([], [], color=on_paper(colour), marker="o", ms=5) for colour in colours.values()]
-    add_legend(figure, [*lines, *key.values()], [*colours, *key])
+    if any(panel.faint.any() for panel in panels):
+        key["faint evidence only"] = Line2D([], [], color=INK, marker="o", mfc="white", ms=5, linewidth=0)
+    if any(panel.gap.any() for panel in panels):
+        key["gap in supply"] = Patch(**_GAP)
+    if any(panel.doubtful.any() for panel in panels):
+        key[_DOUBTFUL] = Patch(**_HATCHED)
+    add_legend(figure, list(key.values()), list(key))
     return figure
 
 
-def _mark_flights(axes: Axes, supply: pd.DataFrame) -> None:
-    """Date the axis, and shade each gap halfway to the flights on either side."""
-    dates = supply["date"]
+def _mark_flights(axes: Axes, dates: pd.Series, panel: SeasonPanel) -> None:
+    """Date the axis, and shade each gap and doubtful flight halfway to the flights on either side."""
     starts, ends = (dates + (dates.shift(step).fillna(dates) - dates) / 2 for step in (1, -1))
-    for start, end in zip(starts[supply["gap"]], ends[supply["gap"]], strict=True):
-        axes.axvspan(start, end, **_GAP)
-    if dates.diff().min() * _MOST_DATED_TICKS >= dates.max() - dates.min():
+    for chosen, look in ((panel.gap, _GAP), (panel.doubtful, _HATCHED)):
+        for start, end in zip(starts[chosen], ends[chosen], strict=True):
+            axes.axvspan(start, end, **look)
+    if len(dates) == 1 or dates.diff().min() * _MOST_DATED_TICKS >= dates.max() - dates.min():
         axes.set_xticks(dates)
     axes.xaxis.set_major_formatter(DateFormatter("%d %b\n%Y"))

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from io import BytesIO
+from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager, get_font
+from matplotlib.text import Text
 
 from forage.classes import Colour
+from forage.figures.fonts import fonts_for, legible
 
 Arguments = ParamSpec("Arguments")
 
@@ -20,6 +24,7 @@ ACCENT = "#2a6f97"
 PRINT_DPI = 300
 _PAGE_WIDTH_IN = 7
 _SHORT_NAME = 18
+_UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 _STYLE: dict[Any, Any] = {
     # Users' names stay text: "$" must not start a formula.
@@ -41,23 +46,49 @@ _STYLE: dict[Any, Any] = {
     "ytick.color": FAINT,
     "ytick.labelcolor": INK,
     "legend.frameon": False,
+    # Text stays text in vector files, so that it can be edited, and the same figure gives the same file.
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "forage",
 }
 
 
-def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
-    """Decorate a function that builds a ``Figure``, so that it draws in the shared style and returns a PNG.
+def render(draw: Callable[[], Figure], *formats: str) -> list[bytes]:
+    """Build a figure in the shared style, and save it in each format: "png", "pdf" or "svg".
 
-    Build the figure without pyplot, which would choose a backend and keep the figure alive.
+    Build it without pyplot, which would choose a backend and keep the figure alive.
     """
+    with matplotlib.rc_context(_STYLE):
+        figure = draw()
+        _choose_fonts(figure)
+        files = [BytesIO() for _ in formats]
+        for file, format in zip(files, formats, strict=True):
+            figure.savefig(file, format=format, metadata=_UNDATED.get(format))
+            figure.set_layout_engine("none")  # Laying it out once is enough.
+    return [file.getvalue() for file in files]
+
+
+def as_png(draw: Callable[Arguments, Figure]) -> Callable[Arguments, bytes]:
+    """Decorate a function that builds a ``Figure``, so that it returns its `render` as a PNG."""
 
     @wraps(draw)
-    def render(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
-        png = BytesIO()
-        with matplotlib.rc_context(_STYLE):
-            draw(*arguments, **options).savefig(png, format="png")
-        return png.getvalue()
+    def png(*arguments: Arguments.args, **options: Arguments.kwargs) -> bytes:
+        return render(lambda: draw(*arguments, **options), "png")[0]
 
-    return render
+    return png
+
+
+def _choose_fonts(figure: Figure) -> None:
+    """Give each text the installed fonts that have its letters."""
+    for text in figure.findobj(Text):
+        if len(paths := fonts_for(text.get_text().replace("\n", " "))) > 1:
+            text.set_fontfamily(list(map(_family, paths)))
+
+
+@cache
+def _family(path: Path) -> str:
+    fontManager.addfont(path)
+    return get_font(path).family_name
 
 
 def print_figure(height_in: float) -> Figure:
@@ -88,5 +119,5 @@ def legend_height_in(entries: int) -> float:
 
 
 def short_name(name: str, characters: int = 32) -> str:
-    """A name cut to fit an axis or a legend."""
-    return name if len(name) <= characters else name[: characters - 1] + "…"
+    """A name that can be drawn, cut to fit an axis or a legend."""
+    return legible(name if len(name) <= characters else name[: characters - 1] + "…")

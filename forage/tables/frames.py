@@ -1,8 +1,9 @@
-"""DataFrames: as inputs in place of a sheet, and as a result's tables, records and CSV files."""
+"""DataFrames: as inputs in place of a sheet, and as a result's tables, records and files."""
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +17,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _BATCH_ROWS = 20_000
 _ROWS_SHOWN = 24
-_OPTIONAL_LABELS = ("site", "date", "map")
+_OPTIONAL = ("site", "date", "map", "place", "count", "low", "high")
 
 
 def name_of(source: Source) -> str:
@@ -44,12 +45,12 @@ def as_records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 
 
 def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None) -> list[Part]:
-    """A title and the top of a table, for reading: those of `columns` that it has, less any empty label."""
+    """A title and the top of a table, for reading: those of `columns` that it has and has use for."""
     if frame.empty:
         return [f"{title}: none"]
     if len(frame) > _ROWS_SHOWN:
         title += f" (the first {_ROWS_SHOWN} of {len(frame):,} rows)"
-    empty = [column for column in _OPTIONAL_LABELS if column in frame and frame[column].isna().all()]
+    empty = [column for column in _OPTIONAL if column in frame and frame[column].isna().all()]
     kept = [column for column in columns or frame if column in frame and column not in empty]
     table = as_table(frame[kept].head(_ROWS_SHOWN))
     headings = [name.replace("_percent", " %").replace("_", " ") for name in table.columns]
@@ -58,5 +59,31 @@ def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None)
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
     """As CSV, without the noise of binary fractions. It goes in batches, since a grid has many rows."""
-    batches = (frame[start : start + _BATCH_ROWS].round(9) for start in range(0, len(frame), _BATCH_ROWS))
-    write_sheet(path, as_table(frame[:0]).columns, (row for batch in batches for row in as_table(batch).rows))
+    # R takes "True" for text.
+    rows = ([str(cell).upper() if isinstance(cell, bool) else cell for cell in row] for row in _rows(frame))
+    write_sheet(path, as_table(frame[:0]).columns, rows)
+
+
+def write_workbook(path: Path, frames: Mapping[str, pd.DataFrame]) -> None:
+    """A sheet a table. Unlike CSV, Excel reads it alike in every locale, and takes no "1-2" for a date."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    workbook = Workbook(write_only=True)
+    for name, frame in frames.items():
+        sheet = workbook.create_sheet(name)
+        sheet.freeze_panes = "A2"
+        for row in chain([as_table(frame[:0]).columns], _rows(frame)):
+            cells = list(row)
+            for position, value in enumerate(row):
+                if isinstance(value, str):
+                    cells[position] = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+                    cells[position].data_type = "s"  # Never a formula.
+            sheet.append(cells)
+    workbook.save(path)
+
+
+def _rows(frame: pd.DataFrame) -> Iterator[Sequence[Any]]:
+    for start in range(0, len(frame), _BATCH_ROWS):
+        yield from as_table(frame[start : start + _BATCH_ROWS].round(9)).rows

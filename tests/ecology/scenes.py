@@ -85,3 +85,18 @@ def column(table, name, **where):
     for key, value in where.items():
         table = table[table[key] == value]
     return [None if pd.isna(cell) else cell for cell in table[name]]
+
+
+def add_layer(path, name, bands, cell_px=20):
+    """Give a map a layer of (bands, rows, columns) cells, such as its probability."""
+    with rasterio.open(path) as file:
+        transform, crs = file.transform @ Affine.scale(cell_px), file.crs
+    write_tiff(path.with_name(path.name.replace("species", name)), np.float32(bands), transform, crs)
+    return path
+
+
+def flight(folder, date, salvia_m2, acmispon_m2, site="Ridge", **options):
+    """A dated map with a strip of each species, 20 to 30 m from the west edge."""
+    strips = ((0, salvia_m2, 1), (20, acmispon_m2, 2))
+    shapes = [(box(20, top, 30, top + area / 10), code) for top, area, code in strips if area]
+    return paint_map(folder / f"{site}-{date}.species.tif", shapes, site=site, date=date, **options)

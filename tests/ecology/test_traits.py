@@ -63,9 +63,42 @@ def test_counts_in_plots_give_a_ratio_estimate(summarize, caplog):
     assert column(summary.traits, "source") == ["counts", "traits"]
     residuals = np.array([1200 - 1000, 2800 - 3000])
     assert column(summary.traits, "margin_per_m2")[0] == pytest.approx(
-        1.96 * np.sqrt(residuals @ residuals / 2) / 20
+        12.7062 * np.sqrt(residuals @ residuals / 2) / 20  # Student's t, for one degree of freedom.
     )
     assert "not wholly mapped: row 4" in caplog.text and "'Lupinus'" in caplog.text
+
+
+def test_the_margin_of_field_counts_reaches_flowers_and_sugar(summarize):
+    plots = layer([box(0, 0, 10, 10), box(10, 0, 14, 10), box(14, 0, 20, 10)], plot=list("ABC"))
+    counts = "plot,species,flowers\nA,Salvia,1100\nB,Salvia,950\nC,Salvia,1950\n"
+    summary = summarize(zones=plots, counts=counts, traits="species,sugar_mg_per_flower\nSalvia,0.5\n")
+    margin = 4.30265 * np.std([100, -50, -50], ddof=1) / np.sqrt(3) / (40 / 3)
+    salvia = summary.maps.iloc[0]
+    assert list(salvia[["flowers_low", "flowers_high"]]) == pytest.approx(
+        [40 * (100 - margin), 40 * (100 + margin)]
+    )
+    assert list(salvia[["sugar_mg_low", "sugar_mg_high"]]) == pytest.approx(
+        [20 * (100 - margin), 20 * (100 + margin)]
+    )
+    assert "From 3 field counts, Salvia had 100" in summary.methods
+
+
+@pytest.mark.parametrize(
+    ("columns", "values", "flowers", "sugar"),
+    [
+        ("heads per m2,sugar mg per head", "5,3", None, 600),
+        ("floral units per m2,sugar mg", "5,3", None, 600),
+        ("floral units per m2,sugar mg per flower", "5,3", None, None),
+        ("heads/m²,florets per head,sugar mg/floret", "5,10,3", 2000, 6000),
+        ("flowers per m2,flowers per inflorescence,sugar (mg/inflorescence)", "50,10,3", 2000, 600),
+        ("flowers per m2,sugar mg per umbel", "50,3", 2000, None),
+    ],
+)
+def test_a_flower_is_never_taken_for_a_floral_unit(summarize, caplog, columns, values, flowers, sugar):
+    table = summarize(traits=f"species,{columns}\nSalvia,{values}\n").maps
+    assert column(table, "flowers", species="Salvia") == [pytest.approx(flowers)]
+    assert column(table, "sugar_mg", species="Salvia") == [pytest.approx(sugar)]
+    assert ("Some rewards are unknown" in caplog.text) == (sugar is None)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,19 @@ import shapely
 
 import forage
 from forage import ForageError
-from tests.ecology.scenes import CRSS, EAST, NORTH, box, column, disc, layer, paint_map, point, write_map
+from tests.ecology.scenes import (
+    CRSS,
+    EAST,
+    NORTH,
+    add_layer,
+    box,
+    column,
+    disc,
+    layer,
+    paint_map,
+    point,
+    write_map,
+)
 
 
 def summarize(*maps, **options):
@@ -54,20 +66,86 @@ def test_cover_classes_richness_and_diversity(tmp_path):
     assert column(own.zones, "all_cover_class", species="Salvia") == ["a lot", "a little", "none"]
 
 
-def test_bloom_under_the_false_alarm_level_is_not_detected(tmp_path):
-    shapes = [(box(0, 0, 2, 1), 1), (box(5, 5, 8, 6), 2)]
-    rates = {"Salvia": 0.001, "Acmispon": 0.001}
-    table = summarize(paint_map(tmp_path / "a.species.tif", shapes, false_alarms=rates)).maps
-    assert column(table, "false_alarm_m2") == pytest.approx([2.4, 2.4])
-    assert column(table, "area_m2") == pytest.approx([2, 3])
-    assert column(table, "detected") == [False, True]
-    assert (column(table, "richness"), column(table, "cover_class")) == ([1, 1], ["0", "1"])
-    assert column(table, "basis") == ["unadjusted"] * 2
+def test_detection_goes_by_confidence_in_the_zone_and_zeroes_nothing(tmp_path):
+    shapes = [(box(0, 0, 2, 1), 1), (box(4, 4, 7, 5), 2), (box(40, 0, 42, 1), 1)]
+    path = paint_map(tmp_path / "a.species.tif", shapes, false_alarms={"Salvia": 0.01, "Acmispon": 0.001})
+    probability = np.zeros((3, 20, 30))
+    probability[1, 0, 0], probability[2, 2, 2:4], probability[1, 0, 20] = 0.55, 0.45, 0.2
+    add_layer(path, "probability", probability)
+
+    table = summarize(path, zones=layer([box(0, 0, 30, 40), box(30, 0, 60, 40)])).zones
+
+    assert column(table, "false_alarm_m2") == pytest.approx([12, 1.2, 12, 1.2])
+    assert column(table, "area_m2") == pytest.approx([2, 3, 2, 0])
+    assert column(table, "detected") == [True, False, False, False]
+    assert column(table, "cover_class") == ["1", "1", "1", "0"]
+    assert column(table, "all_cover_percent", species="Salvia") == pytest.approx([5 / 12, 2 / 12])
+    assert column(table, "richness", species="Salvia") == [2, 1]
+    assert column(table, "richness_detected", species="Salvia") == [1, 0]
+    assert column(table, "basis") == ["unadjusted"] * 4
 
 
-def test_without_a_false_alarm_rate_detection_is_unknown(tmp_path):
+def test_without_probabilities_detection_is_unknown(tmp_path):
     table = summarize(paint_map(tmp_path / "a.species.tif", [(box(0, 0, 2, 1), 1)])).maps
     assert (column(table, "false_alarm_m2"), column(table, "detected")) == ([None, None], [None, False])
+    assert column(table, "richness_detected") == [None, None]
+
+
+def test_each_zone_carries_its_model_and_its_own_unfamiliar_share(tmp_path):
+    tags = {"model": r"C:\work\hill.forage", "model_sha256": "ab12cd34" * 8, "unfamiliar_share": 0.1}
+    path = paint_map(tmp_path / "a.species.tif", [], date="2024-06-01", **tags)
+    add_layer(path, "unfamiliarity", np.broadcast_to(np.where(np.arange(30) < 3, 1.5, 0.5), (1, 20, 30)))
+
+    summary = summarize(
+        path,
+        zones=layer([box(0, 0, 10, 10), box(30, 0, 40, 10)]),
+        grid_m=20,
+        hives=layer([point(6, 20)]),
+        radius_m=5,
+    )
+
+    assert column(summary.zones, "unfamiliar_percent", species="Salvia") == pytest.approx([60, 0])
+    assert column(summary.zones, "doubtful", species="Salvia") == [True, False]
+    assert column(summary.hives, "unfamiliar_percent") == pytest.approx([50, 50])
+    assert column(summary.maps, "unfamiliar_percent") == pytest.approx([10, 10])
+    assert all(set(table["model"]) == {"hill (ab12cd34)"} for table in summary.tables.values())
+
+
+def test_groups_pool_their_zones_and_count_an_overlap_once(tmp_path):
+    path = paint_map(tmp_path / "a.species.tif", [(box(0, 0, 60, 2), 1)])
+    plots = [box(0, 0, 10, 10), box(5, 0, 15, 10), box(30, 0, 34, 5)]
+
+    summary = summarize(path, zones=layer(plots, treatment=["N+", "n+ ", "N-"]), group_field="Treatment")
+
+    assert column(summary.groups, "group", species="Salvia") == ["N+", "N-"]
+    assert column(summary.groups, "area_m2", species="Salvia") == pytest.approx([30, 8])
+    assert column(summary.groups, "cover_percent", species="Salvia") == pytest.approx([20, 40])
+    with pytest.raises(ForageError, match="feature 2 has no 'treatment'"):
+        summarize(path, zones=layer(plots, treatment=["N+", None, "N-"]), group_field="treatment")
+    with pytest.raises(ForageError, match="--group-field names a column of --zones"):
+        summarize(path, group_field="treatment")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"source_fingerprint": "f", "site": "A"}, {"source_fingerprint": "f", "site": "B"}),
+        ({"model_sha256": "a"}, {"model_sha256": "b", "extent": (0, 0, 59, 40), "crs": CRSS["degrees"]}),
+    ],
+    ids=["renamed", "exported again and mapped by a new model"],
+)
+def test_two_maps_of_one_flight_are_refused(tmp_path, first, second):
+    for name, options in (("old", first), ("new", second)):
+        paint_map(tmp_path / f"{name}.species.tif", [], date="2024-06-01", **options)
+    with pytest.raises(ForageError, match="two maps of one place on 2024-06-01"):
+        summarize(tmp_path)
+
+
+def test_a_place_flown_twice_in_a_day_is_named(tmp_path, caplog):
+    for name in ("morning", "noon"):
+        paint_map(tmp_path / f"{name}.species.tif", [], date="2024-06-01", source_fingerprint=name)
+    summarize(tmp_path)
+    assert "nearly the same place on one day" in caplog.text
 
 
 def test_an_unsurveyed_plot_is_unknown_not_empty(tmp_path, caplog):
@@ -148,7 +226,15 @@ def test_a_summary_of_other_inputs_is_not_replaced_unasked(tmp_path):
         with pytest.raises(ForageError, match="results of other inputs"):
             forage.summarize(output=out, **other)
     forage.summarize(second, out, overwrite=True)
-    assert {path.name for path in out.iterdir()} == {"maps.csv", "maps.png", "summary.json"}
+    assert {path.name for path in out.iterdir()} == {
+        "maps.csv",
+        "maps.png",
+        "maps.pdf",
+        "maps.svg",
+        "tables.xlsx",
+        "methods.md",
+        "summary.json",
+    }
 
 
 def test_a_table_never_replaces_the_sheet_it_came_from(tmp_path):
