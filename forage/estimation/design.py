@@ -323,7 +323,8 @@ def _require_consistent(design: Design) -> None:
         all(check.map in maps for check in design.checks.values()),
         all(0 <= point.stratum < strata and 0 < point.weight < np.inf for point in design.points),
         all(0 < square.probability <= 1 for square in design.squares),
-        all(len(each.blooms) == len(design.counted) for each in (*design.maps, *design.squares)),
+        all(len(each.blooms) == len(design.counted) for each in design.maps),
+        all(len(square.blooms) == len(design.counted) for square in design.squares),
     ]
     if not all(holds):
         raise ValueError("the design contradicts itself")
