@@ -103,7 +103,7 @@ class Draw:
                 )
             return
         if total is None and design.squares:
-            total = min(self._in_proportion(len(design.squares)), MAX_SQUARES)
+            total = max(min(self._in_proportion(len(design.squares)), MAX_SQUARES), self._squares.fewest)
         elif total is None:
             total = 0 if self._earlier_domains else usual_squares(design.domains)
         if total == 0 and design.points and not design.squares:

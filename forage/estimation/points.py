@@ -242,7 +242,7 @@ def points_needed(sizes: Integers, shares: Floats, margin: float) -> Floats:
 def fewest_points(sizes: Integers) -> Integers:
     """(domains, strata) the least that each may have."""
     fewest = max(_FEWEST_PER_DOMAIN_AND_STRATUM, _FEWEST_PER_STRATUM // len(sizes))
-    return fewest * (sizes > 0)
+    return np.minimum(fewest, sizes)
 
 
 def _shares(sizes: Integers) -> Floats:

@@ -84,6 +84,7 @@ class SquareFrame:
         self._maps = np.repeat(np.arange(len(maps)), self._counts)
         self.bounds, imaged, self.blooms = map(np.concatenate, zip(*lattices, strict=True))
         self._members = [self._inside(domain) for domain in domains]
+        self.fewest = min(_FEWEST_PER_DOMAIN * len(domains), len(self._maps))
         self.sizes = np.zeros(len(self._maps))
         for members, shares in self._members:
             sizes = square_sizes(imaged[members] * shares, self.blooms[members] * shares[:, None])
@@ -91,7 +92,7 @@ class SquareFrame:
 
     def draw(self, total: int, drawn: Sequence[Square], seed: int) -> list[Square]:
         """The squares already `drawn`, with their chances brought up to date, then new ones up to `total`."""
-        fewest = max(len(drawn), _FEWEST_PER_DOMAIN * len(self._members))
+        fewest = max(len(drawn), self.fewest)
         if fewest > MAX_SQUARES:
             raise UsageError(
                 f"These flights, zones and hives need at least {fewest:,} squares, but a sample holds "

@@ -137,6 +137,15 @@ def test_blooms_edited_since_they_were_sampled_adjust_nothing(meadow):
         forage.sample(path, squares=50)
 
 
+def test_running_again_on_a_tiny_map_adds_nothing(tmp_path):
+    codes = np.zeros((600, 700))
+    codes[0, :3] = 1
+    add_blooms(write_map(tmp_path / "a.species.tif", codes), [(1, 1, 0)])
+    first = forage.sample(tmp_path).design
+    assert len(first.squares) == 4
+    assert forage.sample(tmp_path).design == first
+
+
 def test_a_square_is_framed_in_its_picture_and_answered_one_at_a_time(tmp_path):
     photo = np.zeros((600, 700, 3), np.uint8) + np.arange(700, dtype=np.uint8)[:, None] % 2 + 60
     photo[520:540, 600:620] = 255
