@@ -86,6 +86,9 @@ def audit(
     site: options.Site = None,
     date: options.Date = None,
     group: options.Group = None,
+    count: Annotated[
+        bool, Option("--count", help="Also test counts of outlined species, as in train.")
+    ] = False,
     seed: options.Seed = 0,
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
@@ -107,6 +110,7 @@ def audit(
         site=site,
         date=date,
         group=group,
+        count=count,
         seed=seed,
         threads=threads,
         overwrite=overwrite,

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from forage.dataset.prepare import prepare
+from forage.diagnostics.answer import reach_answer
 from forage.diagnostics.audit_report import Audit, audit_files, write_audit
 from forage.diagnostics.findings import gather_evidence, reach_verdicts
-from forage.diagnostics.held_out import LABELS, HeldOutMaps, map_by_folds, map_with_model
+from forage.diagnostics.held_out import LABELS, HeldOutMaps, counts_outlines, map_by_folds, map_with_model
 from forage.errors import OutputError
-from forage.evaluation.leakage import TrainingIndex
+from forage.evaluation.leakage import TrainingIndex, namesake_caution
 from forage.labels.label_set import LabelSet
 from forage.labels.read_labels import read_label_set
 from forage.labels.sources import LabelOptions
 from forage.models.model import Model, load_model
+from forage.models.validation import Finding
 from forage.models.window.learner import WindowLearner
 from forage.outputs import refuse_existing
 from forage.parallel import thread_count
@@ -39,6 +41,7 @@ def audit(
     site: str | None = None,
     date: str | None = None,
     group: str | None = None,
+    count: bool = False,
     seed: int = 0,
     threads: int | None = None,
     overwrite: bool = False,
@@ -55,7 +58,7 @@ def audit(
         so then only the labels are checked, beside the scores from its training.
     output
         A folder for the report and the list of suspects. None writes nothing.
-    group, seed, threads
+    group, count, seed, threads
         As for `train`.
     overwrite
         Whether to replace an earlier audit in `output`.
@@ -83,9 +86,10 @@ def audit(
         picture=picture.for_model(given.full_scale) if given else picture,
     )
     labels = read_label_set(sources, options)
-    maps = _map_held_out(labels, given, group, seed, threads)
+    maps = _map_held_out(labels, given, group, count, seed, threads)
     evidence = gather_evidence(maps, seed, threads)
-    result = Audit(reach_verdicts(evidence, given), evidence, given, folder)
+    verdicts = reach_verdicts(evidence, given)
+    result = Audit(reach_answer(evidence, verdicts, given), verdicts, evidence, given, folder)
     if folder:
         write_audit(result, folder)
     return result
@@ -99,12 +103,23 @@ def _check_output(folder: Path, overwrite: bool) -> None:
 
 
 def _map_held_out(
-    labels: LabelSet, model: Model | None, group: str | None, seed: int, threads: int
+    labels: LabelSet, model: Model | None, group: str | None, count: bool, seed: int, threads: int
 ) -> HeldOutMaps:
     """No predictor is ever judged on labels that it has learned from."""
-    if model and not any(map(TrainingIndex(model.footprints).overlaps, labels)):
-        return map_with_model(labels, model, seed, threads)
+    if model:
+        training = TrainingIndex(model.footprints)
+        if not any(map(training.overlaps, labels)):
+            maps = map_with_model(labels, model, seed, threads)
+            if names := [
+                each.name for each in labels if training.has_namesake(each.identity, each.require_picture)
+            ]:
+                maps = replace(
+                    maps,
+                    findings=(*maps.findings, Finding("perhaps_trained_on", None, namesake_caution(names))),
+                )
+            return maps
+        count = count or counts_outlines(model, labels)
     own_learner = model.predictor.learner() if model else None
     learner = own_learner or WindowLearner()
-    maps = map_by_folds(prepare(labels, learner.context_px, group, seed), learner, seed, threads)
+    maps = map_by_folds(prepare(labels, learner.context_px, group, seed, count), learner, seed, threads)
     return replace(maps, judged=LABELS) if model and not own_learner else maps

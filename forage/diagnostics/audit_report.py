@@ -1,9 +1,11 @@
-"""The result of an audit, for a terminal, a notebook and JSON."""
+"""The result of an audit: for a terminal, a notebook, JSON, a page and a GIS."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import geopandas
@@ -13,9 +15,10 @@ import shapely
 from rasterio import Affine
 from rasterio.features import shapes
 
-from forage.diagnostics.findings import Evidence, Verdict
+from forage.diagnostics.answer import Answer
+from forage.diagnostics.findings import PASSED, Evidence, Verdict, judge_learning
 from forage.diagnostics.held_out import FOLDS, LABELS, MODEL, TileMask
-from forage.diagnostics.label_errors import COLUMNS, FALSE_ALARM, KINDS, Mistake, Suspect
+from forage.diagnostics.label_errors import COLUMNS, FALSE_ALARM, KINDS, RECORD, Mistake, Suspect
 from forage.diagnostics.model_checks import Importance
 from forage.diagnostics.shortcuts import CUES
 from forage.figures.error_maps import confusion_figure
@@ -24,13 +27,18 @@ from forage.figures.pages import render_page
 from forage.geo.grid import gis_transform
 from forage.geo.vectors import write_layer
 from forage.models.model import Model
-from forage.outputs import replacing_all
+from forage.outputs import path_from, replacing_all
 from forage.results import Part, Result, Table
 from forage.tables.sheet import write_sheet
 
 REPORT, SHEET, LAYER = "report.html", "suspects.csv", "suspects.gpkg"
 _SUSPECTS_PRINTED = 10
-_SUSPECTS_SHOWN = 60
+_SUSPECTS_SHOWN = 30
+_SUSPECT_PX = 360
+_EXAMPLE_PX = 150
+_MISTAKE_PX = 240
+_LEAST_SIDE_PX = 96
+_SURROUNDINGS = 1.6
 _MISTAKES_OF_A_KIND = 6
 _NO_CRS = 'LOCAL_CS["Undefined Cartesian SRS"]'
 
@@ -41,6 +49,8 @@ class Audit(Result):
 
     Attributes
     ----------
+    answer
+        What the model can be used for, in a sentence and by species, and the next step.
     verdicts
         The gravest first.
     evidence
@@ -51,6 +61,7 @@ class Audit(Result):
         Where the report was written, if anywhere.
     """
 
+    answer: Answer
     verdicts: list[Verdict]
     evidence: Evidence
     model: Model | None
@@ -90,25 +101,45 @@ class Audit(Result):
         # Where only the labels are judged, the findings are among the verdicts.
         return scores + [f"! {finding.message}" for finding in model.findings if judged == MODEL]
 
+    def uses(self) -> Table:
+        """The answer, species by species."""
+        rows = [
+            (
+                s.species,
+                s.use,
+                "blooms" if s.counted else "area",
+                _percent(s.missed),
+                _percent(s.false),
+                _percent(s.bias, "+"),
+            )
+            for s in self.answer.species
+        ]
+        return Table(["species", "good for", "measured by", "missed", "false", "total off by"], rows)
+
     def scores(self) -> Table | None:
-        """Of whatever was judged. None where that is only the labels."""
+        """For a paper, of whatever was judged. None where that is only the labels."""
         if self.evidence.maps.judged == LABELS:
             return None
+        validation = self.evidence.maps.validation
         precision = {each.species: each.average_precision for each in self.evidence.curves}
-        plants = {row[0]: row[2] for row in self.evidence.maps.labels.counts().rows}
         rows = [
-            (s.name, plants[s.name], s.iou, s.precision, s.recall, s.area_ratio, precision.get(s.name))
-            for s in self.evidence.maps.validation.species
+            (s.name, "pixels", s.precision, s.recall, s.iou, None, None, precision.get(s.name))
+            for s in validation.species
+            if s.name not in validation.marked
         ]
-        return Table(
-            ["species", "plants", "IoU", "precision", "recall", "area ratio", "average precision"], rows
-        )
+        rows += [
+            (name, "blooms", s.precision, s.recall, None, s.f1, s.error, None)
+            for name, s in validation.counts
+        ]
+        columns = ["species", "of", "precision", "recall", "IoU", "F1", "count error", "average precision"]
+        used = [index for index in range(len(columns)) if any(row[index] is not None for row in rows)]
+        return Table([columns[index] for index in used], [[row[index] for index in used] for row in rows])
 
     def describe(self) -> list[Part]:
-        parts: list[Part] = [f"{verdict.level.upper()}: {verdict.message}" for verdict in self.verdicts]
-        parts.append(self.subject)
-        if scores := self.scores():
-            parts.append(scores)
+        parts: list[Part] = [f"{self.answer.sentence}\nNext: {self.answer.next_step}", self.uses()]
+        parts += [f"{each.level.upper()}: {each.message}" for each in self.verdicts if each.level != PASSED]
+        passed = sum(each.level == PASSED for each in self.verdicts)
+        parts.append(f"{passed} other checks found nothing. {self.subject}" if passed > 1 else self.subject)
         if own := self.own_scores():
             parts += ["The model's own scores, from its training:", *own]
         if self.suspects:
@@ -133,14 +164,15 @@ class Audit(Result):
 
     def to_dict(self) -> dict[str, Any]:
         found, maps, model = self.evidence, self.evidence.maps, self.model
-        learning, files = found.learning, {"report": REPORT, "sheet": SHEET, "layer": LAYER}
+        learning, files = found.learning, {"report": REPORT, "sheet": SHEET, "layer": LAYER, "record": RECORD}
         document = {
             "verdicts": [asdict(verdict) for verdict in self.verdicts],
+            "answer": asdict(self.answer),
             "judged": maps.judged,
             "not_applicable": list(found.not_applicable),
             "model": model and model.to_dict(),
             "classes": list(maps.classes),
-            "validation": {"mean_iou": maps.validation.mean_iou, **asdict(maps.validation)},
+            "validation": maps.validation.to_dict(),
             "species_auc": {name: auc.value for name, auc in found.species_auc.items()},
             "unfamiliar_share": found.unfamiliar_share,
             "shortcuts": [asdict(each) for each in found.shortcuts],
@@ -160,47 +192,73 @@ def shape_numbers(suspect: Suspect) -> str:
 
 def audit_page(audit: Audit) -> str:
     found, maps = audit.evidence, audit.evidence.maps
-    colours = dict(zip(maps.classes, maps.labels.colours, strict=True))
-    mapped = {score.name: (score.recall, score.precision) for score in maps.validation.species}
+    validation = maps.validation
+    as_mapped = {score.name: (score.recall, score.precision) for score in validation.species}
+    curves = {
+        each.species: curves_figure(
+            each.species,
+            recall_precision=(each.recall, each.precision),
+            as_mapped=as_mapped[each.species],
+            calibration=(each.promised, each.found, each.pixels),
+        )
+        for each in found.curves
+    }
+    # The pixels of a marked species are only what was learned from its marks.
+    has_pixel_scores = maps.judged != LABELS and len(validation.marked) < len(validation.species)
     curve = found.learning
     return render_page(
         "audit.html",
         title=f"Audit of {', '.join(dict.fromkeys(Path(rule.source).name for rule in maps.labels.rules))}",
         audit=audit,
-        validation=maps.validation,
+        validation=validation,
         not_applicable=found.not_applicable,
         rules=[str(rule) for rule in maps.labels.rules],
-        confusion=maps.judged != LABELS
-        and confusion_figure(maps.classes, np.array(maps.validation.confusion)),
-        curves=[
-            (
-                each.species,
-                curves_figure(
-                    each.species,
-                    (each.recall, each.precision),
-                    mapped[each.species],
-                    (each.promised, each.found, each.pixels),
-                ),
-            )
-            for each in found.curves
-        ],
-        learning=curve and learning_figure(curve.shares, curve.species_iou, curve.fold_mean_iou, colours),
+        folds=_folds(found),
+        confusion=has_pixel_scores and confusion_figure(maps.classes, np.array(validation.confusion)),
+        curves=curves,
+        learning=curve and learning_figure(curve.shares, curve.species_iou, curve.fold_mean_iou),
+        learning_advice=[each.message for each in judge_learning(curve) if each in audit.verdicts],
         importance=_importance(found.importance),
         shortcuts=_shortcuts(found),
         exposure=_exposure(found),
         mistakes={kind: _gallery(kind, found.mistakes, maps.classes) for kind in KINDS},
-        suspects=[
-            {
-                **suspect.to_dict(),
-                "shapes": shape_numbers(suspect),
-                "name": Path(suspect.file).name,
-                "photo": _photo(suspect.area),
-            }
-            for suspect in audit.suspects[:_SUSPECTS_SHOWN]
-        ],
+        suspects=list(map(_shown, audit.suspects[:_SUSPECTS_SHOWN])),
         sheet=SHEET,
         layer=LAYER,
     )
+
+
+def _percent(share: float | None, sign: str = "") -> str | None:
+    return None if share is None else f"{share:{sign}.0%}"
+
+
+def _folds(found: Evidence) -> Table | None:
+    scores, folds = found.maps.validation.fold_mean_iou, found.maps.held_out
+    if len(folds) < 2 or len(scores) != len(folds):
+        return None
+    pictures = (", ".join(dict.fromkeys(tile.labels.name for tile in fold.tiles)) for fold in folds)
+    rows = [
+        (f"Fold {number}", _percent(score), shorten(names, 600, placeholder=" ..."))
+        for number, (score, names) in enumerate(zip(scores, pictures, strict=True), 1)
+    ]
+    return Table(["", "overlap", "held-out pictures"], rows)
+
+
+def _shown(suspect: Suspect) -> dict[str, Any]:
+    area = suspect.area
+    return suspect.to_dict() | {
+        "shapes": shape_numbers(suspect),
+        "name": Path(suspect.file).name,
+        "plain": _photo(area, _SUSPECT_PX, outlined=False),
+        "outlined": _photo(area, _SUSPECT_PX),
+        "examples": {
+            name: [
+                _photo(each, _EXAMPLE_PX, outlined=False, least_side_px=_LEAST_SIDE_PX // 2)
+                for each in examples
+            ]
+            for name, examples in suspect.examples.items()
+        },
+    }
 
 
 def _importance(losses: Sequence[Importance]) -> list[tuple[str, bytes]]:
@@ -211,7 +269,7 @@ def _importance(losses: Sequence[Importance]) -> list[tuple[str, bytes]]:
 
 
 def _shortcuts(found: Evidence) -> Table:
-    aucs = {(each.species, each.cue): f"{each.auc:.2f}" for each in found.shortcuts}
+    aucs = {(each.species, each.cue): f"{100 * each.auc:.0f}" for each in found.shortcuts}
     rows = [
         (name or "any flower, against ground", *(aucs.get((name, cue)) for cue in CUES))
         for name in (None, *found.maps.classes[1:])
@@ -222,10 +280,8 @@ def _shortcuts(found: Evidence) -> Table:
 def _exposure(found: Evidence) -> Table:
     cells: dict[str, list[str | None]] = {}
     for each in found.exposure:
-        area = None if each.area_ratio is None else f"{each.area_ratio - 1:+.0%}"
-        agreement = None if each.agreement is None else f"{each.agreement:.2f}"
-        cells.setdefault(each.species, []).extend([area, agreement])
-    columns = [f"{light}: {what}" for light in ("darker", "brighter") for what in ("area", "overlap")]
+        cells.setdefault(each.species, []).extend([_percent(each.change, "+"), _percent(each.agreement)])
+    columns = [f"{light}: {what}" for light in ("darker", "brighter") for what in ("amount", "overlap")]
     return Table(["", *columns], [(name, *values) for name, values in cells.items()])
 
 
@@ -243,18 +299,22 @@ def _gallery(kind: str, mistakes: Sequence[Mistake], classes: Sequence[str]) -> 
             "confidence": mistake.confidence,
             "picture": mistake.area.tile.labels.name,
             "at": mistake.area.centre(),
-            "photo": _photo(mistake.area),
+            "photo": _photo(mistake.area, _MISTAKE_PX),
         }
         for mistake in chosen.values()
     ]
 
 
-def _photo(area: TileMask) -> bytes:
-    return close_up(area.tile.rgb, area.tile.valid, area.slices, area.mask)
+def _photo(
+    area: TileMask, shown_px: int, *, outlined: bool = True, least_side_px: int = _LEAST_SIDE_PX
+) -> bytes:
+    side_px = max(least_side_px, round(_SURROUNDINGS * max(area.mask.shape)))
+    mask = area.mask if outlined else np.zeros_like(area.mask)
+    return close_up(area.tile.rgb, area.tile.valid, area.window, mask, side_px=side_px, shown_px=shown_px)
 
 
 def audit_files(folder: Path) -> list[Path]:
-    return [folder / SHEET, folder / LAYER, folder / REPORT]
+    return [folder / SHEET, folder / LAYER, folder / RECORD, folder / REPORT]
 
 
 def write_audit(audit: Audit, folder: Path) -> None:
@@ -264,9 +324,14 @@ def write_audit(audit: Audit, folder: Path) -> None:
         for rank, suspect in enumerate(audit.suspects, 1)
     ]
     table = pandas.DataFrame(rows, columns=["rank", *COLUMNS])
-    with replacing_all(audit_files(folder)) as (sheet, layer, report):
+    document = audit.to_dict()
+    for suspect in document["suspects"]:
+        file = Path(suspect["file"]).resolve()
+        suspect["file_from_audit"] = path_from(folder, file) or str(file)
+    with replacing_all(audit_files(folder)) as (sheet, layer, record, report):
         write_sheet(sheet, list(table), table.itertuples(index=False))
         _write_layers(layer, table, audit.suspects, folder / LAYER)
+        record.write_text(json.dumps(document, allow_nan=False))
         report.write_text(page, encoding="utf-8")
 
 

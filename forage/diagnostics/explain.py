@@ -17,7 +17,9 @@ from forage.classes import GROUND, is_species
 from forage.errors import ImageError, UsageError
 from forage.figures.model_plots import explanation_figure
 from forage.figures.previews import PAPER
-from forage.models.base import is_unfamiliar
+from forage.geo.grid import Grid, centre_of
+from forage.metrics import REACH_PX
+from forage.models.base import Blooms, is_unfamiliar
 from forage.models.inspection import Contributions, Place
 from forage.models.model import Model, load_model
 from forage.models.predict import predict_window
@@ -55,6 +57,9 @@ class Explanation(Result):
     evidence_shares, area_shares
         For each of ``ZONES``, its share of the evidence for the class, and of the area in view. "The plant"
         is the mapped patch under the pixel. The first is empty where no superpixel clearly counts.
+    bloom
+        The ``column``, ``row`` and ``probability`` of the nearest counted bloom of its class, if that is
+        near enough to pair with a click there.
     fit
         How much of the answer's variation the superpixels' weights explain.
     contributions
@@ -76,6 +81,8 @@ class Explanation(Result):
     area_shares: dict[str, float]
     fit: float
     contributions: dict[str, Contributions]
+    is_counted: bool = False
+    bloom: dict[str, float] | None = None
     decider_remark: str = ""
     png: bytes = field(default=b"", repr=False)
     path: Path | None = None
@@ -95,6 +102,18 @@ class Explanation(Result):
     def remarks(self) -> list[str]:
         """Where the evidence lies, and any reason to doubt the answer or its explanation."""
         remarks = [self.decider_remark] if self.decider_remark else []
+        if self.bloom:
+            remarks.append(
+                "A bloom is counted at {column:.0f},{row:.0f}, with a chance of {probability:.0%} that "
+                "a labeller would mark it.".format(**self.bloom)
+            )
+        elif self.is_counted:
+            remarks.append(f"No bloom is counted within {REACH_PX} px of here.")
+        if any(added.here < 0 for added in self.contributions.values()):
+            remarks.append(
+                "The windows alone lean to another class, so the finer step that follows them decided. What "
+                "each family adds is of the windows; which parts mattered is of the whole model."
+            )
         if not self.evidence_shares:
             remarks.append("No one part of the picture decides the answer.")
         elif self.evidence_on_plant is not None:
@@ -109,9 +128,7 @@ class Explanation(Result):
                     "The answer rests mostly on the surroundings. `forage audit` checks for shortcuts."
                 )
         if self.evidence_shares and self.fit < _POOR_FIT:
-            remarks.append(
-                f"The superpixels' weights are rough here: they explain {self.fit:.0%} of the changes."
-            )
+            remarks.append(f"The parts' weights are rough here: they explain {self.fit:.0%} of the changes.")
         if is_unfamiliar(np.array(self.unfamiliarity)):
             remarks.append("This place is unlike the model's training data, so the answer may well be wrong.")
         return remarks
@@ -121,8 +138,8 @@ class Explanation(Result):
         for added in self.contributions.values():
             rows = sorted(added.families.items(), key=lambda row: -row[1])
             parts += [
-                f"{added.question.capitalize()} From the windows alone, the log odds of this class are "
-                f"{added.here:+.1f} here, and {added.elsewhere:+.1f} on {added.compared_with}.",
+                f"{added.question.capitalize()} The windows' evidence for this class (log odds: above 0 is "
+                f"for it) is {added.here:+.1f} here, and {added.elsewhere:+.1f} on {added.compared_with}.",
                 Table(["what makes the difference", "adds"], [(added.meanings[name], x) for name, x in rows]),
             ]
         return parts + ([f"Picture: {self.path}"] if self.path else [])
@@ -310,6 +327,8 @@ def _explain(picture: Picture, column: int, row: int, model: Model, seed: int, t
         area_shares=dict(zip(ZONES, areas.tolist(), strict=True)),
         fit=weighed.fit,
         contributions=inspector.contributions(place, code, rng),
+        is_counted=code in model.predictor.counted,
+        bloom=_nearest_bloom(mapped.blooms, code, place, picture.grid),
         decider_remark=component.remark,
     )
     bars = {
@@ -328,6 +347,18 @@ def _explain(picture: Picture, column: int, row: int, model: Model, seed: int, t
         bars=bars,
     )
     return replace(explanation, png=png)
+
+
+def _nearest_bloom(blooms: Blooms, code: int, place: Place, grid: Grid) -> dict[str, float] | None:
+    """In the pixels of `grid`, which is the picture's own."""
+    scale = np.divide((grid.width, grid.height), (place.picture.grid.width, place.picture.grid.height))
+    own = blooms[blooms.codes == code]
+    centres = np.column_stack([own.columns, own.rows]) * scale
+    distances = np.hypot(*(centres - (np.array(centre_of(place.pixel)) + 0.5) * scale).T)
+    if not (distances <= REACH_PX).any():
+        return None
+    column, row = centres[distances.argmin()].tolist()
+    return {"column": column, "row": row, "probability": float(own.probability[distances.argmin()])}
 
 
 def _zones(species: NDArray[np.uint8], pixel: tuple[int, ...]) -> NDArray[np.uint8]:

@@ -4,6 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from forage.classes import UNKNOWN
+from forage.dataset.tiles import Tile
 from forage.diagnostics.held_out import LABELS, HeldOutMaps, TileMap
 from forage.diagnostics.label_errors import (
     Mistake,
@@ -14,6 +18,7 @@ from forage.diagnostics.label_errors import (
     tell_species_apart,
 )
 from forage.diagnostics.model_checks import (
+    WORTHWHILE_GAIN,
     ExposureEffect,
     Importance,
     LearningCurve,
@@ -39,7 +44,6 @@ _WEAK_IOU = 0.3
 _CHANCE_AUC = 0.6
 _AREA_SHIFT = 1.25
 _CALIBRATION_ERROR = 0.2
-_WORTHWHILE_GAIN = 0.015
 
 
 _OF_A_MODEL = (
@@ -59,6 +63,10 @@ class Evidence:
 
     Attributes
     ----------
+    plants
+        How many plants and marks there are.
+    is_complete
+        Whether most of the labelled area has every flower labelled, so that false alarms show.
     species_auc
         How well the held-out maps tell each species' plants from the others'.
     unfamiliar_share
@@ -70,6 +78,8 @@ class Evidence:
     """
 
     maps: HeldOutMaps
+    plants: int
+    is_complete: bool
     shortcuts: list[Shortcut]
     suspects: list[Suspect]
     species_auc: dict[str, Auc]
@@ -89,6 +99,8 @@ def gather_evidence(maps: HeldOutMaps, seed: int, threads: int) -> Evidence:
         mistakes = find_mistakes(maps.labelled)
         of_labels = Evidence(
             maps=maps,
+            plants=len(plants),
+            is_complete=_searched_share(maps.tiles) >= 0.5,
             shortcuts=find_shortcuts(maps.tiles, classes, seed),
             suspects=find_suspects(plants, mistakes, classes, seed),
             species_auc=tell_species_apart(plants, classes, seed),
@@ -108,6 +120,16 @@ def gather_evidence(maps: HeldOutMaps, seed: int, threads: int) -> Evidence:
             importance=importance,
             learning=learning_curve(maps, seed, threads) if maps.learner else None,
         )
+
+
+def _searched_share(tiles: Sequence[Tile]) -> float:
+    known = [tile.codes != UNKNOWN for tile in tiles]
+    searched = sum(
+        tile.weight * np.count_nonzero(mask & tile.searched) for tile, mask in zip(tiles, known, strict=True)
+    )
+    return searched / sum(
+        tile.weight * np.count_nonzero(mask) for tile, mask in zip(tiles, known, strict=True)
+    )
 
 
 def _unfamiliar_share(maps: Sequence[TileMap]) -> float:
@@ -140,17 +162,19 @@ class _CueRule:
 
     def judge(self, rising: Sequence[Shortcut]) -> Verdict:
         for level, limit, verb in (
-            (self.gravest, self.clear_auc, "predicts"),
-            (NOTE, self.partial_auc, "partly predicts"),
+            (self.gravest, self.clear_auc, "gives away"),
+            (NOTE, self.partial_auc, "partly gives away"),
         ):
             strong = {
                 each.species: each.auc for each in rising if min(each.auc, each.auc_low + _AUC_SLACK) >= limit
             }
             if strong:
-                figures = ", ".join(f"{name or 'flowers'} (AUC {auc:.2f})" for name, auc in strong.items())
+                figures = ", ".join(
+                    f"{name or 'flowers'} ({_times_right(auc)})" for name, auc in strong.items()
+                )
                 message = f"{self.subject} alone {verb} {figures}. {self.advice}"
                 return Verdict(level, f"{self.cue}_shortcut", tuple(filter(None, strong)), message)
-        message = f"{self.subject} alone is no clear guide to the class (AUC {rising[-1].auc:.2f} at most)."
+        message = f"{self.subject} alone is no clear guide to the species."
         return Verdict(PASSED, f"no_{self.cue}_shortcut", (), message)
 
 
@@ -160,7 +184,7 @@ _CUE_RULES = (
         0.75,
         0.8,
         "The brightness of the surrounding ground",
-        "The labels tie a class to one light, so the scores may not hold in another. Label each class in sun "
+        "The labels tie it to one light, so the scores may not hold in another. Label each species in sun "
         "and in shade, on the same flights as the others.",
     ),
     # A species' pictures also hold other plants, which share their light, so it takes more to mislead.
@@ -177,8 +201,8 @@ _CUE_RULES = (
         0.75,
         0.8,
         "The look of the surrounding ground",
-        "The labels tie a class to one background, so the scores may not hold on another. Label it on other "
-        "ground, and label the other classes on this ground.",
+        "The labels tie it to one background, so the scores may not hold on another. Label it on other "
+        "ground, and label the other species on this ground.",
     ),
     # Plants grow in clumps, so some of this is always there.
     _CueRule(
@@ -186,8 +210,8 @@ _CUE_RULES = (
         0.8,
         0.9,
         "The source picture",
-        "Whatever sets those pictures apart can stand in for the class. Label several classes in each "
-        "picture, and each class in many.",
+        "Whatever sets those pictures apart can stand in for the species. Label several in each "
+        "picture, and each in many.",
     ),
     # A white flower really is brighter than a purple one.
     _CueRule(
@@ -232,6 +256,7 @@ def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
         *judge_shortcuts(evidence.shortcuts),
         *judge_exposure(evidence.exposure),
         *_sparse_ground(maps.labels),
+        *_drafted(maps.labels),
         *_calibration(evidence.curves),
         *_unfamiliar(evidence.unfamiliar_share),
         *judge_learning(evidence.learning if can_advise else None),
@@ -251,7 +276,8 @@ def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> 
     weak = [
         score
         for score in validation.species
-        if score.recall is not None and (score.iou or 0) < _WEAK_IOU and score.name not in never
+        if score.recall is not None and (score.iou or 0) < _WEAK_IOU
+        if score.name not in never and score.name not in validation.marked
     ]
     if weak:
         figures = "; ".join(
@@ -266,35 +292,28 @@ def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> 
             f"Mapped poorly: {figures}. Don't report such an area without correcting it by `forage sample` "
             "and `forage estimate`.",
         )
-    yield Verdict(
-        PASSED,
-        "beats_baseline",
-        (),
-        f"The model beats the baseline on held-out labels: mean IoU {validation.mean_iou:.2f}, where "
-        f"guessing gives {validation.guessing_iou:.2f}.",
-    )
+    if not any(finding.kind in ("failed_fold", "new_flight") for finding in findings):
+        yield Verdict(PASSED, "beats_baseline", (), "On held-out labels the model does better than guessing.")
 
 
 def judge_species(species_auc: Mapping[str, Auc]) -> Iterator[Verdict]:
     """Naming every plant as the commonest species can beat the pixel baseline, so plants are judged too."""
     at_chance = {name: auc for name, auc in species_auc.items() if auc.value < _CHANCE_AUC}
-    figures = ", ".join(f"{name} {auc.value:.2f}" for name, auc in (at_chance or species_auc).items())
+    figures = ", ".join(f"{name} ({_times_right(auc.value)})" for name, auc in at_chance.items())
     if at_chance:
         yield Verdict(
             ALARM,
             "no_better_than_baseline" if len(at_chance) == len(species_auc) else "species_at_chance",
             tuple(at_chance),
-            f"At naming species the model is no better than the baseline (AUC {figures}; a coin toss gives "
-            "0.50). Check that the plants have the right names, or merge species that look alike.",
+            f"The model is no better than a coin toss at telling these from the other species: {figures}. "
+            "Check that the plants have the right names, or merge species that look alike.",
         )
     elif species_auc:
-        yield Verdict(
-            PASSED, "tells_species_apart", (), f"It names species better than chance (AUC {figures})."
-        )
+        yield Verdict(PASSED, "tells_species_apart", (), "It tells the species apart better than chance.")
 
 
 def judge_exposure(effects: Sequence[ExposureEffect]) -> Iterator[Verdict]:
-    shifts = {each: each.area_ratio - 1 for each in effects if each.area_ratio is not None}
+    shifts = {each: each.change for each in effects if each.change is not None}
     # The same factor down as up.
     large = [each for each, shift in shifts.items() if not 1 / _AREA_SHIFT <= 1 + shift <= _AREA_SHIFT]
     if large:
@@ -306,38 +325,47 @@ def judge_exposure(effects: Sequence[ExposureEffect]) -> Iterator[Verdict]:
             CAUTION,
             "exposure_sensitive",
             tuple(dict.fromkeys(each.species for each in large)),
-            f"One stop of exposure changes the mapped area: {figures}. Compare areas only between flights "
-            "in like light, or label some plants on each flight.",
+            f"Twice or half the light changes how much is mapped: {figures}. Compare amounts only between "
+            "flights in like light, or label some plants on each flight.",
         )
     elif shifts:
         most = max(map(abs, shifts.values()))
         least = min(each.agreement or 0 for each in shifts)
         message = (
-            f"One stop of exposure either way changes no species' area by more than {most:.0%}. "
+            f"Twice or half the light changes no species' amount by more than {most:.0%}. "
             f"The maps before and after overlap by {least:.0%} or more."
         )
         yield Verdict(PASSED, "exposure_steady", (), message)
 
 
 def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
+    """It says only what the curve's lines show."""
     if curve is None:
         return
-    gain = curve.gain_per_doubling(curve.mean_iou)
-    folds = [curve.gain_per_doubling(scores) for scores in curve.fold_mean_iou]
-    figures = f"a doubling changes mean IoU by {gain:+.3f} ({min(folds):+.3f} to {max(folds):+.3f} by fold)"
-    still_rising = curve.mean_iou[-1] > curve.mean_iou[-2]
-    if gain >= _WORTHWHILE_GAIN and min(folds) > 0 and still_rising:
-        best = max(curve.species_iou, key=lambda name: curve.gain_per_doubling(curve.species_iou[name]))
-        message = f"More labels would help, {best} most: {figures}. `forage chips --model` picks where."
-        yield Verdict(NOTE, "more_labels_help", (best,), message)
-    elif max(folds) < _WORTHWHILE_GAIN:
+    lines = [*curve.species_iou.values(), *curve.fold_mean_iou]
+    gains = ", ".join(
+        f"{name} from {curve.species_iou[name][-2]:.0%} to {curve.species_iou[name][-1]:.0%}"
+        for name in curve.rising
+    )
+    rise = f"Doubling the labels raised the overlap of map and labels for {gains}"
+    if curve.rising and all(scores[-1] > scores[-2] for scores in curve.fold_mean_iou):
+        message = f"More labels would help. {rise}. `forage chips --model` picks where."
+        yield Verdict(NOTE, "more_labels_help", tuple(curve.rising), message)
+    elif curve.rising:
+        message = f"More labels may help. {rise}, but not every fold gained. Label new places first."
+        yield Verdict(NOTE, "more_labels_may_help", tuple(curve.rising), message)
+    elif max(map(curve.gain_per_doubling, lines)) >= WORTHWHILE_GAIN:
         message = (
-            f"More labels of the same kind would add little: {figures}. Correct labels, or label new places."
+            "More labels may help a little. Earlier ones did, but the last doubling raised no species' "
+            "overlap with its labels by much. Label new places first."
+        )
+        yield Verdict(NOTE, "more_labels_may_help", (), message)
+    else:
+        message = (
+            "More labels of the same kind would add little: a quarter of them did about as well as all. "
+            "Correct labels, or label new places."
         )
         yield Verdict(NOTE, "enough_labels", (), message)
-    else:
-        message = f"More labels may help, but the curve is uneven: {figures}. Label new places first."
-        yield Verdict(NOTE, "more_labels_may_help", (), message)
 
 
 def _left_out(evidence: Evidence) -> Iterator[Verdict]:
@@ -360,8 +388,25 @@ def _sparse_ground(labels: LabelSet) -> Iterator[Verdict]:
             "sparse_ground",
             (),
             "Some pixels have no label, and false alarms on them go unseen. If only samples of the ground "
-            "were labelled, that flatters precision, IoU and calibration: quote recall.",
+            "were labelled, the share that is false reads too low: quote only the share missed.",
         )
+
+
+def _drafted(labels: LabelSet) -> Iterator[Verdict]:
+    if drafted := sum(each.drafted for each in labels):
+        yield Verdict(
+            CAUTION,
+            "drafted_labels",
+            (),
+            f"The labels of {drafted:,} of {len(labels):,} pictures began as a model's predictions. What "
+            "nobody thought to correct counts as right, so these scores may flatter, and such mistakes won't "
+            "be among the suspects. For a score to publish, label some places from scratch.",
+        )
+
+
+def _times_right(auc: float) -> str:
+    """An AUC is how often the right one of two is picked."""
+    return f"right {100 * auc:.0f} times in 100, where a coin gets 50"
 
 
 def _calibration(curves: Sequence[SpeciesCurves]) -> Iterator[Verdict]:

@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import starmap
 from math import prod
 from typing import NamedTuple
 
@@ -15,24 +14,25 @@ from rasterio.windows import Window
 
 from forage.classes import UNKNOWN, ClassList, is_species
 from forage.dataset.augment import with_collages
-from forage.dataset.prepare import Dataset
-from forage.dataset.tiles import Tile, cut_tiles, tile_confusion
+from forage.dataset.prepare import Dataset, with_blooms
+from forage.dataset.splits import Split
+from forage.dataset.tiles import Tile, cut_tiles
 from forage.errors import LabelError
 from forage.geo.grid import Grid, bounds_of, grown, nearest_pixels, overlap, window_between
 from forage.labels.annotations import Labels
 from forage.labels.label_set import LabelSet
-from forage.labels.plants import Plant
 from forage.metrics import Confusion
 from forage.models.base import Learner, Prediction, Predictor, Slices
 from forage.models.inspection import Positions
 from forage.models.model import Model
-from forage.models.validation import ClassCount, Finding, Validation, find_faults, validation_scores
+from forage.models.validation import Finding, Validation, find_faults
 from forage.parallel import in_threads
-from forage.training.cross_validation import HeldOut, fit_model
+from forage.training.cross_validation import HeldOut, TileScore, class_counts, fit_model, held_out_scores
 
 FOLDS, MODEL, LABELS = "folds", "model", "labels"
 
 _BLOCK_PX = 1000
+_LEAST_RADIUS_PX = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,13 @@ class TileMask:
     tile: Tile
     window: Window
     mask: NDArray[np.bool_]
+
+    @classmethod
+    def disc(cls, tile: Tile, column: float, row: float, diameter_px: float) -> "TileMask":
+        radius = max(diameter_px / 2, _LEAST_RADIUS_PX)
+        window = grown_in(tile, Window(int(column), int(row), 1, 1), int(radius))
+        rows, columns = np.ogrid[window.toslices()]
+        return cls(tile, window, np.hypot(columns + 0.5 - column, rows + 0.5 - row) <= radius)
 
     @property
     def slices(self) -> Slices:
@@ -63,6 +70,13 @@ class TileMask:
         column = self.window.col_off + self.tile.window.col_off
         return self.tile.labels, row // _BLOCK_PX, column // _BLOCK_PX
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether it reaches the edge of the imagery, so that it may be only a part of something."""
+        around = grown_in(self.tile, self.window, 2)
+        is_clipped = (around.width, around.height) != (self.window.width + 4, self.window.height + 4)
+        return is_clipped or not self.tile.valid[around.toslices()].all()
+
     def positions(self) -> Positions:
         """Rows and columns in the tile."""
         rows, columns = np.nonzero(self.mask)
@@ -74,6 +88,17 @@ class TileMask:
         nearest = np.argmin(np.hypot(rows - rows.mean(), columns - columns.mean()))
         x, y = self.tile.to_picture(columns[nearest] + 0.5, rows[nearest] + 0.5)
         return int(x), int(y)
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """An outlined plant or a marked bloom: its class, where it was drawn, and its pixels on a tile."""
+
+    code: int
+    file: str
+    shapes: tuple[int, ...]
+    picture_pixels: int
+    area: TileMask = field(repr=False)
 
 
 class TileMap(NamedTuple):
@@ -130,6 +155,10 @@ class HeldOutMaps:
     def classes(self) -> tuple[str, ...]:
         return self.labels.classes
 
+    @property
+    def counted(self) -> tuple[int, ...]:
+        return self.held_out[0].predictor.counted
+
 
 def map_by_folds(dataset: Dataset, learner: Learner, seed: int, threads: int) -> HeldOutMaps:
     """Cross-validate just as `forage.train` does."""
@@ -160,14 +189,17 @@ def map_with_model(labels: LabelSet, model: Model, seed: int, threads: int) -> H
     labels = _in_classes_of(model, labels)
     rng = np.random.default_rng(seed)
     tiles = cut_tiles(labels, model.gsd_m, model.predictor.context_px // 2, rng)
+    tiles = with_blooms(labels, tiles, count=counts_outlines(model, labels))
     if not any(is_species(tile.codes).any() for tile in tiles):
         raise LabelError(
-            f"{labels[0].source}: no flower is labelled on the imagery. Outline some plants of each species."
+            f"{labels[0].source}: no flower is labelled on the imagery. "
+            "Click or outline some plants of each species."
         )
     held_out = HeldOut(model.predictor, with_collages(tiles, len(model.classes), rng))
     scored, labelled = _maps([held_out], [tiles], threads)
-    confusion = tile_confusion(model.classes, ((each.tile, each.prediction.species) for each in scored))
-    validation = validation_scores([confusion], Confusion.empty(model.classes), "new ground", 0)
+    dataset = Dataset(labels, model.gsd_m, model.full_scale, tiles, Split("new ground", []))
+    scores = [TileScore.of(*each) for each in scored]
+    validation = held_out_scores([scores], Confusion.empty(model.classes), dataset, model.predictor)
     return HeldOutMaps(
         judged=MODEL,
         labels=labels,
@@ -176,21 +208,27 @@ def map_with_model(labels: LabelSet, model: Model, seed: int, threads: int) -> H
         labelled=labelled,
         held_out=[held_out],
         validation=validation,
-        findings=tuple(find_faults(validation, list(starmap(ClassCount, labels.counts().rows)))),
+        findings=tuple(find_faults(validation, class_counts(dataset))),
     )
 
 
-def plants_by_tile(tiles: Iterable[Tile]) -> dict[Tile, list[tuple[Plant, TileMask]]]:
-    """Each plant once, under the tile that has the most of it. Any other tile has an empty list."""
-    largest: dict[Plant, TileMask] = {}
+def counts_outlines(model: Model, labels: LabelSet) -> bool:
+    """Whether a model counts a species that these labels outline, as with ``--count``."""
+    known = ClassList(labels.classes)
+    return any(name in known and known.code(name) not in labels.marked for name in model.counted)
+
+
+def labelled_by_tile(tiles: Iterable[Tile]) -> dict[Tile, list[Labelled]]:
+    """Each plant and each mark once, under the tile that has the most of it. Other tiles have none."""
+    largest: dict[Hashable, Labelled] = {}
     index_of = cache(_plant_index)
     for tile in tiles:
-        for plant, area in _plants_in(tile, index_of(tile.labels)):
-            if plant not in largest or area.pixels > largest[plant].pixels:
-                largest[plant] = area
+        for key, found in (*_plants_in(tile, index_of(tile.labels)), *_marks_in(tile)):
+            if key not in largest or found.area.pixels > largest[key].area.pixels:
+                largest[key] = found
     by_tile = defaultdict(list)
-    for plant, area in largest.items():
-        by_tile[area.tile].append((plant, area))
+    for found in largest.values():
+        by_tile[found.area.tile].append(found)
     return by_tile
 
 
@@ -242,7 +280,7 @@ def _plant_index(labels: Labels) -> shapely.STRtree:
     return shapely.STRtree([shapely.box(*bounds_of(plant.window)) for plant in labels.plants])
 
 
-def _plants_in(tile: Tile, index: shapely.STRtree) -> Iterator[tuple[Plant, TileMask]]:
+def _plants_in(tile: Tile, index: shapely.STRtree) -> Iterator[tuple[Hashable, Labelled]]:
     """Each plant of which the tile has labelled pixels, with those pixels at the tile's resolution."""
     rows, columns = nearest_pixels(tile.window, tile.grid, tile.labels.grid)
     covered = window_between(columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
@@ -258,4 +296,26 @@ def _plants_in(tile: Tile, index: shapely.STRtree) -> Iterator[tuple[Plant, Tile
         mask = plant.mask(shared)[np.ix_(rows[down] - top, columns[across] - left)]
         mask &= tile.codes[down, across] == plant.code
         if mask.any():
-            yield plant, TileMask(tile, window, mask)
+            yield (
+                plant,
+                Labelled(plant.code, plant.file, plant.shapes, plant.pixels, TileMask(tile, window, mask)),
+            )
+
+
+def _marks_in(tile: Tile) -> Iterator[tuple[Hashable, Labelled]]:
+    """Each has a disc of its bloom's size. One with no known pixel around it is another fold's."""
+    marks = tile.marks
+    is_own = tile.holds(marks.columns, marks.rows) & np.isin(marks.codes, list(tile.labels.marked))
+    for index in np.flatnonzero(is_own):
+        code, file, number = int(marks.codes[index]), marks.files[index], int(marks.numbers[index])
+        column, row = marks.columns[index], marks.rows[index]
+        area = TileMask.disc(tile, column, row, tile.diameters_px[index] or tile.counted.get(code, 0))
+        if (tile.codes[grown_in(tile, area.window, area.window.width).toslices()] != UNKNOWN).any():
+            key = (
+                tile.labels,
+                file,
+                number,
+                round(column + tile.window.col_off),
+                round(row + tile.window.row_off),
+            )
+            yield key, Labelled(code, file, (number,), area.picture_pixels, area)

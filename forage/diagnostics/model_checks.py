@@ -19,6 +19,7 @@ from forage.training.cross_validation import HeldOut, score_tiles
 
 STOPS = (-1, 1)
 SHARES = (0.25, 0.5, 1.0)
+WORTHWHILE_GAIN = 0.015
 _LEVELS = 200
 _CALIBRATION_BINS = 10
 _GAMMA = 2.2
@@ -54,7 +55,8 @@ class SpeciesCurves:
 
 
 def species_curves(maps: Sequence[TileMap], classes: Sequence[str]) -> list[SpeciesCurves]:
-    """Of each species that has held-out labels."""
+    """Of each species that has held-out outlines."""
+    marked = {code for each in maps for code in each.tile.labels.marked}
     totals = np.zeros((len(classes), 3, _LEVELS))
     for each in maps:
         counts = each.labelled_in_cells()
@@ -65,6 +67,7 @@ def species_curves(maps: Sequence[TileMap], classes: Sequence[str]) -> list[Spec
             level = np.minimum((probability * _LEVELS).astype(int), _LEVELS - 1)
             for row, weights in enumerate([labelled, counts[code][known], labelled * probability]):
                 totals[code, row] += np.bincount(level, weights, _LEVELS)
+    totals[list(marked)] = 0
     return [_curves(name, *total) for name, total in zip(classes, totals, strict=True) if total[1].any()]
 
 
@@ -93,28 +96,46 @@ class ExposureEffect:
         The new area over the old.
     agreement
         The IoU of the two maps.
+    count_ratio
+        The new count over the old, for a species that is counted.
     """
 
     species: str
     stops: int
     area_ratio: float | None
     agreement: float | None
+    count_ratio: float | None = None
+
+    @property
+    def change(self) -> float | None:
+        """In the count or else the area, as a share."""
+        ratio = self.area_ratio if self.count_ratio is None else self.count_ratio
+        return None if ratio is None else ratio - 1
 
 
 def exposure_effects(maps: Sequence[TileMap], classes: Sequence[str], threads: int) -> list[ExposureEffect]:
-    def changes(tile_map: TileMap) -> NDArray[np.float64]:
-        """(stops, classes before, classes after)"""
-        tile = tile_map.tile
+    def changes(tile_map: TileMap) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """(stops, classes before, classes after) pixels, and (1 + stops, classes) blooms."""
+        tile, before = tile_map.tile, tile_map.prediction
         rgb, valid = tile.pixels
-        before = np.where(tile.codes == UNKNOWN, np.uint8(UNKNOWN), tile_map.prediction.species)
-        after = (tile_map.predictor.predict(exposed(rgb, stops), valid).species for stops in STOPS)
-        return tile.weight * np.array([Confusion.from_codes(classes, before, each).counts for each in after])
+        after = [tile_map.predictor.predict(exposed(rgb, stops), valid) for stops in STOPS]
+        scored = np.where(tile.codes == UNKNOWN, np.uint8(UNKNOWN), before.species)
+        pixels = [Confusion.from_codes(classes, scored, each.species).counts for each in after]
+        blooms = [np.bincount(each.blooms.codes, minlength=len(classes)) for each in (before, *after)]
+        return tile.weight * np.array(pixels), tile.weight * np.array(blooms)
 
-    totals = np.rint(np.sum(in_threads(changes, maps, threads, "Changing the exposure"), axis=0))
+    by_tile = in_threads(changes, maps, threads, "Changing the exposure")
+    pixels, blooms = (np.rint(np.sum(each, axis=0)) for each in zip(*by_tile, strict=True))
     return [
-        ExposureEffect(name, stops, share(score.tp + score.fp, score.tp + score.fn), score.iou)
-        for stops, counts in zip(STOPS, totals, strict=True)
-        for name, score in Confusion(tuple(classes), counts).species.items()
+        ExposureEffect(
+            species=name,
+            stops=stops,
+            area_ratio=share(score.tp + score.fp, score.tp + score.fn),
+            agreement=score.iou,
+            count_ratio=share(blooms[1 + index, code].item(), blooms[0, code].item()),
+        )
+        for index, stops in enumerate(STOPS)
+        for code, (name, score) in enumerate(Confusion(tuple(classes), pixels[index]).species.items(), 1)
     ]
 
 
@@ -146,6 +167,14 @@ class LearningCurve:
     @property
     def mean_iou(self) -> tuple[float, ...]:
         return tuple(np.mean(list(self.species_iou.values()), axis=0).tolist())
+
+    @property
+    def rising(self) -> list[str]:
+        """The species whose lines still rise at the last step, the steepest first."""
+        gains = {name: scores[-1] - scores[-2] for name, scores in self.species_iou.items()}
+        return sorted(
+            (name for name in gains if gains[name] >= WORTHWHILE_GAIN), key=lambda name: -gains[name]
+        )
 
     def gain_per_doubling(self, scores: Sequence[float]) -> float:
         return float(np.polyfit(np.log2(self.shares), scores, 1)[0])
@@ -201,7 +230,10 @@ def thinned(tiles: Sequence[Tile], share: float, class_count: int, seed: int) ->
             beyond = in_row.cumsum() - in_row >= wanted[side]
             codes[pixels & beyond[:, None]] = UNKNOWN
             wanted[side] -= in_row[~beyond].sum()
-        kept.append(replace(tile, codes=codes))
+        centres = tile.centres
+        if centres is not None:
+            centres = np.where(codes == UNKNOWN, np.uint8(UNKNOWN), centres)
+        kept.append(replace(tile, codes=codes, centres=centres))
     return kept
 
 

@@ -17,7 +17,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from forage.classes import GROUND
 from forage.dataset.tiles import Tile, class_pixels
-from forage.diagnostics.held_out import TileMask, grown_in, plants_by_tile
+from forage.diagnostics.held_out import TileMask, grown_in, labelled_by_tile
 from forage.models.validation import MIN_PLANTS
 
 CUES = {
@@ -145,10 +145,10 @@ def find_shortcuts(tiles: Sequence[Tile], classes: Sequence[str], seed: int) -> 
 
 
 def _samples(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> Iterator[_Sample]:
-    plants = plants_by_tile(tiles)
+    plants = labelled_by_tile(tiles)
     ground = class_pixels(tiles, class_count)[:, GROUND] * [tile.weight for tile in tiles]
     for tile, count in zip(tiles, rng.poisson(_GROUND_SPOTS * ground / max(ground.sum(), 1)), strict=True):
-        areas = [(plant.code, area) for plant, area in plants[tile]]
+        areas = [(plant.code, plant.area) for plant in plants[tile]]
         for spot in rng.choice(np.flatnonzero(tile.codes == GROUND), count):
             row, column = divmod(int(spot), tile.codes.shape[1])
             window = grown_in(tile, Window(column, row, 1, 1), 2 * _GAP_PX)

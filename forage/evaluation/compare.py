@@ -21,8 +21,9 @@ from forage.evaluation.overlays import Overlays
 from forage.evaluation.pairing import LabelSide, MapSide, Pair, Side, labelled_sides, pair_up
 from forage.evaluation.report import Comparison
 from forage.evaluation.tally import Tally, count_pair
+from forage.labels.folders import holds_labels
 from forage.labels.label_set import BlankRule, LabelSet
-from forage.labels.read_labels import holds_labels, read_label_set
+from forage.labels.read_labels import read_label_set
 from forage.labels.sources import LabelOptions
 from forage.mapping.batch import MapBatch
 from forage.mapping.map_files import SPECIES_SUFFIX

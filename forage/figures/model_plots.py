@@ -1,6 +1,7 @@
-"""The pictures of an audit."""
+"""The pictures of an audit, an explanation and a fine-tuning."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from textwrap import fill
 
 import cv2
@@ -10,45 +11,47 @@ from matplotlib.colors import CenteredNorm, LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
+from matplotlib.ticker import PercentFormatter
 from numpy.typing import NDArray
 from rasterio.windows import Window
 
-from forage.classes import Colour
 from forage.figures.previews import encode_jpeg
 from forage.figures.style import ACCENT, FAINT, INK, add_legend, as_png, short_name
-from forage.geo.grid import paste
+from forage.geo.grid import centre_of, paste
 
 Series = Sequence[float]
 
-_CLOSE_UP_PX = 240
-_LEAST_SIDE_PX = 120
 _NO_IMAGERY = np.uint8(235)
-_OUTLINE = (255, 0, 255)
-# Species' colours are made for photos, and some are white.
-_RIMMED = [withStroke(linewidth=3.2, foreground=INK)]
+_MARKERS = "os^Dv<>ph*"
 
 
 def close_up(
-    rgb: NDArray[np.uint8], valid: NDArray[np.bool_], box: tuple[slice, slice], mask: NDArray[np.bool_]
+    rgb: NDArray[np.uint8],
+    valid: NDArray[np.bool_],
+    window: Window,
+    mask: NDArray[np.bool_],
+    *,
+    side_px: int,
+    shown_px: int,
 ) -> bytes:
-    """A square JPEG of a (height, width, 3) picture around `box`, with `mask` outlined."""
-    side = max(_LEAST_SIDE_PX, round(1.4 * max(mask.shape)))
-    top, left = (part.start + (length - side) // 2 for part, length in zip(box, mask.shape, strict=True))
-    square, whole = Window(left, top, side, side), Window(0, 0, *valid.shape[::-1])
-    planes = np.zeros((5, side, side), np.uint8)
+    """A square JPEG of a (height, width, 3) picture around `window`, with that window's `mask` outlined."""
+    column, row = centre_of(window)
+    square = Window(column - side_px // 2, row - side_px // 2, side_px, side_px)
+    whole = Window(0, 0, *valid.shape[::-1])
+    planes = np.zeros((5, side_px, side_px), np.uint8)
     paste(np.moveaxis(rgb, 2, 0), whole, planes[:3], square)
     paste(valid, whole, planes[3], square)
-    paste(mask * np.uint8(255), Window(box[1].start, box[0].start, *mask.shape[::-1]), planes[4], square)
+    paste(mask * np.uint8(255), window, planes[4], square)
 
-    size, how = (_CLOSE_UP_PX, _CLOSE_UP_PX), cv2.INTER_AREA if side > _CLOSE_UP_PX else cv2.INTER_CUBIC
+    how = cv2.INTER_AREA if side_px > shown_px else cv2.INTER_CUBIC
     rgb = cv2.merge(list(np.where(planes[3], planes[:3], _NO_IMAGERY)))
-    photo, inside = (cv2.resize(each, size, interpolation=how) for each in (rgb, planes[4]))
-    # The line runs a little outside the patch, so that it hides none of it.
+    photo, inside = (cv2.resize(each, (shown_px, shown_px), interpolation=how) for each in (rgb, planes[4]))
+    # The line runs a little outside the mask, so that it hides none of it, and shows on any colour.
     around = cv2.dilate((inside > 100).view(np.uint8), np.ones((7, 7), np.uint8))
-    cv2.drawContours(
-        photo, cv2.findContours(around, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0], -1, _OUTLINE, 2
-    )
-    return encode_jpeg(np.asarray(photo, np.uint8), 88)
+    outlines = cv2.findContours(around, cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)[0]
+    cv2.drawContours(photo, outlines, -1, (0, 0, 0), 3)
+    cv2.drawContours(photo, outlines, -1, (255, 255, 255), 1, cv2.LINE_AA)
+    return encode_jpeg(np.asarray(photo, np.uint8), 85)
 
 
 @as_png
@@ -76,22 +79,18 @@ def curves_figure(
 
 @as_png
 def learning_figure(
-    shares: Series,
-    species_iou: Mapping[str, Series],
-    fold_mean_iou: Sequence[Series],
-    colours: Mapping[str, Colour],
+    shares: Series, species_iou: Mapping[str, Series], fold_mean_iou: Sequence[Series]
 ) -> Figure:
-    figure = Figure(figsize=(9, 3.4))
-    folds, species = figure.subplots(1, 2, sharey=True)
-    for scores in fold_mean_iou:
-        folds.plot(shares, scores, "o-", color=ACCENT)
-    lines = [
-        species.plot(shares, scores, "o-", color=np.divide(colours[name], 255), path_effects=_RIMMED)[0]
-        for name, scores in species_iou.items()
-    ]
-    folds.set(title="Mean of the species, in each fold", ylabel="held-out IoU", ylim=(0, None))
-    species.set(title="Each species, over all folds")
+    figure = Figure(figsize=(10, 3.4))
+    species, folds = figure.subplots(1, 2, sharey=True)
+    markers = cycle(_MARKERS)
+    lines = [species.plot(shares, scores, marker=next(markers))[0] for scores in species_iou.values()]
     species.legend(lines, map(short_name, species_iou), loc="upper left", bbox_to_anchor=(1, 1))
+    for scores in fold_mean_iou:
+        folds.plot(shares, scores, "o-", color=FAINT)
+    species.set(title="Each species", ylabel="overlap with held-out labels", ylim=(0, 1))
+    species.yaxis.set_major_formatter(PercentFormatter(1))
+    folds.set(title="Each fold")
     for axes in (folds, species):
         axes.set(xscale="log", xlabel="share of the labels")
         axes.set_xticks(shares, [f"{share:.0%}" for share in shares])
@@ -149,10 +148,11 @@ def explanation_figure(
     shown = weighed.imshow(weights[segments], cmap=_EVIDENCE, norm=scale, alpha=0.7, interpolation="nearest")
     weighed.set_title("Which parts mattered")
     pictures.colorbar(shown, ax=weighed, shrink=0.8, label="against   ←   log odds   →   for")
-    for axes, ink in ((seen, "magenta"), (weighed, INK)):
+    rimmed = [withStroke(linewidth=3, foreground="white")]
+    for axes in (seen, weighed):
         if plant.any() and not plant.all():
-            axes.contour(plant, [0.5], colors=ink, linewidths=0.8)
-        axes.plot(*at, marker=_SIGHTS, markersize=44, color=ink, fillstyle="none", markeredgewidth=1.5)
+            axes.contour(plant, [0.5], colors=INK, linewidths=0.8).set_path_effects(rimmed)
+        axes.plot(*at, marker=_SIGHTS, markersize=44, color=INK, fillstyle="none", path_effects=rimmed)
         axes.set_axis_off()
 
     if bars:

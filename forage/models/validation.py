@@ -16,6 +16,9 @@ _OVERFIT_GAP = 0.2
 _NEVER = 0.02
 _ABOVE_GUESSING = 0.05
 _POOR_COUNT_F1 = 0.5
+_FAILED_SHARE = 0.5
+"""A fold has failed if it scores under this share of what the others do."""
+_NAMED_PICTURES = 6
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,16 @@ class SpeciesScore:
     false_alarm_rate: float | None
     area_ratio: float | None
     training_iou: float | None
+
+
+@dataclass(frozen=True)
+class PictureScore:
+    """Held-out pixels of one picture. `new_flight` names its flight, if its fold hardly saw that."""
+
+    fold: int
+    picture: str
+    new_flight: str | None
+    confusion: Confusion
 
 
 @dataclass(frozen=True)
@@ -140,6 +153,7 @@ class Validation:
         return [
             f"Cross-validation ({count} by {self.split}, {self.buffer_px} px apart):",
             Table(columns, rows),
+            "IoU is the overlap of map and labels: the area that both have, over the area that either has.\n"
             f"Mean IoU {self.mean_iou:.3f} held out{spread}, "
             f"{self.training_mean_iou:.3f} on the training labels, "
             f"{self.guessing_iou:.3f} by guessing.\n"
@@ -201,7 +215,10 @@ def validation_scores(
     )
 
 
-def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -> Iterator[Finding]:
+def find_faults(
+    validation: Validation | None, labelled: Sequence[ClassCount], pictures: Sequence[PictureScore] = ()
+) -> Iterator[Finding]:
+    """Without the held-out `pictures`, no fault can be traced to a fold or a flight."""
     if validation is None:
         yield Finding(
             "not_validated",
@@ -213,8 +230,8 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
         yield Finding(
             "no_better_than_baseline",
             None,
-            f"On held-out labels the model is no better than the baseline: mean IoU "
-            f"{tested_iou:.2f}, where guessing gives {validation.guessing_iou:.2f}. Don't use its "
+            f"On held-out labels the model is no better than the baseline: its maps overlap them by "
+            f"{tested_iou:.0%}, and blind guessing would by {validation.guessing_iou:.0%}. Don't use its "
             "maps. Check that the labels belong to these pictures, and that the species can be "
             "told apart by eye.",
         )
@@ -227,6 +244,9 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"Label at least {MIN_PLANTS}, in different places.",
             )
     yield from _count_faults(validation.counts if validation else ())
+    failed = _failed_folds(pictures)
+    usual = [each for each in pictures if not each.new_flight and each.fold not in failed]
+    has_gap = False
     for score in validation.species if validation else ():
         if score.recall is None:
             yield Finding(
@@ -242,14 +262,81 @@ def find_faults(validation: Validation | None, labelled: Sequence[ClassCount]) -
                 f"{score.name} is all but never predicted on held-out labels, so a map's zero says nothing "
                 "about it. Label it in more places, or merge it with the species that it resembles.",
             )
-        elif score.iou is not None and (score.training_iou or 0) - score.iou > _OVERFIT_GAP:
-            yield Finding(
-                "overfitting",
-                score.name,
-                f"{score.name} is overfitted: IoU {score.training_iou:.2f} on its own labels but "
-                f"{score.iou:.2f} on held-out ones. The model has memorised plants. Label more of them, in "
-                "other places and light.",
-            )
+        elif score.iou is not None and (training_iou := score.training_iou or 0) - score.iou > _OVERFIT_GAP:
+            has_gap = True
+            # Failing in a light that it was never shown isn't memorising.
+            usual_iou = _species_iou(usual).get(score.name, training_iou) if pictures else score.iou
+            if training_iou - usual_iou > _OVERFIT_GAP:
+                yield Finding(
+                    "overfitting",
+                    score.name,
+                    f"{score.name} is overfitted: the map overlaps its own labels by {training_iou:.0%}, but "
+                    f"held-out ones by {usual_iou:.0%}. The model has memorised plants. Label more of them, "
+                    "in other places and light.",
+                )
+    yield from _place_faults(pictures, failed, has_gap)
+
+
+def _place_faults(pictures: Sequence[PictureScore], failed: set[int], has_gap: bool) -> Iterator[Finding]:
+    """Name the flights, or else the pictures, that pull the held-out scores down."""
+    new = [each for each in pictures if each.new_flight and (has_gap or each.fold in failed)]
+    familiar = [each for each in pictures if not each.new_flight]
+    if new and _mean_iou(new) < (_mean_iou(familiar) - _OVERFIT_GAP if _species_iou(familiar) else 1):
+        flights = _listed([each.new_flight or "" for each in new])
+        elsewhere = f", against {_mean_iou(familiar):.0%} elsewhere" if _species_iou(familiar) else ""
+        yield Finding(
+            "new_flight",
+            None,
+            f"With their own labels held out, the maps of {flights} overlap those labels by only "
+            f"{_mean_iou(new):.0%}{elsewhere}, which pulls the scores down. The final model has learned from "
+            "them, so it should do better there, but another new flight may fare as badly. Label three or "
+            "more places, well apart, on each flight.",
+        )
+        failed = failed & _failed_folds(familiar)
+    for fold in sorted(failed):
+        inside = [each for each in pictures if each.fold == fold]
+        worst_first = sorted(inside, key=lambda each: each.confusion.counts.trace() - each.confusion.pixels)
+        names = _listed([each.picture for each in worst_first])
+        others = [each for each in pictures if each.fold not in failed]
+        yield Finding(
+            "failed_fold",
+            None,
+            f"Fold {fold + 1} failed: its maps overlap their labels by {_mean_iou(inside):.0%}, against "
+            f"{_mean_iou(others):.0%} in the others. It holds {names}, the most wrong first. The average "
+            "hides this, and places like those may be mapped as badly. Check their labels, and label more "
+            "places like them.",
+        )
+
+
+def _failed_folds(pictures: Sequence[PictureScore]) -> set[int]:
+    """Each is compared with the rest on the species that both have, since some species are harder."""
+    failed = set()
+    for fold in {each.fold for each in pictures}:
+        own = _species_iou([each for each in pictures if each.fold == fold])
+        others = _species_iou([each for each in pictures if each.fold != fold])
+        if shared := own.keys() & others.keys():
+            own_mean, others_mean = (fmean(scores[name] for name in shared) for scores in (own, others))
+            if own_mean < min(_FAILED_SHARE * others_mean, others_mean - _OVERFIT_GAP):
+                failed.add(fold)
+    return failed
+
+
+def _species_iou(pictures: Sequence[PictureScore]) -> dict[str, float]:
+    """Of the species that are labelled on them."""
+    if not pictures:
+        return {}
+    pooled = sum((each.confusion for each in pictures[1:]), pictures[0].confusion)
+    return {name: score.iou or 0 for name, score in pooled.species.items() if score.recall is not None}
+
+
+def _mean_iou(pictures: Sequence[PictureScore]) -> float:
+    return fmean(_species_iou(pictures).values() or [0])
+
+
+def _listed(names: Sequence[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMED_PICTURES
+    return ", ".join(distinct[:_NAMED_PICTURES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _count_faults(counts: Sequence[tuple[str, CountScore]]) -> Iterator[Finding]:
@@ -265,7 +352,8 @@ def _count_faults(counts: Sequence[tuple[str, CountScore]]) -> Iterator[Finding]
             yield Finding(
                 "poor_count",
                 name,
-                f"Most held-out blooms of {name} are missed or false (F1 {count.f1 or 0:.2f}). "
+                f"Held-out blooms of {name} are counted poorly: {1 - (count.recall or 0):.0%} are missed, "
+                f"and {1 - (count.precision or 0):.0%} of those counted are false. "
                 "Don't use its counts. Check that every bloom is marked, once, and mark more of them.",
             )
 

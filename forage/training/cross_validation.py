@@ -1,7 +1,9 @@
 """Cross-validation of any kind of model: one fit for each fold, and a final one on all the labels."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,16 @@ from forage.dataset.centres import usual_diameters
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
 from forage.dataset.tiles import MAX_PX, Tile, class_areas, footprints, sample_tiles, tile_confusion
+from forage.labels.annotations import Labels
 from forage.metrics import Confusion
-from forage.models.base import Learner, Predictor
+from forage.models.base import Learner, Prediction, Predictor
 from forage.models.count_calibration import CountedTile, count_scores
 from forage.models.model import Model
-from forage.models.validation import ClassCount, Validation, find_faults, validation_scores
+from forage.models.validation import ClassCount, PictureScore, Validation, find_faults, validation_scores
 from forage.parallel import in_threads
+
+_NEW_FLIGHT_SHARE = 0.1
+_NEW_FLIGHT_RATIO = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,27 @@ class CrossValidation:
     folds: list[HeldOut]
 
 
+@dataclass(frozen=True)
+class TileScore:
+    """One mapped tile against its labels. `counted` is None where the predictor counts nothing."""
+
+    labels: Labels
+    confusion: Confusion
+    counted: CountedTile | None
+
+    @classmethod
+    def of(cls, tile: Tile, predictor: Predictor, prediction: Prediction) -> "TileScore":
+        confusion = tile_confusion(tile.labels.classes, [(tile, prediction.species)])
+        counted = CountedTile.of(tile, prediction.blooms) if predictor.counted else None
+        return cls(tile.labels, confusion, counted)
+
+
 def fit_model(dataset: Dataset, learner: Learner, seed: int, threads: int) -> tuple[Model, CrossValidation]:
     """A model with its held-out scores, and the cross-validation behind them."""
     fits = cross_validate(dataset, learner, seed, threads)
-    validation = _validate(fits, dataset, seed, threads) if fits.folds else None
     labels = dataset.labels
-    labelled = _class_counts(dataset)
+    labelled = class_counts(dataset)
+    validation, scores = _validate(fits, dataset, learner, seed, threads) if fits.folds else (None, [])
     model = Model(
         classes=labels.classes,
         predictor=fits.predictor,
@@ -48,7 +69,7 @@ def fit_model(dataset: Dataset, learner: Learner, seed: int, threads: int) -> tu
         gsd_m=dataset.gsd_m,
         full_scale=dataset.full_scale,
         validation=validation,
-        findings=tuple(find_faults(validation, labelled)),
+        findings=tuple(find_faults(validation, labelled, scores)),
         labelled=labelled,
         blank_rules=tuple(map(str, labels.rules)),
         footprints=footprints(dataset.tiles),
@@ -84,46 +105,85 @@ def cross_validate(dataset: Dataset, learner: Learner, seed: int, threads: int) 
 
 def score_tiles(predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[str]) -> Confusion:
     """Map the tiles as `forage map` would, and count them against their labels."""
-    return _score(predictor, tiles, classes)[0]
+    return tile_confusion(classes, ((tile, predictor.predict(*tile.pixels).species) for tile in tiles))
 
 
-def _validate(fits: CrossValidation, dataset: Dataset, seed: int, threads: int) -> Validation:
-    classes, rng = dataset.labels.classes, np.random.default_rng(seed)
-    seen = with_collages(dataset.tiles, len(classes), rng)
-    seen = sample_tiles(seen, len(classes), 2 * MAX_PX / fits.predictor.relative_cost, rng)
-    jobs = [(fits.predictor, seen), *((fold.predictor, fold.tiles) for fold in fits.folds)]
-    scored = in_threads(lambda job: _score(*job, classes), jobs, threads, "Validating")
-    (training, _), *held_out = scored
-    validation = validation_scores(
-        [confusion for confusion, _ in held_out], training, dataset.split.kind, fits.predictor.context_px
-    )
-    counted = [tile for _, tiles in held_out for tile in tiles]
+def held_out_scores(
+    folds: Sequence[Sequence[TileScore]], training: Confusion, dataset: Dataset, predictor: Predictor
+) -> Validation:
+    """Pool the scores of each fold's tiles. `training` is that of `predictor` on its own labels."""
+    labels = dataset.labels
+    pooled = [sum((tile.confusion for tile in fold), Confusion.empty(labels.classes)) for fold in folds]
+    counted = [tile.counted for fold in folds for tile in fold if tile.counted]
     return replace(
-        validation,
-        counts=count_scores(counted, classes, fits.predictor.counted),
-        marked=tuple(classes[code] for code in sorted(dataset.labels.marked)),
-        drafted=any(labels.drafted for labels in dataset.labels),
+        validation_scores(pooled, training, dataset.split.kind, predictor.context_px),
+        counts=count_scores(counted, labels.classes, predictor.counted),
+        marked=tuple(labels.classes[code] for code in sorted(labels.marked)),
+        drafted=any(each.drafted for each in labels),
     )
 
 
-def _score(
-    predictor: Predictor, tiles: Sequence[Tile], classes: Sequence[str]
-) -> tuple[Confusion, list[CountedTile]]:
-    maps, counted = [], []
-    for tile in tiles:
-        prediction = predictor.predict(*tile.pixels)
-        maps.append((tile, prediction.species))
-        if predictor.counted:
-            counted.append(CountedTile.of(tile, prediction.blooms))
-    return tile_confusion(classes, maps), counted
-
-
-def _class_counts(dataset: Dataset) -> tuple[ClassCount, ...]:
+def class_counts(dataset: Dataset) -> tuple[ClassCount, ...]:
     """What was labelled, with the extents that were found for marks."""
     labels = dataset.labels
     diameters_px = usual_diameters(dataset.tiles)
     areas = class_areas(dataset.tiles, len(labels.classes))
+    marks = labels.mark_counts()
     counts = [ClassCount(*row) for row in labels.counts().rows]
     for code in labels.marked:
-        counts[code] = replace(counts[code], pixels=round(areas[code]), diameter_px=diameters_px.get(code))
+        count = counts[code]
+        plants = (count.plants or 0) + marks[count.name]
+        counts[code] = replace(
+            count, pixels=round(areas[code]), plants=plants, diameter_px=diameters_px.get(code)
+        )
     return tuple(counts)
+
+
+def _validate(
+    fits: CrossValidation, dataset: Dataset, learner: Learner, seed: int, threads: int
+) -> tuple[Validation, list[PictureScore]]:
+    classes, rng = dataset.labels.classes, np.random.default_rng(seed)
+    seen = with_collages(dataset.tiles, len(classes), rng)
+    seen = sample_tiles(seen, len(classes), 2 * MAX_PX / fits.predictor.relative_cost, rng)
+
+    def score(job: HeldOut) -> list[TileScore]:
+        return [TileScore.of(tile, job.predictor, job.predictor.predict(*tile.pixels)) for tile in job.tiles]
+
+    own, *held_out = in_threads(score, [HeldOut(fits.predictor, seen), *fits.folds], threads, "Validating")
+    training = sum((tile.confusion for tile in own), Confusion.empty(classes))
+    scores = []
+    for number, (fold, tiles) in enumerate(zip(learner.affordable_folds(dataset), held_out, strict=True)):
+        new = _new_flights(fold, len(classes))
+        for tile in tiles:
+            flight = _flight_of(tile.labels)
+            scores.append(
+                PictureScore(number, tile.labels.name, flight if flight in new else None, tile.confusion)
+            )
+    return held_out_scores(held_out, training, dataset, fits.predictor), scores
+
+
+def _new_flights(fold: Fold, class_count: int) -> set[str]:
+    """Those that a fold is tested on, having learned little or nothing of them."""
+
+    def flower_pixels(tiles: Iterable[Tile]) -> Counter[str]:
+        pixels: Counter[str] = Counter()
+        for tile in tiles:
+            pixels[_flight_of(tile.labels)] += int(class_areas([tile], class_count)[1:].sum())
+        return pixels
+
+    training = flower_pixels(fold.training)
+    return {
+        flight
+        for flight, held_out in flower_pixels(fold.held_out).items()
+        if training[flight] <= min(_NEW_FLIGHT_SHARE * training.total(), _NEW_FLIGHT_RATIO * held_out)
+    }
+
+
+def _flight_of(labels: Labels) -> str:
+    """By its site and date, or else its mosaic. Undated photos of one source are taken for one flight."""
+    mosaic = labels.chip.parent if labels.chip else labels.identity
+    if labels.site or labels.date:
+        return " ".join(filter(None, [labels.site, labels.date]))
+    if mosaic.path and (labels.chip or mosaic.grid.is_georeferenced):
+        return "/".join(mosaic.path.parts[-2:])
+    return Path(labels.source).parent.name if Path(labels.source).suffix else Path(labels.source).name

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 from dataclasses import replace
 
 import geopandas
@@ -11,8 +12,10 @@ from PIL import Image
 import forage
 from benchmarks import planting
 from forage.diagnostics import findings as evidence
+from forage.diagnostics.label_errors import read_suspects
 from forage.diagnostics.model_checks import learning_curve
 from forage.errors import LabelError
+from forage.geo.grid import centre_of
 from forage.models.validation import Finding
 from forage.models.window.learner import WindowLearner
 from tests.diagnostics.plots import BRIEF, Disc, write_labels, write_plots
@@ -76,16 +79,32 @@ def test_the_sheet_and_the_layer_hold_every_suspect(spoilt):
     assert shapely.contains_xy(layer.geometry, layer["column"] + 0.5, -layer["row"] - 0.5).all()
 
 
+def test_suspects_are_read_back_after_the_project_has_moved(spoilt, tmp_path):
+    audit, _ = spoilt
+    shutil.copytree(audit.folder.parent, tmp_path / "moved")
+    saved = read_suspects(tmp_path / "moved/audit")
+    assert [each.message for each in saved] == [each.message for each in audit.suspects]
+    first = audit.suspects[0]
+    assert saved[0].file.resolve() == tmp_path / f"moved/labels/{first.picture}.json"
+    assert centre_of(saved[0].window) == pytest.approx((first.column, first.row), abs=3)
+
+
 def test_the_report_opens_offline_with_verdicts_first_and_names_as_text(spoilt, browser):
     audit, _ = spoilt
     page = browser(audit.folder / "report.html")
     assert page.locator("section").first.locator("li").count() == len(audit.verdicts)
-    assert HOSTILE in page.inner_text("#scores table")
+    assert HOSTILE in page.inner_text("#scores > table")
+    assert "plot23" in page.inner_text("#scores .words")
     pictures = {
-        section: page.locator(f"#{section} img").count()
-        for section in ("scores", "importance", "learning", "suspects")
+        section: page.locator(f"#{section} img").count() for section in ("scores", "importance", "learning")
     }
-    assert pictures == {"scores": 3, "importance": 2, "learning": 1, "suspects": len(audit.suspects)}
+    assert pictures == {"scores": 3, "importance": 2, "learning": 1}
+    assert page.inner_text("#verdicts p").startswith("A model trained on these labels")
+    assert "AUC" not in page.inner_text("main") and "IoU" not in page.inner_text("#verdicts")
+    assert page.locator("#suspects .plain").count() == page.locator("#suspects .outlined").count()
+    assert page.locator("#suspects .plain").count() == len(audit.suspects)
+    assert page.locator("#suspects article").first.locator(".example").count() >= 3
+    assert page.locator("#suspects .plain").first.bounding_box()["width"] > 300
     assert page.locator("#mistakes img").count() >= 3
     assert page.evaluate("[...document.images].every(picture => picture.naturalWidth > 0)")
     page.set_viewport_size({"width": 400, "height": 800})
@@ -112,6 +131,10 @@ def test_a_model_is_judged_itself_on_new_ground_and_its_own_estimate_holds(model
     assert scores["unfamiliar_share"] < 0.15
     assert not [verdict for verdict in audit.verdicts if verdict.level == "alarm"]
     assert not audit.suspects
+    assert audit.answer.sentence.startswith("This model can be used to measure the cover of flax and poppy:")
+    for use in audit.answer.species:
+        score = compared.classes[use.species]
+        assert (use.missed, use.false) == pytest.approx((1 - score.recall, 1 - score.precision))
     assert geopandas.read_file(audit.folder / "suspects.gpkg").empty
 
 
@@ -129,6 +152,7 @@ def test_other_imagery_is_called_unfamiliar(model, meadow, without_slow_checks):
 def test_shuffled_labels_are_no_better_than_the_baseline(model, new_plots, shuffle, without_slow_checks):
     audit = forage.audit(shuffle(new_plots, np.random.default_rng(0)), model, None)
     assert (audit.verdicts[0].level, audit.verdicts[0].kind) == ("alarm", "no_better_than_baseline")
+    assert audit.answer.sentence.startswith("This model should not be used yet")
     assert "suspects_unreliable" in [verdict.kind for verdict in audit.verdicts]
 
 

@@ -9,7 +9,8 @@ from sklearn.metrics import average_precision_score
 
 from forage.dataset.tiles import class_pixels
 from forage.diagnostics.findings import judge_exposure, judge_learning
-from forage.diagnostics.held_out import TileMap, map_with_model
+from forage.diagnostics.held_out import TileMap, TileMask, map_with_model
+from forage.diagnostics.label_errors import Mistake, describe_plants, find_suspects
 from forage.diagnostics.model_checks import (
     LearningCurve,
     exposure_effects,
@@ -65,6 +66,14 @@ def test_only_the_features_that_a_stage_reads_are_important(held_out):
     assert max(each.loss for each in found if each.stage == "flower") > 0.3
 
 
+def test_a_sliver_at_the_edge_ranks_below_a_less_certain_plant(held_out):
+    tile = held_out.tiles[0]
+    sliver = Mistake(0, 2, 0.99, 0.99, 0, TileMask.disc(tile, 1, 60, 24))
+    small = Mistake(0, 2, 0.7, 0.7, 0, TileMask.disc(tile, 80, 80, 16))
+    suspects = find_suspects(describe_plants(held_out.labelled, 1), [sliver, small], held_out.classes, 0)
+    assert [each.area for each in suspects] == [small.area, sliver.area]
+
+
 class Threshold:
     """Calls a pixel poppy where a rule of its red, green and blue holds."""
 
@@ -113,3 +122,10 @@ def test_thinned_labels_have_their_share_and_are_nested(held_out):
 def test_the_learning_curve_is_read_with_the_spread_between_folds(folds, kind):
     curve = LearningCurve((0.25, 0.5, 1), {"flax": tuple(np.mean(folds, axis=0))}, folds)
     assert [each.kind for each in judge_learning(curve)] == [kind]
+
+
+def test_the_advice_names_the_lines_that_rise_even_where_the_mean_is_flat():
+    species = {"flax": (0.3, 0.4, 0.5), "poppy": (0.7, 0.6, 0.5)}
+    (verdict,) = judge_learning(LearningCurve((0.25, 0.5, 1), species, ((0.5, 0.5, 0.5),) * 2))
+    assert (verdict.kind, verdict.species) == ("more_labels_may_help", ("flax",))
+    assert "flax from 40% to 50%" in verdict.message

@@ -3,7 +3,7 @@ import pytest
 
 from forage.dataset.tiles import thin_out
 from forage.metrics import Confusion
-from forage.models.validation import ClassCount, find_faults, validation_scores
+from forage.models.validation import ClassCount, PictureScore, find_faults, validation_scores
 from forage.models.window.calibration import LogitSample, fit_refinement
 from forage.models.window.fit_mlp import fit_network
 from forage.models.window.mlp import softmax
@@ -81,6 +81,38 @@ def test_each_fault_is_named():
     }
     assert (validation.accuracy, validation.always_ground_accuracy) == (0.96, 0.9)
     assert validation.mean_iou == pytest.approx((1 + 1 / 3 + 0) / 3)
+
+
+def faults_of(*pictures):
+    """From each picture's fold, name, new flight, and how many of its 100 pixels of poppy are found."""
+    classes = ("ground", "poppy")
+    scores = [
+        PictureScore(*place, Confusion(classes, [[900, 0], [100 - found, found]]))
+        for *place, found in pictures
+    ]
+    folds = [
+        sum((each.confusion for each in scores if each.fold == fold), Confusion.empty(classes))
+        for fold in range(3)
+    ]
+    validation = validation_scores(folds, Confusion(classes, np.diag([900, 100])), "block", 300)
+    return {fault.kind: fault.message for fault in find_faults(validation, [], scores)}
+
+
+def test_a_new_flight_that_was_held_out_is_named_and_is_no_memorising():
+    june = [(fold, "june", None, 90) for fold in range(3)]
+    faults = faults_of(*june, (2, "chip", "2024-08-01", 5))
+    assert list(faults) == ["new_flight"]
+    assert "2024-08-01 overlap those labels by only 5%, against 90% elsewhere" in faults["new_flight"]
+    assert faults_of(*june, (2, "chip", "2024-08-01", 85)) == {}
+    assert list(faults_of((0, "a", "june", 30), (1, "b", "august", 40))) == ["new_flight"]
+    assert list(faults_of(*((fold, "june", None, 60) for fold in range(3)))) == ["overfitting"]
+
+
+def test_a_failed_fold_is_named_with_its_worst_picture_first():
+    faults = faults_of((0, "a", None, 90), (1, "b", None, 25), (1, "c", None, 5), (2, "d", None, 90))
+    assert list(faults) == ["failed_fold"]
+    assert "Fold 2 failed: its maps overlap their labels by 15%, against 90%" in faults["failed_fold"]
+    assert "It holds c, b," in faults["failed_fold"]
 
 
 def test_species_that_werent_held_out_are_named_and_dont_drag_the_rest_below_the_baseline():
