@@ -13,6 +13,7 @@ __version__ = "0.1.0"
 report_by_default()
 
 if TYPE_CHECKING:
+    from forage.app.launch import label as label
     from forage.diagnostics.audit import audit as audit
     from forage.diagnostics.explain import explain as explain
     from forage.ecology.patches import patches as patches
@@ -39,6 +40,7 @@ _HOMES = {
     "compare": "evaluation.compare",
     "estimate": "estimation.estimate",
     "explain": "diagnostics.explain",
+    "label": "app.launch",
     "load_model": "models.model",
     "map": "mapping.map",
     "open_map": "mapping.species_map",

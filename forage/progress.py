@@ -6,12 +6,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import timedelta
 from html import escape
 
 log = logging.getLogger(__name__)
 
 Advance = Callable[[float], None]
+
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 class Stderr(logging.Handler):
@@ -36,11 +39,21 @@ def report_by_default() -> None:
 
 def progress(description: str, total: float) -> AbstractContextManager[Advance]:
     """Yield a function to call with each amount of work done, out of `total`."""
-    if not log.isEnabledFor(logging.INFO):
+    if _is_quiet.get() or not log.isEnabledFor(logging.INFO):
         return nullcontext(lambda _: None)
     if _has_kernel():
         return _in_notebook(description, total)
     return _on_terminal(description, total) if sys.stderr.isatty() else _in_log(description, total)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Show no progress from this thread, whose work nobody is waiting for at the terminal."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def _has_kernel() -> bool:

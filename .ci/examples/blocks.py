@@ -58,7 +58,7 @@ def blocks_of(page: Path) -> Iterator[Block]:
 
 def _shell(words: list[str], for_real: bool) -> None:
     match words:
-        case ["forage", verb, *arguments] if not for_real:
+        case ["forage", verb, *arguments] if not for_real or verb == "label":  # which waits for a person
             typer.main.get_command(cli.app).commands[verb].make_context(verb, arguments)
         case ["forage", "chips", *arguments]:
             _forage("chips", "--size-px", str(CHIP_PX), *arguments)

@@ -26,6 +26,7 @@ from forage.parallel import tune_process
 from forage.progress import Stderr
 
 COMMANDS = (
+    labelling_commands.label,
     labelling_commands.chips,
     training_commands.train,
     training_commands.info,

@@ -1,5 +1,7 @@
-"""The commands `chips` and `view`."""
+"""The commands `label`, `chips` and `view`."""
 
+import signal
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +9,44 @@ from typer import Argument, Option
 
 import forage
 from forage.cli import options
+
+
+def label(
+    images: Annotated[
+        list[Path],
+        Argument(metavar="IMAGE", help="Pictures, folders or a sheet of flights. Or a sample, to check it."),
+    ],
+    output: Annotated[Path, Option("--output", "-o", help="Folder for the labels.")] = Path("chips"),
+    model: Annotated[Path | None, Option("--model", "-m", help="Start from this model's map.")] = None,
+    port: Annotated[int | None, Option(metavar="N", help="Default: the first free one from 8642.")] = None,
+    browser: Annotated[bool, Option(help="Open the app in a browser.")] = True,
+    size_px: Annotated[int, Option(help="Side of a square, in the mosaic's pixels.")] = 512,
+    site: options.Site = None,
+    date: options.Date = None,
+    bands: options.Bands = None,
+    gsd_cm: options.GsdCm = None,
+    full_scale: options.FullScale = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Label in a browser and watch the map appear, or answer a sample's checks."""
+    app = forage.label(
+        images,
+        output,
+        model=model,
+        port=port,
+        browser=browser,
+        size_px=size_px,
+        site=site,
+        date=date,
+        bands=bands,
+        gsd_cm=gsd_cm,
+        full_scale=full_scale,
+    )
+    options.show(app, as_json)
+    sys.stdout.flush()
+    print("Press Ctrl+C to stop.", file=sys.stderr)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # so that a save in hand is finished
+    app.wait()
 
 
 def chips(

@@ -1,0 +1,135 @@
+"""One run of the app on a sample: its checks, their answers, and examples. It knows nothing of the map."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from rasterio.windows import Window
+
+from forage.app.jobs import command_line
+from forage.app.pictures import as_argument, key_of
+from forage.classes import GROUND, RULES, ClassList
+from forage.errors import ForageError, ImageError
+from forage.estimation.checks import UNSURE, open_checks
+from forage.figures.previews import encode_jpeg
+from forage.labels.annotations import Labels
+from forage.labels.read_labels import read_labels
+from forage.mapping.species_map import NO_IMAGERY
+from forage.raster.picture import Picture
+
+_EXAMPLES = 4
+_EXAMPLE_PX = 72
+_SEARCHED_PX, _MOST_SEARCHED = 512, 60
+_OTHER_COLOUR = (150, 150, 150)
+
+
+class Checking:
+    """Each public method answers one request. `labels` is where the examples come from."""
+
+    def __init__(self, folder: Path, labels: Path) -> None:
+        self.folder = folder
+        self._labels = labels.absolute()
+        self._sheet = open_checks(folder.absolute())
+        self._pictures = [check.picture for check in self._sheet.checks()]
+        if not all(self._pictures):
+            raise ImageError(f"{folder} has no pictures of its checks. Run `forage sample` with --image.")
+
+    def close(self) -> None:
+        pass
+
+    def sample(self) -> dict[str, Any]:
+        sheet = self._sheet
+        checks = sheet.checks()
+        self._pictures = [check.picture for check in checks]
+        return {
+            "id": key_of(self.folder),
+            "rule": RULES[sheet.rule],
+            "unsure": UNSURE,
+            "counted": sheet.counted,
+            "choices": [self._choice(name, meaning) for name, meaning in sheet.choices.items()],
+            "checks": [
+                {"name": each.name, "is_square": each.is_square, "answer": each.answer} for each in checks
+            ],
+            "next": command_line(["estimate", as_argument(self.folder)]),
+        }
+
+    def _choice(self, name: str, meaning: str) -> dict[str, Any]:
+        classes = self._sheet.classes
+        if name not in classes:
+            key = "x" if name == UNSURE else "o"
+            return {
+                "name": name,
+                "meaning": meaning,
+                "key": key,
+                "colour": _OTHER_COLOUR,
+                "has_examples": False,
+            }
+        code = classes.index(name)
+        key = str(code) if code < 10 else ""
+        return {
+            "name": name,
+            "meaning": meaning,
+            "key": key,
+            "colour": self._sheet.colours[code],
+            "has_examples": code != GROUND,
+        }
+
+    def picture(self, index: int) -> bytes | None:
+        path = self._pictures[index] if index < len(self._pictures) else None
+        return path.read_bytes() if path else None
+
+    def answer(self, name: str, answer: str | dict[str, int] | None) -> dict[str, Any]:
+        self._sheet.answer(name, answer)
+        return {}
+
+    def examples(self) -> dict[str, Any]:
+        """For each species, the numbers of its examples."""
+        numbers: dict[str, list[int]] = {}
+        for number, (name, _) in enumerate(self._examples):
+            numbers.setdefault(name, []).append(number)
+        note = f"The examples are from your labels in {self._labels.name}."
+        if not numbers:
+            note = "The examples are your own earlier answers. For labelled ones, give your labels with -o."
+        return {"examples": numbers, "note": note}
+
+    def example(self, index: int) -> bytes | None:
+        return self._examples[index][1] if index < len(self._examples) else None
+
+    @cached_property
+    def _examples(self) -> list[tuple[str, bytes]]:
+        try:
+            labelled = [labels for labels in read_labels(self._labels) if labels.picture]
+        except ForageError:
+            return []
+        # What the user drew shows the rule better than what they let pass.
+        labelled.sort(key=lambda labels: labels.drafted)
+        examples = []
+        for name in self._sheet.classes[GROUND + 1 :]:
+            in_turn = zip_longest(*(_examples_in(labels, name) for labels in labelled[:_MOST_SEARCHED]))
+            places = (place for one_of_each in in_turn for place in one_of_each if place)
+            examples += [(name, _close_up(*place)) for place in islice(places, _EXAMPLES)]
+        return examples
+
+
+def _examples_in(labels: Labels, name: str) -> Iterator[tuple[Picture, int, int]]:
+    """The columns and rows of a species' marks, and of the middles of its areas."""
+    classes = ClassList(labels.classes)
+    if name not in classes:
+        return
+    code, picture, marks = classes.code(name), labels.require_picture(), labels.marks
+    for column, row in zip(marks.columns[marks.codes == code], marks.rows[marks.codes == code], strict=True):
+        yield picture, int(column), int(row)
+    for window in labels.labelled_windows(_SEARCHED_PX)[:_MOST_SEARCHED]:
+        if (inside := labels.rasterise(window) == code).any():
+            depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
+            row, column = np.unravel_index(depth.argmax(), depth.shape)
+            yield picture, window.col_off + int(column), window.row_off + int(row)
+
+
+def _close_up(picture: Picture, column: int, row: int) -> bytes:
+    window = Window(column - _EXAMPLE_PX // 2, row - _EXAMPLE_PX // 2, _EXAMPLE_PX, _EXAMPLE_PX)
+    return encode_jpeg(picture.read(window).shown(NO_IMAGERY), 92, fine_colour=True)

@@ -1,0 +1,259 @@
+"""Long jobs. Each runs forage's own commands, so it can be cancelled, and what it shows does repeat it."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, Literal
+
+from forage.app.pictures import as_argument
+from forage.locks import owning
+from forage.mapping.species_map import SpeciesMap, find_maps
+from forage.models.model import Model, load_model
+from forage.raster.identity import PictureIdentity
+
+_PROGRESS = re.compile(r"(?P<activity>.+): (?P<percent>\d+)%, .+ left")
+_MOST_WARNINGS = 5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A table and some sentences for the page, and commands that might come next."""
+
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[str]] = ()
+    notes: Sequence[str] = ()
+    next: Sequence[str] = ()
+
+
+class Job:
+    """Some commands, run one after another in the background.
+
+    Attributes
+    ----------
+    labels_version
+        Of the labels that it started from.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        commands: Sequence[Sequence[str]],
+        folder: Path,
+        labels_version: str,
+        conclude: Callable[[], Outcome],
+    ) -> None:
+        """Start `commands`, the arguments of ``forage``, in `folder`. `conclude` is called if all succeed."""
+        self.name = name
+        self.labels_version = labels_version
+        self.state: Literal["running", "done", "failed", "cancelled"] = "running"
+        self._commands = commands
+        self._folder = folder
+        self._conclude = conclude
+        self._step = 0
+        self._activity = ""
+        self._share: float | None = None
+        self._messages: list[str] = []
+        self._report = ""
+        self._error = ""
+        self._outcome = Outcome()
+        self._started = time.monotonic()
+        self._process: subprocess.Popen[str] | None = None
+        self._lock = threading.Lock()
+        threading.Thread(target=self._run, name="forage-job", daemon=True).start()
+
+    def cancel(self) -> None:
+        """A command's files arrive whole or not at all, so it may be ended at any moment."""
+        with self._lock:
+            if self.state == "running":
+                self.state = "cancelled"
+                if self._process:
+                    self._process.terminate()
+
+    def to_dict(self) -> dict[str, Any]:
+        warnings = [line.removeprefix("warning: ") for line in self._messages if line.startswith("warning: ")]
+        return {
+            "name": self.name,
+            "state": self.state,
+            "labels": self.labels_version,
+            "commands": [command_line(command) for command in self._commands],
+            "step": self._step,
+            "activity": self._activity,
+            "share": self._share,
+            "seconds": int(time.monotonic() - self._started) if self.state == "running" else None,
+            "error": self._error,
+            "warnings": warnings[:_MOST_WARNINGS],
+            "report": self._report,
+            "result": asdict(self._outcome),
+        }
+
+    def _run(self) -> None:
+        try:
+            for step, command in enumerate(self._commands):
+                self._step, self._activity, self._share = step, "Starting", None
+                if not self._run_command(command):
+                    return
+            self._outcome = self._conclude()
+            self._end("done")
+        except Exception as error:
+            self._error = str(error)
+            self._end("failed")
+
+    def _run_command(self, command: Sequence[str]) -> bool:
+        environment = os.environ | {"FORAGE_PROGRESS_S": "0.5", "PYTHONIOENCODING": "utf-8"}
+        with tempfile.TemporaryFile("w+", encoding="utf-8") as printed:
+            with self._lock:
+                if self.state != "running":
+                    return False
+                self._process = process = subprocess.Popen(
+                    # With -P, no file in the user's folder can stand in for a library.
+                    [sys.executable, "-P", "-m", "forage", *command],
+                    cwd=self._folder,
+                    env=environment,
+                    stdin=subprocess.DEVNULL,
+                    stdout=printed,
+                    stderr=subprocess.PIPE,
+                    encoding="utf-8",
+                    errors="replace",
+                )
+            # However the app ends, short of being killed, the command ends with it.
+            with owning(lambda _: process.terminate()), process:
+                for line in process.stderr or ():
+                    self._read(line.rstrip())
+            printed.seek(0)
+            self._report += f"$ {command_line(command)}\n{printed.read()}\n"
+        if process.returncode:
+            errors = [line.removeprefix("error: ") for line in self._messages if line.startswith("error: ")]
+            self._error = "\n".join(
+                errors or [f"It stopped with code {process.returncode}.", *self._messages[-3:]]
+            )
+            self._end("failed")
+        return not process.returncode
+
+    def _read(self, line: str) -> None:
+        if progress := _PROGRESS.fullmatch(line):
+            self._activity, self._share = progress["activity"], int(progress["percent"]) / 100
+        elif line:
+            self._messages.append(line)
+            if not line.startswith(("warning: ", "error: ")):
+                self._activity, self._share = line, None
+
+    def _end(self, state: Literal["done", "failed"]) -> None:
+        with self._lock:
+            if self.state == "running":
+                self.state = state
+
+
+def command_line(command: Sequence[str]) -> str:
+    return shlex.join(["forage", *command])
+
+
+class Jobs:
+    """The app's two jobs, one at a time. Their files go beside the chips' folder, and replace nothing.
+
+    Attributes
+    ----------
+    maps
+        What the last finish made.
+    """
+
+    def __init__(self, chips: Path, picture_arguments: Sequence[str]) -> None:
+        self.current: Job | None = None
+        self.maps: list[SpeciesMap] = []
+        self._chips = chips
+        self._picture_arguments = picture_arguments
+        self._working_folder = Path.cwd()
+        self._lock = threading.Lock()
+
+    def start(self, name: str, labels_version: str) -> Job:
+        """Start "finish" or "audit", unless a job is running already."""
+        with self._lock:
+            if self.current is None or self.current.state != "running":
+                commands, conclude = self._finish() if name == "finish" else self._audit()
+                self.current = Job(name, commands, self._working_folder, labels_version, conclude)
+            return self.current
+
+    def cancel(self) -> None:
+        if self.current:
+            self.current.cancel()
+
+    @property
+    def audit(self) -> Path | None:
+        """The folder of the newest audit."""
+        folders = takewhile(
+            Path.is_dir, (self._working_folder / self._numbered("audit", n) for n in count(1))
+        )
+        return next(reversed(list(folders)), None)
+
+    def map_of(self, picture: PictureIdentity) -> SpeciesMap | None:
+        return next((each for each in self.maps if each.picture.is_same_picture(picture)), None)
+
+    def _finish(self) -> tuple[list[list[str]], Callable[[], Outcome]]:
+        model, maps = self._free("model.forage", "maps")
+
+        def conclude() -> Outcome:
+            self.maps = find_maps(self._working_folder / maps)
+            return _finished(load_model(self._working_folder / model), self.maps, model, maps)
+
+        train = ["train", as_argument(self._chips), "-o", model]
+        return [train, ["map", *self._picture_arguments, "-m", model, "-o", maps]], conclude
+
+    def _audit(self) -> tuple[list[list[str]], Callable[[], Outcome]]:
+        (folder,) = self._free("audit")
+        outcome = Outcome(notes=[f"Its page is {Path(folder, 'report.html')}."])
+        return [["audit", as_argument(self._chips), "-o", folder]], lambda: outcome
+
+    def _free(self, *names: str) -> list[str]:
+        """`names`, all with the first number that no earlier run has taken."""
+        candidates = ([self._numbered(name, number) for name in names] for number in count(1))
+        free = next(
+            paths for paths in candidates if not any((self._working_folder / path).exists() for path in paths)
+        )
+        return [as_argument(path) for path in free]
+
+    def _numbered(self, name: str, number: int) -> Path:
+        path = self._chips.parent / name
+        return path.with_stem(f"{path.stem}-{number}") if number > 1 else path
+
+
+def _finished(model: Model, maps: Sequence[SpeciesMap], model_path: str, folder: str) -> Outcome:
+    """Each species' amount on all the maps, and how it did on held-out labels."""
+    rows = []
+    mapped_px = sum(int(each.pixel_counts.sum()) for each in maps)
+    for name in model.classes[1:]:
+        areas = [each.areas[name] for each in maps]
+        blooms = f"{sum(area['count'] for area in areas):,}" if name in model.counted else "-"
+        area_m2 = [area["area_m2"] for area in areas]
+        amount = "-" if None in area_m2 else f"{sum(area_m2):,.2f} m²"
+        cover = f"{sum(area['pixels'] for area in areas) / max(mapped_px, 1):.2%}"
+        rows.append([name, blooms, amount, cover, *_held_out(model, name)])
+    notes = [
+        f"The model is {model_path}, and the maps are in {folder}. These figures include the maps' errors."
+    ]
+    if model.validation:
+        notes.append(
+            "On labels held out of training: found is how much of them the model mapped, and right is "
+            "how much of its map they bear out."
+        )
+        if model.validation.drafted:
+            notes[-1] += " Some labels began as the model's own map, so these may flatter."
+    notes += [finding.message for finding in model.findings]
+    following = [command_line([verb, folder]) for verb in ("view", "summarize", "sample")]
+    return Outcome(["Species", "Blooms", "Area", "Cover", "Found", "Right"], rows, notes, following)
+
+
+def _held_out(model: Model, name: str) -> list[str]:
+    """Recall and precision: of blooms for a counted species, and else of pixels."""
+    scores: dict[str, Any] = {}
+    if model.validation:
+        scores = {score.name: score for score in model.validation.species} | dict(model.validation.counts)
+    shares = (scores[name].recall, scores[name].precision) if name in scores else (None, None)
+    return ["-" if share is None else f"{share:.0%}" for share in shares]

@@ -1,0 +1,94 @@
+// Edits on their way to the disk, in order. Each stays in the browser's storage until the server has saved it,
+// so one that meets a crash, a full disk or a closed tab is sent later. The server ignores repeats.
+
+import { coalesced, post, sleep } from "./api.js";
+import { $, plural, setStatus, toast } from "./dom.js";
+
+const RETRY_MS = 1000;
+
+/** A notebook's frame may be denied storage. Its edits then wait only as long as the page is open. */
+function openStorage() {
+  try {
+    return localStorage;
+  } catch {
+    return {};
+  }
+}
+const storage = openStorage();
+
+export class Outbox {
+  waiting = [];
+  #failure = null;
+  #offline = null;
+  #time = 0;
+
+  /** `folderId` keeps different projects' edits apart. `onDone(edit, answer)` gets no answer if it was dropped. */
+  constructor(folderId, path, onDone) {
+    this.prefix = `forage:${folderId}:`;
+    this.path = path;
+    this.onDone = onDone;
+    const left = Object.keys(storage).filter((name) => name.startsWith(this.prefix));
+    this.waiting = left.sort().map((name) => JSON.parse(storage[name]));
+    if (left.length) toast(`Saving ${plural(left.length, "edit")} left from last time.`);
+    $("#alarm button").onclick = () => this.#discard();
+    addEventListener("beforeunload", (event) => this.#failure && event.preventDefault());
+    this.#show();
+    this.#send();
+  }
+
+  add(fields) {
+    this.#time = Math.max(Date.now(), this.#time + 1);
+    const edit = { id: `${this.#time}-${Math.random().toString(36).slice(2)}`, ...fields };
+    this.waiting.push(edit);
+    this.#send();
+    this.#show();
+    storage[this.prefix + edit.id] = JSON.stringify(edit);
+    return edit;
+  }
+
+  /** Say that the server can't be reached, or with null that it can. */
+  set offline(message) {
+    this.#offline = message;
+    this.#show();
+  }
+
+  #send = coalesced(async () => {
+    while (this.waiting.length) {
+      const [edit] = this.waiting;
+      try {
+        this.#settle(edit, await post(this.path, edit));
+      } catch (error) {
+        if (error.refused) {
+          toast(error.message, 8);
+          this.#settle(edit);
+        } else if (this.waiting.includes(edit)) {
+          this.#failure = error.message;
+          this.#show();
+          await sleep(RETRY_MS);
+        }
+      }
+    }
+  });
+
+  #settle(edit, answer) {
+    this.waiting = this.waiting.filter((other) => other !== edit);
+    delete storage[this.prefix + edit.id];
+    this.#failure = null;
+    this.#show();
+    this.onDone(edit, answer);
+  }
+
+  #discard() {
+    for (const edit of this.waiting) this.#settle(edit);
+  }
+
+  #show() {
+    const kept = `Not saved: ${plural(this.waiting.length, "edit")}, kept in this browser until saving works.`;
+    $("#alarm").hidden = !(this.#failure || this.#offline);
+    $("#alarm span").textContent = this.#failure ? `${kept}\n${this.#failure}` : this.#offline;
+    $("#alarm button").hidden = !this.#failure;
+    if (this.#failure) setStatus("#save-status", "bad", "Not saved");
+    else if (this.waiting.length) setStatus("#save-status", "busy", "Saving");
+    else setStatus("#save-status", "good", "Saved");
+  }
+}

@@ -1,0 +1,85 @@
+"""A sample's checks, answered in Chromium against the real server."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import forage
+from forage.classes import RULES
+from tests.app.driver import Server
+from tests.ecology.scenes import write_map, write_tiff
+from tests.mapping.rules import add_blooms
+
+POINTS, SQUARES = 40, 10
+
+
+@pytest.fixture
+def sample(tmp_path):
+    """Points and squares of a map that counts Acmispon, and labels with one example of each species."""
+    rng = np.random.default_rng(0)
+    codes = np.zeros((300, 400), np.uint8)
+    codes[:100] = 1
+    codes[100:150] = 2
+    blooms = [(2, column, row) for column, row in rng.uniform((0, 100), (400, 150), (60, 2))]
+    species_map = add_blooms(write_map(tmp_path / "a.species.tif", codes), blooms)
+    write_tiff(tmp_path / "a.tif", rng.integers(30, 220, (3, 300, 400), np.uint8), species_map.grid.transform)
+    shapes = [
+        {"label": "Salvia", "shape_type": "polygon", "points": [[0, 0], [90, 0], [90, 90]]},
+        {"label": "Acmispon", "shape_type": "point", "points": [[200, 120]]},
+    ]
+    (tmp_path / "chips").mkdir()
+    (tmp_path / "chips/a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "../a.tif"}))
+    return forage.sample(
+        species_map, image=tmp_path / "a.tif", points=POINTS, squares=SQUARES, rule="petals"
+    ).folder
+
+
+def shown(page):
+    """The name of the check on the screen, once it is there and all before it are saved."""
+    page.wait_for_function(
+        "() => document.body.dataset.shown && document.querySelector('#save-status').innerText === 'Saved'"
+    )
+    return page.get_attribute("body", "data-shown")
+
+
+def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
+    def sheet():
+        return pd.read_csv(sample / "checks.csv", dtype=str, keep_default_na=False).set_index("point")
+
+    with Server(sample.parent, sample.name) as server:
+        page = tabs()
+        page.goto(server.url)
+        names = []
+        for key in "12x":
+            names.append(shown(page))
+            page.keyboard.press(key)
+        assert RULES["petals"] in page.inner_text("#coach")
+        for name in ("Salvia", "Acmispon"):
+            example = page.wait_for_selector(f".choice[value={name}] img[src^=examples]")
+            assert example.evaluate("(image) => image.decode().then(() => image.naturalWidth)") > 0
+        following = shown(page)
+        page.keyboard.press("ArrowLeft")
+        assert shown(page) == names[2] and "unsure" in page.inner_text(".choice[aria-pressed=true]")
+        page.keyboard.press("o")
+        assert shown(page) == following
+    assert list(sheet().loc[names, "species"]) == ["Salvia", "Acmispon", "other"]
+
+    with Server(sample.parent, sample.name) as server:
+        page.goto(server.url)
+        assert shown(page) == following
+        squares = []
+        for _ in range(POINTS + SQUARES - 3):
+            name = shown(page)
+            if page.is_visible("#counted"):
+                squares.append(name)
+                for x in (700, 700, 760, 820):
+                    page.mouse.click(x, 300)
+                page.mouse.click(820, 300, button="right")
+            page.keyboard.press("Enter" if name in squares else "0")
+        page.wait_for_selector("text=Every check is answered")
+        page.wait_for_selector("#save-status[data-state=good]")
+        assert page.inner_text("#done pre") == f"forage estimate {sample.name}"
+    assert list(sheet().loc[squares, "count"]) == ["2"] * SQUARES
+    assert "Salvia" in str(forage.estimate(sample))
