@@ -5,6 +5,7 @@ Figures are means over the seeds, printed as Markdown. Models and maps in the wo
 
 import argparse
 import csv
+import hashlib
 import json
 import sys
 import tempfile
@@ -90,6 +91,7 @@ class Benchmark:
     def formats(self):
         """The same clicks, saved in three formats."""
         import forage
+        from forage.models.file import pack
 
         yield "format", "same weights as from LabelMe"
         folder = one_bed_three_ways(self.work / "formats")
@@ -97,7 +99,7 @@ class Benchmark:
         states = []
         for kind, file in sources.items():
             model = forage.train(folder / file, None, image=folder / "bed.tif", unlabelled="ground")
-            states.append(forage.Model(model.classes, model.predictor).digest)
+            states.append(hashlib.sha256(pack(model.predictor.state())).digest())
             yield kind, "yes" if states[-1] == states[0] else "no"
 
     def masks(self):

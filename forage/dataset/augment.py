@@ -89,8 +89,8 @@ HARSH = Augmentation(
 )
 """Stands for other cameras, and for plants smaller than the labelled ones."""
 
-SIZE_KEEPING = replace(GENTLE, zoom=(-0.4, 0.4), stretch=0.06, white_balance=0.07, saturation=0.12)
-"""For the steps at the scale of a flower, to which its size is a clue. It zooms in as far as out."""
+SIZE_KEEPING = replace(GENTLE, zoom=(-0.4, 0.5), stretch=0.06, white_balance=0.07, saturation=0.12)
+"""For the steps at the scale of a flower, to which its size is a clue."""
 
 OTHER_LIGHT = Augmentation(
     exposure=1.0,
@@ -294,7 +294,7 @@ class CopyPaste:
 
     def crowd(self, crop: Crop, count: int, rng: np.random.Generator) -> None:
         """Paste counted blooms so that they touch those of `crop`. Labels seldom hold enough clusters."""
-        if crop.centres is None or not count or rng.random() < _UNTOUCHED_SHARE:
+        if crop.centres is None:
             return
         rows, columns = np.divmod(np.flatnonzero(_is_centre(crop.centres)), crop.codes.shape[1])
         drawn = rng.permutation(len(rows))[: count // 2]
@@ -306,7 +306,7 @@ class CopyPaste:
             if blooms := self.blooms.get(code):
                 bloom = blooms[rng.integers(len(blooms))]
                 angle = rng.uniform(0, 2 * np.pi)
-                distance = rng.uniform(1.3, 2.1) * np.sqrt(bloom.pixels / np.pi)
+                distance = rng.uniform(1.5, 2.2) * np.sqrt(bloom.pixels / np.pi)
                 place = anchor + distance * np.array([np.sin(angle), np.cos(angle)])
                 _paste(bloom, code, crop, rng, place)
                 anchors.append((place, code))

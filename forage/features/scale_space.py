@@ -22,20 +22,25 @@ def reach_spots(levels: int) -> int:
     return 2 ** (levels + 1) - 1
 
 
-def measure_scales(
-    plane: NDArray[np.float32], rows: NDArray[np.intp], columns: NDArray[np.intp], out: NDArray[np.float32]
-) -> None:
-    """Fill (spots, `measure_count`) from the plane, blurred to twice the scale at each level.
+class ScaleSpace:
+    """A plane, and the same blurred to twice the scale, again and again."""
 
-    First comes the spot's own value. Each level gives its value, its slope and its two principal
-    curvatures. Last comes the value at one level more.
-    """
-    levels = (out.shape[1] - 2) // _PER_LEVEL
-    out[:, 0] = plane[rows, columns]
-    for level in range(levels):
-        plane = blurred(plane, 2**level)
-        _measure(plane, 2**level, rows, columns, out, 1 + _PER_LEVEL * level)
-    out[:, -1] = blurred(plane, 2**levels)[rows, columns]
+    def __init__(self, plane: NDArray, levels: int) -> None:
+        self.planes = [plane]
+        for level in range(levels + 1):
+            self.planes.append(blurred(self.planes[-1], 2**level))
+
+    def measure(self, rows: NDArray[np.intp], columns: NDArray[np.intp], out: NDArray[np.float32]) -> None:
+        """Fill (`measure_count`, spots).
+
+        First comes the spot's own value. Each level gives its value, its slope and its two principal
+        curvatures. Last comes the value at one level more.
+        """
+        own, *levels, widest = self.planes
+        spots = rows * own.shape[1] + columns
+        out[0], out[-1] = own.take(spots), widest.take(spots)
+        for level, plane in enumerate(levels):
+            _measure(plane, 2**level, rows, columns, out[1 + _PER_LEVEL * level :])
 
 
 @kernel
@@ -66,25 +71,27 @@ def _or(neighbour: Scalar, centre: Scalar) -> Scalar:
 
 
 @kernel
-def _at(plane: NDArray, y: int, x: int, centre: Scalar) -> Scalar:
-    if y < 0 or x < 0 or y >= plane.shape[0] or x >= plane.shape[1]:
-        return centre
-    return _or(plane[np.uint64(y), np.uint64(x)], centre)
-
-
-@kernel
-def _measure(plane: NDArray, step: int, rows: NDArray, columns: NDArray, out: NDArray, first: int) -> None:
+def _measure(plane: NDArray, step: int, rows: NDArray, columns: NDArray, out: NDArray) -> None:
+    # Gathering can't be vectorised and the arithmetic can, so they are separate loops.
+    height, width = plane.shape
+    flat, near = plane.ravel(), np.zeros((9, len(rows)), np.float32)
+    for place in range(9):
+        down, across, values = (place // 3 - 1) * step, (place % 3 - 1) * step, near[place]
+        for spot in range(len(rows)):
+            y, x = np.uint64(rows[spot] + down), np.uint64(columns[spot] + across)
+            if y < np.uint64(height) and x < np.uint64(width):
+                values[spot] = flat[y * np.uint64(width) + x]
+    centres, slope, most, least = near[4], out[1], out[2], out[3]
+    out[0] = centres
     for spot in range(len(rows)):
-        y, x = rows[spot], columns[spot]
-        centre = plane[y, x]
-        left, right = _at(plane, y, x - step, centre), _at(plane, y, x + step, centre)
-        up, down = _at(plane, y - step, x, centre), _at(plane, y + step, x, centre)
-        falling = _at(plane, y - step, x - step, centre) + _at(plane, y + step, x + step, centre)
-        rising = _at(plane, y + step, x - step, centre) + _at(plane, y - step, x + step, centre)
-        mean = _HALF * (left + right + up + down) - centre - centre
-        skew, twist = _HALF * (left + right - up - down), _QUARTER * (falling - rising)
+        centre = centres[spot]
+        up, below = _or(near[1, spot], centre), _or(near[7, spot], centre)
+        left, right = _or(near[3, spot], centre), _or(near[5, spot], centre)
+        falling = _or(near[0, spot], centre) + _or(near[8, spot], centre)
+        rising = _or(near[2, spot], centre) + _or(near[6, spot], centre)
+        mean = _HALF * (left + right + up + below) - centre - centre
+        skew, twist = _HALF * (left + right - up - below), _QUARTER * (falling - rising)
         spread = np.sqrt(skew * skew + twist * twist)
-        out[spot, first] = centre
-        out[spot, first + 1] = np.sqrt((right - left) * (right - left) + (down - up) * (down - up))
-        out[spot, first + 2] = mean + spread
-        out[spot, first + 3] = mean - spread
+        slope[spot] = np.sqrt((right - left) * (right - left) + (below - up) * (below - up))
+        most[spot] = mean + spread
+        least[spot] = mean - spread

@@ -5,37 +5,69 @@ from numpy.typing import NDArray
 
 from forage.features.extract import BlockFeatures, box_sum
 from forage.features.pyramid import SPOT_PX
-from forage.features.scale_space import measure_count, measure_scales
+from forage.features.scale_space import ScaleSpace, measure_count
 from forage.jit import kernel
 
 _SHADE = np.float32(16)  # Added to brightness before taking its logarithm, so noise in shadows stays small.
 _COLOURS = 12
-_SHAPES = measure_count(levels=3)
+_LEVELS = 3
+_SHAPES = measure_count(_LEVELS)
+_SPOTS_AT_ONCE = 2048
 
 
 def spot_feature_count(textons: int) -> int:
     return 2 * textons + _COLOURS + 2 * _SHAPES
 
 
-def spot_features(
-    block: BlockFeatures, rows: NDArray[np.intp], columns: NDArray[np.intp]
-) -> NDArray[np.float32]:
-    """(spots, features) of some of a block's spots.
+class SpotFeatures:
+    """Of any of a block's spots.
 
     They are the textons of the cell and of the window; the colour at 4, 8 and 16 px; and the shape, at
     growing scales, of the textons' own probability of a flower and of the logarithm of brightness.
     """
-    spots, cells = block.spots, block.sums["textons"]
-    features = np.empty((len(rows), spot_feature_count(len(cells) - 1)), np.float32)
-    textons = _texton_means(cells, box_sum(cells, block.grid.cells_across))
-    _interpolate(textons, SPOT_PX / block.grid.stride_px, rows, columns, features)
-    colours, flower, brightness = np.split(features[:, textons.shape[2] :], [_COLOURS, -_SHAPES], axis=1)
-    for level, planes in enumerate(spots.levels):
-        _copy_colours(planes, level, rows, columns, colours)
-    probability: NDArray = 0.5001 + 0.5 * np.tanh(spots.logit / 2)
-    measure_scales(probability * spots.has_data, rows, columns, flower)
-    measure_scales(np.log(1 + spots.levels[0][0, 1:-1, 1:-1] / _SHADE), rows, columns, brightness)
-    return features
+
+    def __init__(self, block: BlockFeatures) -> None:
+        spots, cells = block.spots, block.sums["textons"]
+        self.textons = _texton_means(cells, box_sum(cells, block.grid.cells_across))
+        self.cells_per_spot = SPOT_PX / block.grid.stride_px
+        self.colours = spots.levels
+        self.flower = ScaleSpace((0.5001 + 0.5 * np.tanh(spots.logit / 2)) * spots.has_data, _LEVELS)
+        self.brightness = ScaleSpace(np.log(1 + spots.levels[0][0, 1:-1, 1:-1] / _SHADE), _LEVELS)
+
+    def at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
+        """(spots, features)"""
+        textons = np.zeros((len(rows), self.textons.shape[2]), np.float32)
+        _add_interpolated(self.textons, self.cells_per_spot, rows, columns, textons)
+        return np.hstack([textons, self._own(rows, columns).T])
+
+    def rectified(
+        self, weights: NDArray, biases: NDArray, rows: NDArray[np.intp], columns: NDArray[np.intp]
+    ) -> NDArray[np.float32]:
+        """(spots, units) ``maximum(at(rows, columns) @ weights.T + biases, 0)``, in half the time.
+
+        The textons are weighted before they are interpolated, since cells are far fewer than spots.
+        """
+        of_textons, of_own = np.split(weights.T, [self.textons.shape[2]])
+        cells = np.tensordot(self.textons, of_textons, 1) + biases
+        units = np.empty((len(rows), len(biases)), np.float32)
+        for first in range(0, len(rows), _SPOTS_AT_ONCE):  # Few enough to stay in the cache.
+            part = slice(first, first + _SPOTS_AT_ONCE)
+            np.matmul(self._own(rows[part], columns[part]).T, of_own, out=units[part])
+            _add_interpolated(cells, self.cells_per_spot, rows[part], columns[part], units[part])
+            np.maximum(units[part], 0, out=units[part])
+        return units
+
+    def _own(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
+        """(features, spots) all but the textons."""
+        features = np.empty((_COLOURS + 2 * _SHAPES, len(rows)), np.float32)
+        for level, planes in enumerate(self.colours):
+            spots = ((rows >> level) + 1) * planes.shape[2] + (columns >> level) + 1
+            features[level * len(planes) :][: len(planes)] = planes.reshape(len(planes), -1).take(
+                spots, axis=1
+            )
+        self.flower.measure(rows, columns, features[_COLOURS:-_SHAPES])
+        self.brightness.measure(rows, columns, features[-_SHAPES:])
+        return features
 
 
 def _texton_means(*scales: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -45,10 +77,10 @@ def _texton_means(*scales: NDArray[np.float32]) -> NDArray[np.float32]:
 
 
 @kernel
-def _interpolate(
+def _add_interpolated(
     cells: NDArray, cells_per_spot: float, rows: NDArray, columns: NDArray, out: NDArray
 ) -> None:
-    """Between the centres of (rows, columns, channels) cells, into the first channels of `out`."""
+    """Between the centres of (rows, columns, channels) cells."""
     last_row, last_column = cells.shape[0] - 1, cells.shape[1] - 1
     for spot in range(len(rows)):
         y = min(max((rows[spot] + 0.5) * cells_per_spot - 0.5, 0), last_row)
@@ -61,12 +93,4 @@ def _interpolate(
         for channel in range(len(a)):
             upper = a[channel] + across * (b[channel] - a[channel])
             lower = c[channel] + across * (d[channel] - c[channel])
-            values[channel] = upper + down * (lower - upper)
-
-
-@kernel
-def _copy_colours(planes: NDArray, level: int, rows: NDArray, columns: NDArray, out: NDArray) -> None:
-    for spot in range(len(rows)):
-        y, x = (rows[spot] >> level) + 1, (columns[spot] >> level) + 1
-        for index in range(len(planes)):
-            out[spot, level * len(planes) + index] = planes[index, y, x]
+            values[channel] += upper + down * (lower - upper)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 from scipy.special import expit, logit
 from sklearn.linear_model import LogisticRegression
 
@@ -18,11 +17,14 @@ from forage.metrics import CountScore, Points, match_blooms, score_counts
 from forage.models.base import Blooms
 from forage.models.counting import LEAST_HEAT, BloomCounter
 
+_THRESHOLDS = np.geomspace(1.5 * LEAST_HEAT, 0.9, 200)
 _USUAL_THRESHOLD = 0.15
-_USUAL_WEIGHT = 2
-"""The usual threshold has as much say as this many blooms, which decides it where there are hardly any."""
-_SOFTNESS = 0.15
-"""A peak counts in part within about this share of the threshold, so that one falls mid-way in any gap."""
+_DRIFT_PENALTY = 0.7
+"""Moving e times from the usual threshold must gain about a bloom. That decides it where there are few."""
+_BIAS_PENALTY = 0.3
+_SOFTNESS = 0.1
+"""A peak counts in part within about this share of the threshold, so that a few can't pull it far."""
+_PAIRING_ROUNDS = 8
 
 
 @dataclass(frozen=True)
@@ -62,28 +64,21 @@ def count_scores(
 
 
 def calibrate_counter(counter: BloomCounter, tiles: Sequence[CountedTile]) -> BloomCounter:
-    """Fit an uncalibrated `counter` to the blooms that others like it found on some `tiles`."""
+    """Fit an uncalibrated `counter` to the peaks that others like it found on some `tiles`."""
     peaks = Blooms.joined([tile.blooms for tile in tiles])
     weights = np.repeat([tile.weight for tile in tiles], [len(tile.blooms) for tile in tiles])
+    is_bloom = np.concatenate([np.empty(0, np.bool_), *map(_pair_hottest_first, tiles)])
     log_heat = _log_heat(peaks)
     thresholds = []
     for code in counter.codes:
         marked = sum(tile.weight * np.count_nonzero(tile.marks.codes == code) for tile in tiles)
         own = peaks.codes == code
-        thresholds.append(_balancing_threshold(log_heat[own], weights[own], marked))
+        thresholds.append(_best_threshold(log_heat[own], is_bloom[own], weights[own], marked))
 
-    # Only the peaks that pass are paired: a weak second peak would take a mark as readily as the first.
-    by_code = dict(zip(counter.codes, np.log(thresholds), strict=True))
-    kept = [
-        replace(
-            tile, blooms=tile.blooms[_log_heat(tile.blooms) > [by_code[code] for code in tile.blooms.codes]]
-        )
-        for tile in tiles
-    ]
-    slope, intercept = _platt_scaling(
-        _log_heat(Blooms.joined([tile.blooms for tile in kept])),
-        [hit for tile in kept for hit in match_blooms(tile.blooms, tile.marks) >= 0],
-    )
+    # Platt scaling. Two imagined peaks, a cold false one and a hot true one, keep it defined.
+    fitted = LogisticRegression(C=10)
+    fitted.fit(np.r_[log_heat, np.log(LEAST_HEAT), 0][:, None], np.r_[is_bloom, False, True])
+    slope, intercept = float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
     return replace(counter, thresholds=tuple(thresholds), slope=slope, intercept=intercept)
 
 
@@ -92,21 +87,25 @@ def _log_heat(peaks: Blooms) -> NDArray[np.float64]:
     return logit(peaks.probability.astype(np.float64))
 
 
-def _platt_scaling(log_heat: NDArray[np.float64], is_bloom: list[bool]) -> tuple[float, float]:
-    """Two imagined peaks, a cold false one and a hot true one, keep it defined where none is false."""
-    inputs = np.r_[log_heat, np.log(LEAST_HEAT), 0][:, None]
-    fitted = LogisticRegression(C=10).fit(inputs, [*is_bloom, False, True])
-    return float(fitted.coef_[0, 0]), float(fitted.intercept_[0])
+def _pair_hottest_first(tile: CountedTile) -> NDArray[np.bool_]:
+    """Which peaks have a mark of their own. Paired all at once, a faint echo could take a bloom's mark."""
+    is_bloom, marks = np.zeros(len(tile.blooms), np.bool_), tile.marks
+    for group in np.array_split(np.argsort(-tile.blooms.probability), _PAIRING_ROUNDS):
+        paired = match_blooms(tile.blooms[group], marks)
+        is_bloom[group] = paired >= 0
+        marks = marks[~np.isin(np.arange(len(marks)), paired)]
+    return is_bloom
 
 
-def _balancing_threshold(log_heat: NDArray[np.float64], weights: NDArray[np.float64], marked: float) -> float:
-    """The heat that as many peaks exceed as there are marks."""
+def _best_threshold(log_heat: NDArray, is_bloom: NDArray, weights: NDArray, marked: float) -> float:
+    """The heat with the best F1, less a penalty for a biased count.
+
+    To balance the count at any price would make up for hidden blooms with peaks that are hardly ever real.
+    """
     if not marked:  # Any threshold above the false peaks would do, however many blooms it lost.
         return _USUAL_THRESHOLD
-
-    def surplus(log_threshold: float) -> float:
-        counted = weights @ expit((log_heat - log_threshold) / _SOFTNESS)
-        return counted - marked + _USUAL_WEIGHT * (np.log(_USUAL_THRESHOLD) - log_threshold) / 2
-
-    lowest = np.log(2 * LEAST_HEAT)
-    return float(np.exp(brentq(surplus, lowest, 3) if surplus(lowest) > 0 else lowest))
+    passing = weights * expit((log_heat - np.log(_THRESHOLDS)[:, None]) / _SOFTNESS)
+    counted = passing.sum(axis=1)
+    f1 = 2 * (passing @ is_bloom) / (marked + counted)
+    drift = _DRIFT_PENALTY / marked * np.log(_THRESHOLDS / _USUAL_THRESHOLD) ** 2
+    return float(_THRESHOLDS[np.argmax(f1 - _BIAS_PENALTY * abs(counted / marked - 1) - drift)])

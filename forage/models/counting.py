@@ -18,7 +18,7 @@ LEAST_HEAT = 0.02
 """No threshold is lower."""
 
 _MAX_DIAMETER_PX = 256
-_SPACING_DIAMETERS = 0.4
+_SPACING_DIAMETERS = 0.55
 """Two blooms lie at least this far apart."""
 _FLOOR = np.float32(1e-6)  # To `blurred`, 0 means no data.
 

@@ -15,7 +15,7 @@ from forage.models.file import FORMAT, State, pack, unpacking
 from forage.models.validation import ClassCount, Finding, Validation
 from forage.outputs import refuse_existing, replacing
 from forage.raster.identity import Footprint
-from forage.results import Part, Result, Table
+from forage.results import Part, Result, Table, format_number
 
 DEFAULT_PATH = Path("model.forage")
 
@@ -108,7 +108,7 @@ class Model(Result):
         lines = []
         for count in self.labelled:
             if count.diameter_px:
-                size = f" ({100 * self.gsd_m * count.diameter_px:.2g} cm)" if self.gsd_m else ""
+                size = f" ({format_number(100 * self.gsd_m * count.diameter_px)} cm)" if self.gsd_m else ""
                 lines.append(
                     f"A marked {count.name} was found to be about {count.diameter_px:.0f} px across{size}."
                 )

@@ -1,13 +1,15 @@
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from forage.features.scale_space import blurred, measure_count, measure_scales, reach_spots
+from forage.features.scale_space import ScaleSpace, blurred, measure_count, reach_spots
 
 
 def measures(plane, row, column, levels=3):
-    out = np.empty((1, measure_count(levels)), np.float32)
-    measure_scales(np.ascontiguousarray(plane, np.float32), np.array([row]), np.array([column]), out)
-    return out[0]
+    out = np.empty((measure_count(levels), 1), np.float32)
+    ScaleSpace(np.ascontiguousarray(plane, np.float32), levels).measure(
+        np.array([row]), np.array([column]), out
+    )
+    return out[:, 0]
 
 
 def test_a_blur_is_scipys_away_from_the_rim():

@@ -36,6 +36,8 @@ _AREA_PENALTY = 0.1
 """The share of its IoU that a species forfeits for being mapped e times too large or too small."""
 _DRIFT_PENALTY = 0.02
 """A decision leaves its usual place only for a clear gain, since a few plants can mislead."""
+_USEFUL_GAIN = 0.02
+"""In cross-entropy, for each pixel of the rarest species."""
 _PIXELS_PER_FOLD = 50_000
 
 
@@ -249,5 +251,9 @@ def _species_mix(
         return cross_entropy + drift @ (mix - expected) / 2, gradient
 
     limits = [(0, 3), (0, 3), (0.25, 3), *free]
-    mix = minimize(loss, expected, jac=True, bounds=limits).x.tolist()
+    with_cells = minimize(loss, expected, jac=True, bounds=limits)
+    spots_alone = minimize(loss, expected, jac=True, bounds=[(0, 0), (0, 0), *limits[2:]])
+    # The species stage takes a sixth of mapping's time, which is saved where each spot's colour says it all.
+    rarest = (is_true @ shares)[is_true.any(axis=1)].min(initial=1)
+    mix = (with_cells if spots_alone.fun - with_cells.fun > _USEFUL_GAIN * rarest else spots_alone).x.tolist()
     return tuple(mix[:count]), tuple(mix[count:])

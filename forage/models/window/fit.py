@@ -80,6 +80,8 @@ class Settings:
     ----------
     augmentations
         Each makes an equal share of the crops.
+    row_step
+        Colour and co-occurrence are read from one in this many rows of pixels. Textons see them all.
     pasted_per_crop
         Plants copied into each crop, so that they can't be told by their soil or their neighbours.
     effort
@@ -93,13 +95,14 @@ class Settings:
     )
     augmentations: tuple[Augmentation, ...] = (GENTLE, HARSH)
     pasted_per_crop: int = 8
+    row_step: int = 4
     colour_bins: int = 32
     textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)
     species_layers: tuple[int, ...] = (64,)
     flower_decay: float = 6e-4
     species_decay: float = 2e-4
-    spot_layers: tuple[int, ...] = (48,)
+    spot_units: int = 48
     effort: float = 1.0
 
     @classmethod
@@ -108,11 +111,12 @@ class Settings:
         flower, species = stages.flower, stages.species or stages.flower
         return cls(
             grid=stages.grid,
+            row_step=stages.row_step,
             flower_features=flower.groups,
             species_features=species.groups,
             flower_layers=flower.network.layers,
             species_layers=species.network.layers,
-            spot_layers=stages.spots.layers if stages.spots else cls.spot_layers,
+            spot_units=stages.spots.layers[0] if stages.spots else cls.spot_units,
         )
 
 
@@ -133,7 +137,7 @@ def fit_stages(
     stages = fitter.stages(palette, textons, start)
     spot_fitter = SpotFitter(fitter.sampler, fitter.copy_paste, fitter.effort, rng)
     stages = replace(
-        stages, spots=spot_fitter.spots(stages, settings.spot_layers, start.spots if start else None)
+        stages, spots=spot_fitter.spots(stages, settings.spot_units, start.spots if start else None)
     )
     return replace(stages, centres=spot_fitter.centres(stages, start.centres if start else None))
 
@@ -196,7 +200,7 @@ class _Fitter:
             steps=2500 * self.effort,
             rate=0.015,
         )
-        responses = network.hidden(inputs.reshape(-1, inputs.shape[2]).T).T.reshape(*inputs.shape[:2], -1)
+        responses = np.maximum(np.tensordot(inputs, network.weights[0].T, 1) + network.biases[0], 0)
         plant = fit_network(responses, codes != GROUND, weights, self.rng, layers=(), steps=400, rate=0.03)
         return Textons(network.weights[0], network.biases[0], plant.weights[0][0], float(plant.biases[0][0]))
 
@@ -206,7 +210,8 @@ class _Fitter:
         flowers, species = TrainingSet(), TrainingSet()
         for pair, augmentation in self._pairs(220):
             blocks = [
-                extract_features(crop.planar, crop.valid, settings.grid, palette, textons) for crop in pair
+                extract_features(crop.planar, crop.valid, settings.grid, palette, textons, settings.row_step)
+                for crop in pair
             ]
             wanted = [
                 (flowers, settings.flower_features, self.classes, augmentation.flower_density),
@@ -221,7 +226,9 @@ class _Fitter:
             if start
             else fit_novelty(
                 self.sampler.tiles,
-                lambda tile: extract_features(*tile.pixels, settings.grid, palette, textons),
+                lambda tile: extract_features(
+                    *tile.pixels, settings.grid, palette, textons, settings.row_step
+                ),
                 settings.flower_features,
                 self.classes,
                 self.rng,
@@ -234,6 +241,7 @@ class _Fitter:
             self._flower(flowers, start.flower if start else None),
             self._species(species, start.species if start else None),
             novelty,
+            row_step=settings.row_step,
         )
 
     def _flower(self, samples: TrainingSet, start: Stage | None) -> Stage:

@@ -10,7 +10,7 @@ from forage.dataset.augment import SIZE_KEEPING, CopyPaste, Crop, CropSampler, i
 from forage.dataset.centres import HOTTEST
 from forage.dataset.tiles import TrainingSet, at_spots, sample_pixels
 from forage.features.extract import BlockFeatures
-from forage.features.spot_features import spot_features
+from forage.features.spot_features import SpotFeatures
 from forage.models.counting import BloomCounter
 from forage.models.window.fit_mlp import fit_network
 from forage.models.window.mlp import MLP
@@ -27,7 +27,7 @@ from forage.models.window.spots import (
 
 _CROP_PX = 448
 _PASTED_PER_CROP = 3
-_CROWDED_PER_CROP = 10
+_CROWDED_SHARE, _CROWDED_PER_CROP = 0.4, 10
 _SHARE_BEHIND_GATE = 0.01
 """Of the plain ground, this much is sampled all the same, since the gate lets more through on new imagery."""
 
@@ -39,7 +39,7 @@ class SpotFitter:
     effort: float
     rng: np.random.Generator
 
-    def spots(self, stages: Stages, layers: tuple[int, ...], start: MLP | None) -> MLP:
+    def spots(self, stages: Stages, units: int, start: MLP | None) -> MLP:
         """The spot stage's network."""
         classes = range(1 + stages.species_count)
         samples = TrainingSet()
@@ -49,13 +49,13 @@ class SpotFitter:
             codes[shut & (codes == GROUND)] = UNKNOWN
             sample = sample_pixels(codes, classes, 10, self.rng)
             samples.add(
-                np.stack([spot_features(block, sample.rows, sample.columns) for block in blocks], 1), sample
+                np.stack([SpotFeatures(block).at(sample.rows, sample.columns) for block in blocks], 1), sample
             )
         return fit_network(
             *samples.tempered(),
             self.rng,
             class_count=len(classes),
-            layers=layers,
+            layers=(units,),
             steps=1600 * self.effort,
             rate=0.007,
             decay=4e-4,
@@ -68,7 +68,7 @@ class SpotFitter:
         if not (diameters_px and stages.spots):
             return None
         counter = BloomCounter.uncalibrated(diameters_px)
-        width = centre_feature_count(counter, stages.spots.layers[-1])
+        width = centre_feature_count(counter, stages.spots.layers[0])
         # One blank spot, so that a spot stage which finds no flower at all leaves something to fit.
         inputs, heats = [np.zeros((1, 2, width), np.float32)], [np.zeros(1)]
         for crop, blocks, gate in self._pairs(stages, 120, crowded=_CROWDED_PER_CROP):
@@ -102,7 +102,8 @@ class SpotFitter:
         pasted = _PASTED_PER_CROP if stages.species else 0
         for crop in self.sampler.crops(max(8, round(count * self.effort)), _CROP_PX, SIZE_KEEPING):
             self.copy_paste.paste_into(crop, pasted, self.rng)
-            self.copy_paste.crowd(crop, crowded, self.rng)
+            if self.rng.random() < _CROWDED_SHARE:
+                self.copy_paste.crowd(crop, crowded, self.rng)
             blocks = [
                 stages.extract(lit.planar, lit.valid) for lit in in_two_lights(crop, SIZE_KEEPING, self.rng)
             ]

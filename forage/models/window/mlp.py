@@ -42,7 +42,13 @@ class MLP:
 
     def __call__(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
         """From (features, samples) to (outputs, samples) logits."""
-        return self.output(self.hidden(inputs))
+        values = inputs
+        for layer, (weights, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            if layer:
+                np.maximum(values, 0, out=values)
+            values = weights @ values
+            values += bias[:, None]
+        return values
 
     @property
     def input_count(self) -> int:
@@ -56,18 +62,6 @@ class MLP:
     def layers(self) -> tuple[int, ...]:
         """The widths of the hidden layers."""
         return tuple(map(len, self.biases[:-1]))
-
-    def hidden(self, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The last hidden layer's values."""
-        values = inputs
-        for weights, bias in zip(self.weights[:-1], self.biases[:-1], strict=True):
-            values = weights @ values
-            values += bias[:, None]
-            np.maximum(values, 0, out=values)
-        return values
-
-    def output(self, hidden: NDArray[np.float32]) -> NDArray[np.float32]:
-        return self.weights[-1] @ hidden + self.biases[-1][:, None]
 
 
 @dataclass(frozen=True)

@@ -119,6 +119,8 @@ class Stages:
         The classifier of spots. Models from forage 0.1 have none.
     centres
         None if nothing is counted.
+    row_step
+        As for `extract_features`.
     """
 
     grid: WindowGrid
@@ -129,6 +131,7 @@ class Stages:
     novelty: Novelty
     spots: MLP | None = None
     centres: CentreStage | None = None
+    row_step: int = 2
 
     def __post_init__(self) -> None:
         widths = {"histogram": self.palette.bin_count, "textons": len(self.textons.biases)}
@@ -143,19 +146,21 @@ class Stages:
         flower = self.flower.network
         if flower.output_count != 1 or not 0 <= rows.min() <= rows.max() < flower.input_count:
             raise ValueError("the flower stage has the wrong shape")
+        if not 0 < self.row_step <= self.grid.stride_px:
+            raise ValueError("the row step is out of range")
         self._check_spot_stages()
 
     def _check_spot_stages(self) -> None:
         spots, centres = self.spots, self.centres
         if spots and (
             spots.input_count != spot_feature_count(len(self.textons.biases))
+            or len(spots.layers) != 1
             or spots.output_count != 1 + self.species_count
-            or not spots.layers
         ):
             raise ValueError("the spot stage has the wrong shape")
         if centres and (
             not spots
-            or centres.network.input_count != centre_feature_count(centres.counter, spots.layers[-1])
+            or centres.network.input_count != centre_feature_count(centres.counter, spots.layers[0])
             or max(centres.counter.codes) > self.species_count
         ):
             raise ValueError("the centre stage has the wrong shape")
@@ -178,6 +183,7 @@ class Stages:
             "flower": self.flower.state(),
             "species": self.species and self.species.state(),
             "novelty": self.novelty.state(),
+            "row_step": self.row_step,
             "spots": self.spots and self.spots.state(),
             "centres": self.centres and self.centres.state(),
         }
@@ -199,12 +205,13 @@ class Stages:
             flower=Stage.from_state(state.get("flower", State)),
             species=species and Stage.from_state(species),
             novelty=Novelty.from_state(state.get("novelty", State)),
+            row_step=state.get("row_step", int, 2),
             spots=spots and MLP.from_state(spots),
             centres=centres and CentreStage.from_state(centres),
         )
 
     def extract(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> BlockFeatures:
-        return extract_features(rgb, valid, self.grid, self.palette, self.textons)
+        return extract_features(rgb, valid, self.grid, self.palette, self.textons, self.row_step)
 
     def flower_logits(self, features: BlockFeatures, wanted: NDArray[np.bool_]) -> NDArray[np.float32]:
         """(2, rows, columns) the flower logit and the unfamiliarity, at least of the `wanted` cells."""
@@ -415,7 +422,7 @@ class WindowPredictor(Predictor):
         logits = spot_species_logits(spots.species.reshape(len(spots.species), -1).take(named, axis=1))
         unsure = is_unsure(logits)
         wanted = np.zeros_like(consulted)
-        wanted.flat[cells[unsure & (chances > _LIKELY)]] = True
+        wanted.flat[cells[unsure & (chances > _LIKELY)]] = any(refinement.species_weights)
         by_cell = self._species_logits(features, cell_logit, _grown(wanted, 1) & consulted)
         from_cells = [to_spots(logit, self.stride_px, flower.shape).ravel().take(named) for logit in by_cell]
         biases = np.array(refinement.species_biases, np.float32)[:, None]

@@ -12,20 +12,20 @@ from numpy.typing import NDArray
 
 from forage.features.extract import BlockFeatures
 from forage.features.pyramid import SPOT_PX
-from forage.features.scale_space import blurred, measure_count, measure_scales, reach_spots
-from forage.features.spot_features import spot_features
+from forage.features.scale_space import ScaleSpace, blurred, measure_count, reach_spots
+from forage.features.spot_features import SpotFeatures
 from forage.models.base import Blooms, Slices
 from forage.models.counting import BloomCounter
 from forage.models.file import State
 from forage.models.window.mlp import MLP, softmax
 
-GATE_LOGIT = -2.5
+GATE_LOGIT = -2.0
 """Below this mean of its cell's logit and its own, a spot is plain ground. About 1% of flowers lie there."""
 _LEAST_PROBABILITY = np.float32(1e-4)
 
 _SPOT_REACH_PX = 80
 """Pixels further than this from a spot have next to no say in its features."""
-_CENTRE_GATE = 0.15
+_CENTRE_GATE = 0.2
 _MIN_LEVELS, _MAX_LEVELS = 3, 5
 
 
@@ -37,7 +37,7 @@ class SpotClasses(NamedTuple):
     rows, columns
         The spots that it was shown.
     hidden
-        (units, spots) its last hidden layer at those.
+        (spots, units) its hidden layer at those.
     flower_logit
         Of every spot. Where the gate is shut, it is the gate's own.
     species
@@ -59,8 +59,8 @@ def classify_spots(
     is_open = np.zeros_like(has_data)
     is_open[region] = (gate_logit[region] > GATE_LOGIT) & has_data[region]
     rows, columns = np.divmod(np.flatnonzero(is_open), is_open.shape[1])
-    hidden = network.hidden(spot_features(block, rows, columns).T)
-    probability = softmax(network.output(hidden)) + _LEAST_PROBABILITY
+    hidden = SpotFeatures(block).rectified(network.weights[0], network.biases[0], rows, columns)
+    probability = softmax(network.weights[1] @ hidden.T + network.biases[1][:, None]) + _LEAST_PROBABILITY
 
     flower_logit = gate_logit.copy()
     flower_logit[rows, columns] = np.log(probability[1:].sum(axis=0) / probability[0])
@@ -84,10 +84,9 @@ def may_be_counted(spots: SpotClasses, counter: BloomCounter) -> NDArray[np.bool
 def centre_features(spots: SpotClasses, counter: BloomCounter, chosen: NDArray) -> NDArray[np.float32]:
     """(chosen spots, features) the shape of a counted bloom's probability, then the hidden layer."""
     plane = reduce(np.add, (spots.species[code - 1] for code in counter.codes))
-    rows, columns = spots.rows[chosen], spots.columns[chosen]
-    shapes = np.empty((len(rows), measure_count(_levels(counter))), np.float32)
-    measure_scales(plane, rows, columns, shapes)
-    return np.hstack([shapes, spots.hidden.T[chosen]])
+    shapes = np.empty((measure_count(_levels(counter)), len(chosen)), np.float32)
+    ScaleSpace(plane, _levels(counter)).measure(spots.rows[chosen], spots.columns[chosen], shapes)
+    return np.hstack([shapes.T, spots.hidden.take(chosen, axis=0)])
 
 
 def _levels(counter: BloomCounter) -> int:
@@ -122,7 +121,7 @@ class CentreStage:
         )
 
     def count(self, spots: SpotClasses, has_data: NDArray[np.bool_], core: Slices) -> Blooms:
-        chosen = may_be_counted(spots, self.counter)
+        chosen = np.flatnonzero(may_be_counted(spots, self.counter))
         logit = self.network(centre_features(spots, self.counter, chosen).T)[0]
         heat = np.zeros(has_data.shape, np.float32)
         heat[spots.rows[chosen], spots.columns[chosen]] = 0.5 + 0.5 * np.tanh(logit / 2)
