@@ -1,4 +1,4 @@
-"""Draw the README's picture from the folder of `forage demo`: ``python docs/images/draw_demo.py DIR``."""
+"""Draw the manual's pictures from the folder of `forage demo`: ``python docs/images/draw_demo.py DIR``."""
 
 import sys
 from io import BytesIO
@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 import forage
 from forage.figures import error_maps as overlay
-from forage.figures.previews import blend, paint, with_legend
+from forage.figures.previews import paint, with_legend
 from forage.raster.reader import open_picture
 
 SHOWN = Window(300, 300, 780, 900)
@@ -21,7 +21,7 @@ codes = species.read(SHOWN)
 verdicts = forage.open_map(folder / "comparison/meadow.overlay.all-species.tif").read(SHOWN)
 photo = np.dstack(open_picture(species.source).read(SHOWN).rgb)
 
-mapped = blend(photo, paint(codes, species.colours), codes > 0)
+mapped = paint(codes, species.colours)
 gutter = np.full((SHOWN.height, 14, 3), 255, np.uint8)
 panels = Image.fromarray(np.hstack([photo, gutter, mapped, gutter, overlay.blended(photo, verdicts)]))
 png = with_legend(
@@ -34,3 +34,4 @@ png = with_legend(
     gsd_m=species.grid.gsd_m * 3 / 2,
 )
 Image.open(BytesIO(png)).save(Path(__file__).with_name("demo.jpg"), quality=85)
+Image.open(species.files.preview).save(Path(__file__).with_name("preview.jpg"), quality=80)

@@ -199,7 +199,7 @@ def overview_grid(grid: Grid) -> Grid:
 
 def close_up_shape(class_count: int) -> tuple[int, int]:
     """The height and width that fill the page with a close-up of each class."""
-    across = max(3, class_count) if class_count <= 5 else 4
+    across = max(3, class_count) if class_count <= 6 else 4
     return _CLOSE_UP_HEIGHT_PX, (_PAGE_PX + _MARGIN_PX) // across - _MARGIN_PX
 
 

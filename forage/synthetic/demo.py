@@ -25,7 +25,16 @@ from forage.outputs import replacing
 from forage.raster.writer import write_raster
 from forage.results import Part, Result
 from forage.synthetic.canvas import Canvas, Floats, Scene, draw_ground
-from forage.synthetic.shrubs import Foliage, Kind, Shrub, draw_scene, place_shrubs
+from forage.synthetic.shrubs import (
+    POPPY,
+    Foliage,
+    Kind,
+    Poppy,
+    Shrub,
+    draw_scene,
+    place_poppies,
+    place_shrubs,
+)
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +54,7 @@ _KINDS = (*_SPECIES, _SAGE, *(Kind(species.foliage) for species in _SPECIES[1::2
 _TREE = Kind(Foliage((84, 104, 62), 7, 3.5))
 _BOUGHS = 45
 _PX_PER_SHRUB = 6_000
+_PX_PER_POPPY = 14_000
 _PX_PER_TREE = 1_300_000
 
 CAVEAT = "These meadows are synthetic. The scores show that forage runs, not how well it maps real flowers."
@@ -62,7 +72,9 @@ class Meadow:
     scene: Scene
 
 
-def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: int = 1400) -> Meadow:
+def write_meadow(
+    mosaic: str | Path, seed: int = 0, width: int = 2000, height: int = 1400, *, poppies: bool = False
+) -> Meadow:
     """Generate a meadow, and save it as an RGBA GeoTIFF of 1.5 cm pixels with LabelMe labels beside it.
 
     Four species bloom in it. Their look-alikes are pale stones, straw and shrubs not in bloom. Trees cast
@@ -76,13 +88,16 @@ def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: i
         Each seed is another plot, 200 m from the last.
     width, height
         In pixels. From about 600 each, all the species are there.
+    poppies
+        Add a fifth species, of single flowers that are each marked with a point. The rest stays as it is.
     """
     canvas = Canvas(np.random.default_rng(seed), width, height)
     surveyed = _surveyed(canvas)
     trail = _trail(canvas)
     shrubs = _plant(canvas, (trail < 0.02) & surveyed)
     draw_ground(canvas, trail)
-    scene = draw_scene(canvas, shrubs)
+    singles = _sow(seed, (trail < 0.02) & surveyed, shrubs) if poppies else []
+    scene = draw_scene(canvas, shrubs, singles)
 
     east, north = _FIRST_CORNER
     corner = east + _PLOTS_APART_M * (seed % 100), north - _PLOTS_APART_M * (seed // 100 % 100)
@@ -93,7 +108,7 @@ def write_meadow(mosaic: str | Path, seed: int = 0, width: int = 2000, height: i
     meadow = Meadow(Path(mosaic), Path(mosaic).with_suffix(".json"), scene)
     write_raster(meadow.mosaic, rgba, grid, photo=True, tags={"SYNTHETIC": f"seed {seed}"})
     with replacing(meadow.labels) as temporary:
-        temporary.write_text(json.dumps(_labelme(shrubs, meadow.mosaic.name, grid)))
+        temporary.write_text(json.dumps(_labelme(shrubs, singles, meadow.mosaic.name, grid)))
     return meadow
 
 
@@ -134,13 +149,27 @@ def _plant(canvas: Canvas, open_ground: NDArray[np.bool_]) -> list[Shrub]:
     return place_shrubs(rng, _KINDS, places(pixels // _PX_PER_SHRUB, richness), (18, 58), among=boughs)
 
 
-def _labelme(shrubs: Sequence[Shrub], picture: str, grid: Grid) -> dict[str, object]:
+def _sow(seed: int, open_ground: NDArray[np.bool_], shrubs: Sequence[Shrub]) -> list[Poppy]:
+    """Poppies in drifts, from a generator of their own."""
+    canvas = Canvas(np.random.default_rng([seed, 1]), *open_ground.shape[::-1])
+    richness = np.exp(1.2 * canvas.noise(200)) * open_ground
+    places = np.column_stack(canvas.scatter(richness / richness.mean() / _PX_PER_POPPY))
+    return place_poppies(canvas.rng, places, shrubs)
+
+
+def _labelme(
+    shrubs: Sequence[Shrub], poppies: Sequence[Poppy], picture: str, grid: Grid
+) -> dict[str, object]:
     # Each plant is a group of its own, so that neighbours that touch stay two plants.
     shapes = [
         {"label": shrub.kind.name, "points": shrub.outline.round().tolist(), "group_id": number}
         | {"shape_type": "polygon", "flags": {}}
         for number, shrub in enumerate(shrubs)
         if shrub.kind.bloom_colour
+    ]
+    shapes += [
+        {"label": POPPY, "points": [[poppy.x + 0.5, poppy.y + 0.5]], "shape_type": "point", "flags": {}}
+        for poppy in poppies
     ]
     return {
         "version": "5.5.0",
@@ -208,8 +237,10 @@ def run_demo(folder: str | os.PathLike[str] = "forage-demo", *, seed: int = 0) -
         )
 
     log.info("Generating two synthetic meadows in %s", folder)
-    labelled = write_meadow(folder / "labelled" / "plot.tif", 2 * seed, *_LABELLED_PX).mosaic.parent
-    survey = write_meadow(folder / "survey" / "meadow.tif", 2 * seed + 1, *_SURVEY_PX)
+    labelled = write_meadow(
+        folder / "labelled" / "plot.tif", 2 * seed, *_LABELLED_PX, poppies=True
+    ).mosaic.parent
+    survey = write_meadow(folder / "survey" / "meadow.tif", 2 * seed + 1, *_SURVEY_PX, poppies=True)
     model = folder / "model.forage"
     maps = folder / "maps"
     scores = folder / "comparison"

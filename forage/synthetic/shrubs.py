@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -12,6 +13,9 @@ from forage.synthetic.canvas import Canvas, Scene, draw_ground
 
 _BEARINGS = np.linspace(0, 2 * np.pi, 40, endpoint=False)
 _BLOOM_DIAMETERS_PX = (3, 8)
+POPPY = "poppy"
+_POPPY_COLOUR = (226, 62, 36)
+_POPPY_DIAMETERS_PX = (8, 13)
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,15 @@ class Shrub:
         return float(np.pi * np.mean(self.radii_px**2))
 
 
+class Poppy(NamedTuple):
+    """A flower that stands alone, centred on a pixel."""
+
+    x: int
+    y: int
+    diameter_px: float
+    colour: NDArray[np.float64]
+
+
 _FOLIAGE = Foliage((92, 118, 66), leaf_length_px=8, leaf_width_px=3.5)
 _KINDS = (
     Kind(_FOLIAGE, "clarkia", (214, 112, 176), bloom_cover=0.1),
@@ -87,10 +100,31 @@ def place_shrubs(
     return [*among, *shrubs]
 
 
-def draw_scene(canvas: Canvas, shrubs: Sequence[Shrub]) -> Scene:
-    """Draw the shrubs and take the picture. A plant in bloom is its species out to its outline."""
-    classes = (GROUND_NAME, *sorted({shrub.kind.name for shrub in shrubs} - {GROUND_NAME}))
+def place_poppies(
+    rng: np.random.Generator, places: NDArray[np.float64], among: Sequence[Shrub]
+) -> list[Poppy]:
+    """Put a poppy on each (x, y) place that no shrub hides. Neighbours may touch."""
+    poppies = []
+    taken = np.reshape([(shrub.x, shrub.y, shrub.radii_px.max() + 4) for shrub in among], (-1, 3))
+    for x, y in places:
+        diameter = rng.uniform(*_POPPY_DIAMETERS_PX)
+        if np.all(np.hypot(taken[:, 0] - x, taken[:, 1] - y) > 0.8 * diameter / 2 + taken[:, 2]):
+            poppies.append(Poppy(int(x), int(y), diameter, _POPPY_COLOUR * np.exp(rng.normal(0, 0.07, 3))))
+            taken = np.vstack([taken, (x, y, diameter / 2)])
+    return poppies
+
+
+def draw_scene(canvas: Canvas, shrubs: Sequence[Shrub], poppies: Sequence[Poppy] = ()) -> Scene:
+    """Draw the plants and take the picture. A shrub in bloom is its species out to its outline."""
+    classes = (
+        GROUND_NAME,
+        *sorted({*(shrub.kind.name for shrub in shrubs), *(POPPY for _ in poppies)} - {GROUND_NAME}),
+    )
     truth = np.zeros((canvas.height, canvas.width), np.uint8)
+    for x, y, diameter, colour in poppies:
+        canvas.dab(x, y, top=20, length=diameter, width=diameter, angle=0, colours=colour[None])
+        canvas.dab(x, y, top=21, length=3, width=3, angle=0, colours=0.25 * colour[None])
+        cv2.circle(truth, (x, y), round(diameter / 2), classes.index(POPPY), cv2.FILLED)
     for shrub in shrubs:
         _draw_leaves(canvas, shrub)
         if shrub.kind.bloom_colour:

@@ -3,6 +3,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from forage import compare, read_labels
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "data"
@@ -17,8 +19,12 @@ def test_the_demo_trains_maps_and_compares_and_the_example_sheets_fit_it(cli, tm
     scores = document["comparison"]
     assert "synthetic" in document["note"]
     assert scores["trained_on"] is None
-    assert list(scores["classes"]) == ["clarkia", "goldenrod", "lupine", "yarrow"]
-    assert min(species["iou"] for species in scores["classes"].values()) > 0.7
+    assert list(scores["classes"]) == ["clarkia", "goldenrod", "lupine", "poppy", "yarrow"]
+    assert min(species["iou"] for name, species in scores["classes"].items() if name != "poppy") > 0.7
+    poppies = scores["counts"]["poppy"]
+    assert poppies["f1"] > 0.85 and document["map"]["classes"]["poppy"]["count"] == pytest.approx(
+        104, rel=0.15
+    )
     assert Path("forage-demo/maps/meadow.preview.png").is_file()
 
     # The commands that it prints do what it did.
@@ -31,7 +37,7 @@ def test_the_demo_trains_maps_and_compares_and_the_example_sheets_fit_it(cli, tm
         compare("forage-demo/maps", f"data/{sheet}.csv", None, species="data/species.csv").to_dict()
         for sheet in ("marked_plants", "transects")
     )
-    assert marked["plants"]["found"] >= 10
+    assert sum(species["found"] for species in marked["marks"].values()) >= 10
     assert transects["flower"]["false_alarm_rate"] < 0.02
     assert sum(species["seen_and_mapped"] for species in transects["presence"].values()) >= 8
 

@@ -29,3 +29,14 @@ def test_a_seed_gives_the_same_files(tmp_path):
     first, again = (write_meadow(tmp_path / folder / "m.tif", 3, 300, 200) for folder in "ab")
     assert first.mosaic.read_bytes() == again.mosaic.read_bytes()
     assert first.labels.read_bytes() == again.labels.read_bytes()
+
+
+def test_poppies_are_marked_with_points_and_change_no_shrub(tmp_path):
+    plain, sown = (
+        write_meadow(tmp_path / f"{poppies}.tif", 3, 700, 600, poppies=poppies) for poppies in (False, True)
+    )
+    (labels,) = read_labels(sown.labels)
+    red, green, _ = sown.scene.rgb[:, labels.marks.rows.astype(int) - 3, labels.marks.columns.astype(int)]
+    assert len(labels.marks.codes) > 5 and np.mean(red > 1.5 * green) > 0.9
+    names = np.array(sown.scene.classes)[sown.scene.truth]
+    assert (names == np.array(plain.scene.classes)[plain.scene.truth])[names != "poppy"].all()
