@@ -136,6 +136,20 @@ class PictureFinder:
         path = self._path(file, written, subfolder)
         return self._at(path) if path else self._by_name(picture_name(written))
 
+    def all_named(self, file: Path, written: Iterable[str], subfolder: str = "") -> dict[str, Labels | None]:
+        """As `named`. Namesakes from different folders must not all fall back on one picture."""
+        found = {text: self.named(file, text, subfolder) for text in written}
+        first_with: dict[Path | None, str] = {}
+        for text, labels in found.items():
+            if labels and labels.picture and local_path(text, Path()).parent.name:
+                first = first_with.setdefault(labels.picture.path, text)
+                if local_path(first, Path()).parent.name != local_path(text, Path()).parent.name:
+                    raise LabelError(
+                        f"{file} lists {first} and {text}, but only {labels.picture} was found. "
+                        "Put each picture in the folder that it names."
+                    )
+        return found
+
     def for_file(
         self, file: Path, written: str, subfolder: str = "", plants: Sequence[Window] = ()
     ) -> Labels | None:
@@ -144,15 +158,14 @@ class PictureFinder:
         name = picture_name(written) or picture_name(file.stem)
         # The picture that a user names beside a chip's labels is its mosaic.
         if self.image and self.sole and not any(map(Chip.of, paths)):
-            self._check_image(file, name, paths, plants)
+            is_stated = picture_name(written) and file.suffix.lower() not in PICTURE_SUFFIXES
+            self._check_image(file, name if is_stated else None, paths, plants)
             return _on(self.image)
-        if len(paths) > 1:
-            with suppress(ImageError):  # A mask that was exported beside its labels is no rival.
-                if not _are_one(self.open(paths[1]), self.open(paths[0]), plants):
-                    raise LabelError(
-                        f"{file} says that it was drawn on {paths[0]}, but is named after {paths[1]}. "
-                        "Correct the picture's name inside it, or rename it."
-                    )
+        if len(paths) > 1 and len(both := self._opened(paths)) > 1 and not _are_one(both[1], both[0], plants):
+            raise LabelError(
+                f"{file} says that it was drawn on {paths[0]}, but is named after {paths[1]}. "
+                "Correct the picture's name inside it, or rename it."
+            )
         if paths:
             return self._at(paths[0])
         found = self._by_name(name) or self._by_name(file.stem)
@@ -202,7 +215,8 @@ class PictureFinder:
         if "" in rows:
             raise LabelError(f"{file}: only some rows say which mosaic they belong to. Fill it in on all.")
         if asked is None:
-            return [(self.named(path, text), picture_name(text), rows[text]) for text in rows]
+            named = self.all_named(path, rows)
+            return [(named[text], picture_name(text), rows[text]) for text in rows]
         if len(rows) == 1 and self.sole and self.image:
             (text,) = rows
             self._check_image(path, picture_name(text), list(filter(None, [self._path(path, text)])), ())
@@ -248,15 +262,24 @@ class PictureFinder:
             return _are_one(self.open(there), labels.picture)
         return has_its_name
 
-    def _check_image(self, file: Path, name: str, paths: list[Path], plants: Sequence[Window]) -> None:
+    def _opened(self, paths: list[Path]) -> list[Picture]:
+        """Those that are pictures in colour. A mask that was exported beside its labels is no rival."""
+        pictures = []
+        for path in paths:
+            with suppress(ImageError):
+                pictures.append(self.open(path))
+        return pictures
+
+    def _check_image(self, file: Path, name: str | None, paths: list[Path], plants: Sequence[Window]) -> None:
         """Refuse the user's picture if the file was drawn on one of `paths`, and that is another."""
         if not (self.image and self.image.path):  # An array has no name to contradict.
             return
-        if not paths and name_key(self.image.name) not in (name_key(name), name_key(file.stem)):
+        if name and not paths and name_key(self.image.name) not in (name_key(name), name_key(file.stem)):
             _warn_of_renaming(file, name, self.image.name)
-        if paths and not any(_are_one(self.open(path), self.image, plants) for path in paths):
+        claimed = self._opened(paths)
+        if claimed and not any(_are_one(picture, self.image, plants) for picture in claimed):
             raise LabelError(
-                f"{file} was drawn on {paths[0]}, and {self.image} is another picture. Labels hold for one "
+                f"{file} was drawn on {claimed[0]}, and {self.image} is another picture. Labels hold for one "
                 "flight only: leave out --image or, if both show one flight, move the first out of reach."
             )
 

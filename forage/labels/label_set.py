@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -107,6 +108,10 @@ def settle_blanks(
     extent = None if polygons is None else Extent.read(polygons)
     if extent and not any(extent.shapes_on(labels) for source in sources for labels in source.pictures):
         raise LabelError(f"The extent {extent.name} lies on none of the labelled mosaics. Check its CRS.")
+    # A shell's wildcard makes each file of a folder a source of its own.
+    ticked_folders = {
+        Path(labels.file).parent for source in sources for labels in source.pictures if labels.finished
+    }
     rules = []
     pictures = []
     for source in sources:
@@ -115,7 +120,11 @@ def settle_blanks(
         drawn = {shape.name for labels in named for shape in labels.shapes}
         listed = {names.table.key(name) for name in source.listed_names}
         lacks = [name for name in names.species if name not in drawn and name_key(name) not in listed]
-        rule, settled = _settle(replace(source, pictures=named), draws_ground, lacks, unlabelled, extent)
+        some_are_ticked = any(Path(labels.file).parent in ticked_folders for labels in named)
+        unfinished = _unfinished(named, some_are_ticked, unlabelled)
+        rule, settled = _settle(
+            replace(source, pictures=named), unfinished, draws_ground, lacks, unlabelled, extent
+        )
         rules.append(rule)
         pictures += settled
     return tuple(rules), pictures
@@ -123,6 +132,7 @@ def settle_blanks(
 
 def _settle(
     source: LabelSource,
+    unfinished: set[Labels],
     draws_ground: bool,
     lacks: Sequence[str],
     unlabelled: str | None,
@@ -143,10 +153,11 @@ def _settle(
         ]
         reason = f"but ground inside the extent {extent.name}"
         return BlankRule(source.name, "unknown", reason, flagged), pictures
-    unfinished = _unfinished(source.pictures, unlabelled)
     finished = [labels for labels in source.pictures if labels not in unfinished]
     if not finished:
-        return BlankRule(source.name, "unknown", "no picture is finished yet"), source.pictures
+        return BlankRule(
+            source.name, "unknown", f"no picture of it is ticked {COMPLETE_FLAG!r}"
+        ), source.pictures
     # Where ground is drawn, pictures are meant to be left unticked.
     deciding = replace(source, pictures=source.pictures if draws_ground else finished)
     are_ground, reason = _decide(deciding, draws_ground, lacks, unlabelled)
@@ -156,12 +167,11 @@ def _settle(
     return BlankRule(source.name, "ground", reason, unfinished_pictures=len(unfinished)), pictures
 
 
-def _unfinished(pictures: Sequence[Labels], unlabelled: str | None) -> set[Labels]:
+def _unfinished(pictures: Sequence[Labels], some_are_ticked: bool, unlabelled: str | None) -> set[Labels]:
     """LabelMe saves by itself, so a file proves no more than that its picture was begun.
 
     Where some pictures are ticked off, the unticked are unfinished, as is an unticked chip that is empty.
     """
-    some_are_ticked = any(labels.finished for labels in pictures)
 
     def is_unticked(labels: Labels) -> bool:
         if labels.chip:

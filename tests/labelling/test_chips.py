@@ -228,6 +228,7 @@ def test_a_chip_that_was_only_begun_never_teaches_its_blanks(ortho, caplog):
     assert complete() == [True, True, True, False]
     tick(done.path.with_suffix(".json"), complete=True)
     assert complete() == [True, False, False, False]
+    assert sum(labels.complete for labels in forage.read_labels(sorted(done.path.parent.glob("*.json")))) == 1
     assert "On unfinished pictures (3) they are unknown" in caplog.text
     assert complete(unlabelled="ground") == [True] * 4
     label(begun, [square("ground", 0, 0)], flags={"partial": True})

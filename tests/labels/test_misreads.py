@@ -86,6 +86,21 @@ def test_namesakes_in_a_folder_of_pictures_are_told_apart_by_their_folders(tmp_p
     assert [labels.picture.path.parent.name for labels in found] == ["july", "june"]
 
 
+def test_rows_of_two_flights_never_fall_back_on_one_namesake(tmp_path, image):
+    rows = ["june/ortho.tif,a,9,9", "august/ortho.tif,b,50,50"]
+    with pytest.raises(LabelError, match=r"lists june/ortho\.tif and august/ortho\.tif, but only"):
+        read_labels(text_file(tmp_path / "a.csv", "mosaic,species,column,row", *rows))
+
+
+def test_a_class_raster_names_a_picture_only_if_that_is_there(tmp_path, image, caplog):
+    Image.fromarray(np.tri(HEIGHT, WIDTH, dtype=np.uint8)).save(file := tmp_path / "june_mask.png")
+    assert read_labels(file, image=image, class_names=["ground", "a"])[0].name == "ortho"
+    assert "another name" not in caplog.text
+    photo(tmp_path / "june.png", seed=1)
+    with pytest.raises(LabelError, match="one flight only"):
+        read_labels(file, image=image, class_names=["ground", "a"])
+
+
 def test_a_layer_that_names_its_pictures_or_its_flight_is_heeded(tmp_path, image):
     mosaic(tmp_path / "other.tif", seed=1)
     plants = layer([shapely.Point(9, 9), shapely.Point(50, 50)], species=["a", "b"])
@@ -207,6 +222,8 @@ def test_a_black_and_white_mask_is_asked_about(tmp_path, image):
             text_file(tmp_path / "classes.txt", *lines)
         with pytest.raises(LabelError, match="255 could be the plants or what to leave out"):
             read_labels(file)
+    with pytest.raises(LabelError, match="255 could be the plants"):
+        read_labels(mask, image=image, class_names=["ground", "lupine"])
     for name, expected in (("lupine", "lupine"), ("__ignore__", "?")):
         text_file(tmp_path / "classes.txt", "0 ground", f"255 {name}")
         assert names(read_labels(file)[0])[[9, 99], 9].tolist() == [expected, "ground"]

@@ -100,14 +100,7 @@ def _find_pictures(path: Path, images: dict[str, Record], finder: PictureFinder)
     if finder.image and finder.sole:
         ((labels, _, rows),) = finder.for_rows(str(path), written)
         return {list(images)[row]: labels for row in rows}
-    found = {name: finder.named(path, name, subset_of(path)) for name in written}
-    first_name: dict[object, str] = {}
-    for name, labels in found.items():
-        if labels and labels.picture and first_name.setdefault(labels.picture.path, name) != name:
-            raise LabelError(
-                f"{path} lists {first_name[labels.picture.path]} and {name}, but only {labels.picture} was "
-                "found. Put each picture in the folder that it names."
-            )
+    found = finder.all_named(path, written, subset_of(path))
     return {key: found[name] for key, name in zip(images, written, strict=True)}
 
 

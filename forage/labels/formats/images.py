@@ -101,6 +101,10 @@ def _is_class_raster(path: Path, context: Context) -> bool:
 def _read_class_rasters(name: str, paths: list[Path], context: Context, alone: bool) -> LabelSource:
     """`alone` says that the file was named by itself, rather than found in a folder."""
     masks = [_read_class_raster(path, context, alone) for path in paths]
+    return _source(name, masks)
+
+
+def _source(name: str, masks: list[Labels]) -> LabelSource:
     white = [labels for labels in masks if any(shape.name == _UNNAMED for shape in labels.shapes)]
     # 255 is what to leave out only in masks that have other values for plants.
     if white and all(
@@ -109,7 +113,7 @@ def _read_class_rasters(name: str, paths: list[Path], context: Context, alone: b
         raise LabelError(
             f"{white[0].file} is black and white, so 255 could be the plants or what to leave out. "
             "Say which in a classes.txt beside it: '0 ground' on one line, and on the next '255 NAME' or "
-            f"'255 {IGNORE_NAME}'."
+            f"'255 {IGNORE_NAME}'. In an array, make the plants 1 and what to leave out -1."
         )
     return LabelSource(name, Kind.RASTER, masks)
 
@@ -167,7 +171,7 @@ def read_class_array(values: np.ndarray, context: Context) -> LabelSource:
     _check_size(file, values.shape, labels)
     blocks = ((block, np.ma.asarray(values[block.toslices()])) for block in labels.grid.windows(_BLOCK_PX))
     shapes = _shapes(file, blocks, _names(context), context)
-    return LabelSource(file, Kind.RASTER, [replace(labels, file=file, shapes=shapes)])
+    return _source(file, [replace(labels, file=file, shapes=shapes)])
 
 
 def _check_size(file: str, shape: tuple[int, ...], labels: Labels) -> None:
