@@ -25,7 +25,6 @@ from forage.labels.folders import (
     read_drawn,
     read_folder,
 )
-from forage.labels.folders import holds_labels as holds_labels
 from forage.labels.formats import field_sheets, format_of, gis, images, labelme, yolo
 from forage.labels.label_set import LabelSet, Names, settle_blanks
 from forage.labels.marks import tidy_marks
