@@ -128,14 +128,9 @@ def class_counts(dataset: Dataset) -> tuple[ClassCount, ...]:
     labels = dataset.labels
     diameters_px = usual_diameters(dataset.tiles)
     areas = class_areas(dataset.tiles, len(labels.classes))
-    marks = labels.mark_counts()
     counts = [ClassCount(*row) for row in labels.counts().rows]
     for code in labels.marked:
-        count = counts[code]
-        plants = (count.plants or 0) + marks[count.name]
-        counts[code] = replace(
-            count, pixels=round(areas[code]), plants=plants, diameter_px=diameters_px.get(code)
-        )
+        counts[code] = replace(counts[code], pixels=round(areas[code]), diameter_px=diameters_px.get(code))
     return tuple(counts)
 
 
