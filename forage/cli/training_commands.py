@@ -35,9 +35,12 @@ def train(
     ] = False,
     backbone: Annotated[
         str | None,
-        Option(help="With --deep: a name on Hugging Face, or a folder. Default: timm/resnet18.a1_in1k."),
+        Option(help="With --deep: a name on Hugging Face, or a folder. Default: microsoft/resnet-18."),
     ] = None,
     minutes: Annotated[float | None, Option(help="With --deep: the time to take. Default: 10.")] = None,
+    steps: Annotated[
+        int | None, Option(help="With --deep: the steps to take, in place of --minutes.")
+    ] = None,
     seed: options.Seed = 0,
     threads: options.Threads = None,
     overwrite: options.Overwrite = False,
@@ -64,6 +67,7 @@ def train(
         deep=deep,
         backbone=backbone,
         minutes=minutes,
+        steps=steps,
         seed=seed,
         threads=threads,
         overwrite=overwrite,

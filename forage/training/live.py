@@ -1,7 +1,7 @@
 """Refitting while someone labels: the default model, in short rounds that each go on from the last."""
 
+import pickle
 from collections.abc import Hashable
-from pathlib import Path
 
 import numpy as np
 
@@ -92,8 +92,6 @@ class LiveFit:
 
 
 def _revision(labels: Labels) -> Hashable:
-    """Changes whenever a picture's labels do."""
-    if not Path(labels.file).is_file():
-        return labels
-    file = Path(labels.file).stat()
-    return labels.file, file.st_ino, file.st_mtime_ns, file.st_size, labels.classes, labels.complete
+    """Changes whenever a picture's labels do. Their file may already have changed again."""
+    drawn = pickle.dumps((labels.shapes, labels.marks))
+    return labels.require_picture().fingerprint, labels.classes, labels.complete, drawn

@@ -22,7 +22,8 @@ from forage.parallel import thread_count
 from forage.raster.reader import Bands, PictureLike, PictureOptions
 from forage.training.cross_validation import fit_model
 
-_BACKBONE, _MINUTES = "timm/resnet18.a1_in1k", 10
+_BACKBONE, _MINUTES = "microsoft/resnet-18", 10
+_FEWEST_STEPS = 20
 _DEEP_EXTRA = ("torch", "transformers", "onnxscript", "onnxruntime")
 
 
@@ -48,6 +49,7 @@ def train(
     deep: bool = False,
     backbone: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
+    steps: int | None = None,
     seed: int = 0,
     threads: int | None = None,
     overwrite: bool = False,
@@ -75,9 +77,11 @@ def train(
         ``deep`` extra. Its curves are drawn beside the model, as ``NAME.curves.png``.
     backbone
         With `deep`: a ResNet or DINOv2, by its name on Hugging Face or its folder. Default:
-        "timm/resnet18.a1_in1k".
+        "microsoft/resnet-18".
     minutes
-        With `deep`: the time for the whole call. Default: 10.
+        With `deep`: about how long the whole call may take. Default: 10.
+    steps
+        With `deep`, in place of `minutes`: the number of steps, which with the seed repeats a run.
     seed
         The same labels and seed give the same window model, whatever the number of `threads`.
     threads
@@ -90,10 +94,10 @@ def train(
     LabelError, ImageError, ModelError, OutputError
         If the labels, pictures or backbone can't be used, or the model can't be saved.
     """
-    started = time.monotonic()
+    deadline = time.monotonic() + 60 * (minutes or _MINUTES)
     threads = thread_count(threads)
     grid = WindowGrid(window_px, stride_px)
-    _check_deep(deep, backbone, minutes, grid)
+    _check_deep(deep, backbone, minutes, steps, grid)
     if output is not None:
         check_writable(output)
         refuse_existing(output, overwrite)
@@ -109,18 +113,22 @@ def train(
         picture=PictureOptions(bands, gsd_cm, full_scale),
     )
     labels = read_label_set(sources, options)
-    learner = _deep_learner(backbone, minutes, started, threads) if deep else WindowLearner(Settings(grid))
+    learner = _deep_learner(backbone, steps, deadline, threads) if deep else WindowLearner(Settings(grid))
     dataset = prepare(labels, learner.context_px, group, seed, count)
     model, _ = fit_model(dataset, learner, seed, threads)
     return model if output is None else _save(model, Path(output), overwrite)
 
 
-def _check_deep(deep: bool, backbone: object, minutes: float | None, grid: WindowGrid) -> None:
+def _check_deep(
+    deep: bool, backbone: object, minutes: float | None, steps: int | None, grid: WindowGrid
+) -> None:
     if not deep:
-        if backbone is not None or minutes is not None:
-            raise UsageError("--backbone and --minutes are for a fine-tuned network. Add --deep.")
+        if (backbone, minutes, steps) != (None, None, None):
+            raise UsageError("--backbone, --minutes and --steps are for a fine-tuned network. Add --deep.")
     elif minutes is not None and not 0 < minutes < math.inf:
         raise UsageError(f"--minutes must be above 0, not {minutes}.")
+    elif steps is not None and (steps < _FEWEST_STEPS or minutes is not None):
+        raise UsageError(f"--steps must be at least {_FEWEST_STEPS}, and takes the place of --minutes.")
     elif grid != WindowGrid():
         raise UsageError("With --deep, windows only rule out plain ground. Drop --window-px and --stride-px.")
     elif missing := [name for name in _DEEP_EXTRA if not find_spec(name)]:
@@ -131,11 +139,11 @@ def _check_deep(deep: bool, backbone: object, minutes: float | None, grid: Windo
 
 
 def _deep_learner(
-    backbone: str | os.PathLike[str] | None, minutes: float | None, started: float, threads: int
+    backbone: str | os.PathLike[str] | None, steps: int | None, deadline: float, threads: int
 ) -> Learner:
     from forage.models.deep.learner import DeepLearner
 
-    return DeepLearner(os.fspath(backbone or _BACKBONE), minutes or _MINUTES, started, threads)
+    return DeepLearner(os.fspath(backbone or _BACKBONE), steps, deadline, threads)
 
 
 def _save(model: Model, path: Path, overwrite: bool) -> Model:

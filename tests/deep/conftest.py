@@ -7,6 +7,4 @@ import forage
 
 @pytest.fixture(scope="session")
 def deep_model(meadow, tmp_path_factory):
-    return forage.train(
-        meadow.labels, tmp_path_factory.mktemp("deep") / "deep.forage", deep=True, minutes=1.5
-    )
+    return forage.train(meadow.labels, tmp_path_factory.mktemp("deep") / "deep.forage", deep=True, steps=200)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from forage.errors import ModelError
 from forage.models.deep import objective
+from forage.models.deep.fit import best_device
 from forage.models.deep.network import Finished, Segmenter, load_backbone
 from forage.models.deep.objective import VOTES_PX, DecisionRule, LogitMaps, best_rule, thinned, voted
 from forage.models.deep.predictor import SEAM_MARGIN_PX
@@ -135,3 +136,13 @@ def test_on_labels_known_by_heart_offsets_lean_towards_the_rarer_species():
     logits[0] = 15 - logits[0]
     flower, rarest, commonest, rare, absent = objective.unbiased_offsets(logits, shares).tolist()
     assert 2 > rarest > rare > commonest == flower == absent == 0
+
+
+def test_a_gpu_that_pytorch_cant_run_gives_way_to_the_cpu(monkeypatch, caplog):
+    def unsupported(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", unsupported)
+    assert best_device().type == "cpu"
+    assert "no kernel image" in caplog.text

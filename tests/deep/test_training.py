@@ -1,17 +1,21 @@
 """The meadow is synthetic, so no score here is an accuracy."""
 
 import json
+import re
 import sys
 import zipfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from scipy.spatial import KDTree
 
 import forage
+from tests.training.beds import bed, scattered
 from tests.training.plots import CLASSES, plot
 
 
@@ -64,9 +68,29 @@ def test_explain_and_audit_take_it(deep_model, other_meadow, tmp_path):
     assert "no_better_than_baseline" not in [verdict["kind"] for verdict in audit["verdicts"]]
 
 
-def test_one_species_on_too_little_ground_to_hold_any_out():
+def test_a_timed_run_on_too_little_to_hold_any_out_is_repeated_by_its_steps():
     rgb, codes = plot(0, 100, 200, species=1)
-    model = forage.train(codes, None, image=rgb, class_names=CLASSES[:2], deep=True, minutes=0.5)
+    train = partial(forage.train, codes, None, image=rgb, class_names=CLASSES[:2], deep=True)
+    model = train(minutes=0.5)
     assert "not_validated" in [finding.kind for finding in model.findings]
     rgb, codes = plot(1, 200, 300, species=1)
     assert np.mean(model.predictor.predict(rgb, np.ones(codes.shape, bool)).species == codes) > 0.95
+    steps = int(re.search(r"--steps (\d+)", str(model))[1])
+    assert train(steps=steps).predictor.network == model.predictor.network
+
+
+def test_it_counts_clicked_blooms_once_each_however_it_is_tiled(tmp_path):
+    radii = {"pink": 13, "yellow": 7}
+    for seed, name in enumerate("abc"):
+        scene = bed(scattered(radii, 330, seed=seed), 330, seed)
+        scene.save(tmp_path / name, scene.points())
+    model = forage.load_model(forage.train(tmp_path, tmp_path / "model.forage", deep=True, steps=150).path)
+    assert model.counted == ("pink", "yellow")
+    scene = bed(scattered(radii, seed=7), seed=7)
+    for tile_px in (960, 160):
+        found = replace(model.predictor, tile_px=tile_px).predict(*scene.pixels).blooms
+        distances, nearest = KDTree(np.c_[found.columns, found.rows]).query(
+            [each[1:3] for each in scene.blooms]
+        )
+        assert len(found) == len(scene.blooms) and distances.max() < 6
+        assert [model.classes[code] for code in found.codes[nearest]] == [each[0] for each in scene.blooms]

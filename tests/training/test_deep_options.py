@@ -17,6 +17,8 @@ def test_without_the_extra_it_says_what_to_install(cli, meadow, tmp_path, monkey
     [
         (["--minutes", 5], "Add --deep"),
         (["--backbone", "facebook/dinov2-small"], "Add --deep"),
+        (["--steps", 500], "Add --deep"),
+        (["--deep", "--steps", 500, "--minutes", 5], "takes the place of --minutes"),
         (["--deep", "--minutes", 0], "above 0"),
         (["--deep", "--minutes", "nan"], "above 0"),
         (["--deep", "--stride-px", 25], "Drop --window-px and --stride-px"),

@@ -31,7 +31,7 @@ class DeepInspector(Inspector[DeepPredictor]):
         row, column = place.pixel_in(window)
 
         def probabilities(pixels: Pixels) -> NDArray[np.floating]:
-            logits = self.predictor.network.logits(*pixels)[:, row, column]
+            logits = self.predictor.network.logits(*pixels)[: self.predictor.class_count, row, column]
             ground, flower = softmax(np.array([0, logits[0]]))
             return np.r_[ground, flower * softmax(logits[1:])]
 

@@ -1,5 +1,6 @@
 """The deep model's learner: one fold is held out and scored, and tuning then goes on with all the labels."""
 
+import copy
 import logging
 import time
 from collections.abc import Iterator, Sequence
@@ -13,12 +14,14 @@ import torch
 from forage.classes import GROUND
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
-from forage.dataset.tiles import Tile, class_pixels, tile_confusion
-from forage.models.base import Learner
-from forage.models.deep.fit import BatchLoader, Cycle, DeepSettings, Squares, Trainer, sample_squares
+from forage.dataset.tiles import Tile, class_pixels, sample_tiles, tile_confusion
+from forage.models.base import Learner, bounded
+from forage.models.count_calibration import CountedTile, calibrate_counter
+from forage.models.counting import BloomCounter
+from forage.models.deep.fit import DeepSettings, Squares, Trainer, batches, sample_squares
 from forage.models.deep.network import load_backbone
-from forage.models.deep.objective import best_rule
-from forage.models.deep.predictor import Checkpoint, DeepPredictor, FineTuning, Graph, in_pixels
+from forage.models.deep.objective import DecisionRule, best_rule
+from forage.models.deep.predictor import Checkpoint, DeepPredictor, FineTuning, Graph, count_blooms, in_pixels
 from forage.models.window.calibration import codes_with_rims
 from forage.models.window.learner import FittedStages, WindowLearner
 from forage.parallel import in_threads, single_threaded_libraries
@@ -27,11 +30,13 @@ from forage.progress import progress
 log = logging.getLogger(__name__)
 
 _FIRST_SHARE = 0.38
-"""Of the time, for the cycle that holds a fold out."""
-_LEAST_SHARE = 0.2
-"""Of the time, for each cycle, however long the rest took."""
-_FINISH_S = 45
-"""For exporting, scoring and saving."""
+"""Of the steps, for the cycle that holds a fold out."""
+_FINISH_S, _MEASURING_SHARE = 25, 0.15
+"""The time for exporting and saving, and the share of the rest that goes on scores and calibration."""
+_LEAST_STEPS, _AMPLE_STEPS, _TIMED_STEPS = 60, 3000, 6
+_GATE_EFFORT = 0.3
+_HELD_OUT_TRUST = 0.5
+"""A fold's few plants show only roughly how decisions must move on new imagery, so they go half way."""
 _CHECKPOINTS = 6
 _WATCHED, _CALIBRATED = (1_500_000, 160), (8_000_000, 320)
 """The pixels in each sample, and the side of its squares."""
@@ -42,33 +47,40 @@ _LEAST_KEPT = 0.995
 
 @dataclass(frozen=True)
 class FittedNetwork:
-    """A network with its gate, and the vote that it was exported with."""
+    """A network with its gate, the vote that it was exported with, and its counter."""
 
     gate: FittedStages
     network: Graph
     vote_px: int
+    counter: BloomCounter | None
 
 
 class DeepLearner(Learner[FittedNetwork]):
     """It keeps one network from fit to fit, and so serves one cross-validation.
 
-    The clock starts at `started`, a `time.monotonic`. The backbone is loaded at once, to fail early.
+    Each fit's decisions are placed on its own training tiles, and then moved as the fit before it found that
+    held-out tiles need. So no fold has a say in the predictor that it scores.
+
+    Without `steps`, it times a few and plans to end at `deadline`, a `time.monotonic`. Nothing else depends
+    on the clock. The backbone is loaded at once, to fail early.
     """
 
     fits_side_by_side: ClassVar[bool] = False
 
-    def __init__(self, backbone: str, minutes: float, started: float, threads: int) -> None:
+    def __init__(self, backbone: str, steps: int | None, deadline: float, threads: int) -> None:
+        self.started = time.monotonic()
         self.backbone_name = backbone
         self.backbone = load_backbone(backbone)
         self.settings = DeepSettings()
-        self.started = started
-        self.budget_s = 60 * minutes
+        self.steps = steps or 0
+        self.deadline = deadline
         self.threads = threads
-        # The gate only has to tell plain ground, so it gets a small part of the time.
-        self.gate = WindowLearner().with_effort(float(np.clip(self.budget_s / 1500, 0.15, 1)))
+        self.gate = WindowLearner().with_effort(_GATE_EFFORT)
         self.trainer: Trainer | None = None
         self.curve: list[Checkpoint] = []
         self.vote_px = 0
+        self.offset_shift: torch.Tensor | float = 0.0
+        self.threshold_ratio: np.ndarray | float = 1.0
 
     @property
     def context_px(self) -> int:
@@ -79,20 +91,20 @@ class DeepLearner(Learner[FittedNetwork]):
         return [fullest_fold(folds, len(dataset.labels.classes))] if folds else []
 
     def fit(self, fold: Fold, classes: Sequence[str], rng: np.random.Generator) -> FittedNetwork:
+        began = time.monotonic()
         with single_threaded_libraries():
-            gate = self.gate.fit(fold, classes, rng)
-        tiles = [_with_rims(tile, gate) for tile in fold.training]
+            gate = self.gate.fit(Fold(_uncounted(fold.training), _uncounted(fold.held_out)), classes, rng)
+        gate_s = time.monotonic() - began
+        fold = replace(fold, training=[_with_rims(tile, gate) for tile in fold.training])
         with _torch_set_to(int(rng.integers(2**31)), self.threads):
-            cycle = self.settings.restart if self.trainer else self.settings.first
-            trainer = self.trainer = self.trainer or Trainer(self.backbone, classes, self.settings)
-            self._tune(trainer, cycle, Fold(tiles, fold.held_out), rng)
-            seen = trainer.predict(self._squares(tiles, len(classes), _CALIBRATED, rng))
-            # A held-out fold chooses the next fit's vote, not its own, or its score would flatter.
-            fitted = FittedNetwork(gate, trainer.export(seen.unbiased(self.vote_px)), self.vote_px)
-            if fold.held_out:
-                unseen = trainer.predict(self._squares(fold.held_out, len(classes), _CALIBRATED, rng))
-                self.vote_px = best_rule(seen, unseen).vote_px
-        return fitted
+            trainer = self.trainer = self.trainer or Trainer(
+                self.backbone, classes, self.settings, has_centres=bool(fold.training[0].counted)
+            )
+            self.steps = self.steps or self._plan_steps(trainer, fold.training, reserved_s=gate_s)
+            self._tune(trainer, fold, rng)
+            rule = self._decision_rule(trainer, fold, rng)
+            fitted = FittedNetwork(gate, trainer.export(rule), rule.vote_px, counter=None)
+        return replace(fitted, counter=self._counter(fitted, fold, len(classes), rng))
 
     def calibrate(
         self, fitted: FittedNetwork, others: Sequence[FittedNetwork], dataset: Dataset
@@ -100,7 +112,7 @@ class DeepLearner(Learner[FittedNetwork]):
         assert self.trainer
         threshold = _UNTESTED_GATE
         if others:
-            tested = self.calibrate(others[0], [], dataset)
+            tested = replace(self.calibrate(others[0], [], dataset), counter=None)
             threshold = _gate_threshold(
                 tested, others[0].gate.fold.held_out, dataset.labels.classes, self.threads
             )
@@ -109,32 +121,82 @@ class DeepLearner(Learner[FittedNetwork]):
             gate_threshold=threshold,
             network=fitted.network,
             tile_px=self.backbone.tile_px,
+            counter=fitted.counter,
             fine_tuning=FineTuning(
                 self.backbone_name, self.trainer.device.type, tuple(self.curve), fitted.vote_px
             ),
         )
 
-    def _tune(self, trainer: Trainer, cycle: Cycle, fold: Fold, rng: np.random.Generator) -> None:
-        began, class_count = time.monotonic(), len(trainer.classes)
-        seconds = self.started + self.budget_s - began - _FINISH_S
-        seconds = max(_FIRST_SHARE * seconds if fold.held_out else seconds, _LEAST_SHARE * self.budget_s)
-        batches = BatchLoader(fold.training, class_count, self.settings, rng)
+    def _plan_steps(self, trainer: Trainer, tiles: Sequence[Tile], reserved_s: float) -> int:
+        """As many as there is time for. They are timed on a copy, so that `steps` alone repeats the run."""
+        trial = copy.deepcopy(trainer)
+        supply = batches(tiles, len(trainer.classes), self.settings, np.random.default_rng(0))
+        times = []
+        for _ in range(_TIMED_STEPS):
+            batch, began = next(supply), time.monotonic()
+            trial.step(batch, self.settings.first_rate, done=0)
+            times.append(time.monotonic() - began)
+        left_s = (self.deadline - time.monotonic() - reserved_s - _FINISH_S) * (1 - _MEASURING_SHARE)
+        return max(int(round(left_s / np.median(times), -1)), _LEAST_STEPS)
+
+    def _tune(self, trainer: Trainer, fold: Fold, rng: np.random.Generator) -> None:
+        class_count = len(trainer.classes)
+        steps = round(_FIRST_SHARE * self.steps) if fold.held_out else self.steps - trainer.steps
+        rate = self.settings.restart_rate if trainer.steps else self.settings.first_rate
+        supply = batches(fold.training, class_count, self.settings, rng)
         watched = [
             self._squares(side, class_count, _WATCHED, rng) for side in (fold.training, fold.held_out) if side
         ]
-        done = 0.0
-        with progress(
-            "Fine-tuning, with a fold held out" if fold.held_out else "Fine-tuning on all the labels", 1
-        ) as advance:
-            for due in np.linspace(0, 1, _CHECKPOINTS + 1)[1:]:
-                if done >= due:
-                    continue
-                while done < due:
-                    trainer.advance(batches, cycle, done)
-                    before, done = done, min((time.monotonic() - began) / seconds, 1)
-                    advance(done - before)
+        title = "Fine-tuning, with a fold held out" if fold.held_out else "Fine-tuning on all the labels"
+        with progress(title, steps) as advance:
+            for stretch in np.array_split(np.arange(steps), _CHECKPOINTS):
+                for step in stretch:
+                    trainer.step(next(supply), rate, done=step / steps)
+                    advance(1)
                 self.curve.append(self._checkpoint(trainer, watched))
                 log.info("%s", self.curve[-1])
+
+    def _decision_rule(self, trainer: Trainer, fold: Fold, rng: np.random.Generator) -> DecisionRule:
+        class_count = len(trainer.classes)
+        seen = trainer.predict(self._squares(fold.training, class_count, _CALIBRATED, rng))
+        rule = DecisionRule(self.vote_px, seen.unbiased(self.vote_px).offsets + self.offset_shift)
+        if fold.held_out:
+            unseen = trainer.predict(self._squares(fold.held_out, class_count, _CALIBRATED, rng))
+            self.vote_px, in_sample = best_rule(seen, unseen)
+            is_tested = unseen.shares.any(dim=1)
+            self.offset_shift = (
+                _HELD_OUT_TRUST * is_tested * (unseen.unbiased(self.vote_px).offsets - in_sample)
+            )
+        return rule
+
+    def _counter(
+        self, fitted: FittedNetwork, fold: Fold, class_count: int, rng: np.random.Generator
+    ) -> BloomCounter | None:
+        if not fitted.network.has_centres:
+            return None
+        uncalibrated = BloomCounter.uncalibrated(fold.training[0].counted)
+
+        def peaks(tile: Tile) -> CountedTile:
+            logits = fitted.network.logits(*tile.pixels)
+            return CountedTile.of(
+                tile, count_blooms(uncalibrated, logits, tile.valid, bounded(None, tile.valid.shape))
+            )
+
+        def calibrated_on(tiles: Sequence[Tile]) -> BloomCounter:
+            sample = sample_tiles(tiles, class_count, _CALIBRATED[0], rng)
+            return calibrate_counter(
+                uncalibrated, in_threads(peaks, sample, self.threads, "Setting the counts")
+            )
+
+        in_sample = calibrated_on(fold.training)
+        counter = replace(
+            in_sample, thresholds=tuple(np.multiply(in_sample.thresholds, self.threshold_ratio).tolist())
+        )
+        if fold.held_out:
+            self.threshold_ratio = (
+                np.divide(calibrated_on(fold.held_out).thresholds, in_sample.thresholds) ** _HELD_OUT_TRUST
+            )
+        return counter
 
     def _checkpoint(self, trainer: Trainer, watched: Sequence[Squares]) -> Checkpoint:
         sides = [trainer.predict(squares) for squares in watched]
@@ -146,7 +208,9 @@ class DeepLearner(Learner[FittedNetwork]):
         self, tiles: Sequence[Tile], class_count: int, size: tuple[int, int], rng: np.random.Generator
     ) -> Squares:
         pixels, side_px = size
-        return sample_squares(tiles, class_count, pixels * min(self.budget_s / 600, 1), side_px, rng)
+        return sample_squares(
+            tiles, class_count, pixels * np.clip(self.steps / _AMPLE_STEPS, 0.15, 1), side_px, rng
+        )
 
 
 def fullest_fold(folds: Sequence[Fold], class_count: int) -> Fold:
@@ -156,6 +220,11 @@ def fullest_fold(folds: Sequence[Fold], class_count: int) -> Fold:
         return np.log1p(class_pixels(tiles, class_count).sum(axis=0)).sum()
 
     return max(folds, key=lambda fold: 2 * fullness(fold.training) + fullness(fold.held_out))
+
+
+def _uncounted(tiles: Sequence[Tile]) -> list[Tile]:
+    """The gate only has to tell plain ground."""
+    return [replace(tile, counted={}, centres=None) for tile in tiles]
 
 
 def _with_rims(tile: Tile, gate: FittedStages) -> Tile:

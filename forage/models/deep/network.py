@@ -41,6 +41,8 @@ _TIMM_NAMES = {
 
 _WIDTH, _DETAIL = 48, 16
 _IMAGENET_SPREAD = 58
+_RARE_LOGIT = -4
+"""Where the logit of a bloom's centre starts, so that no steps go on learning that centres are rare."""
 
 
 class Backbone(nn.Module):
@@ -135,7 +137,7 @@ def load_backbone(name: str) -> Backbone:
             f"model on Hugging Face or, without a connection, a folder with its {' and '.join(_FILES)}."
         ) from error
     raise ModelError(
-        f"The backbone {name} is a {kind}. Use a ResNet or a DINOv2, such as timm/resnet18.a1_in1k or "
+        f"The backbone {name} is a {kind}. Use a ResNet or a DINOv2, such as microsoft/resnet-18 or "
         "facebook/dinov2-small."
     )
 
@@ -160,6 +162,7 @@ def _quietly() -> Iterator[None]:
     """transformers reports at length that the classifier's weights go unused."""
     before = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     try:
         yield
     finally:
@@ -173,21 +176,26 @@ class Segmenter(nn.Module):
     pixels themselves says exactly where.
     """
 
-    def __init__(self, backbone: Backbone, species_count: int) -> None:
+    def __init__(self, backbone: Backbone, species_count: int, has_centres: bool = False) -> None:
         super().__init__()
-        self.backbone, self.species_count = backbone.requires_grad_(False), species_count
+        self.backbone = backbone.requires_grad_(False)
+        self.species_count = species_count
+        self.has_centres = has_centres
+        outputs = 1 + species_count + has_centres
         self.neutral = nn.Buffer(torch.tensor(NEUTRAL, dtype=torch.float32).view(3, 1, 1))
         self.narrow = nn.ModuleList(_layer(channels, 1) for channels in backbone.channels)
         self.context = _layer(_WIDTH, 3, dilation=2)
         self.merge = nn.ModuleList(_layer(_WIDTH, 3) for _ in backbone.channels[1:])
-        self.coarse = nn.Conv2d(_WIDTH, 1 + species_count, 1)
+        self.coarse = nn.Conv2d(_WIDTH, outputs, 1)
         self.hint = nn.Conv2d(_WIDTH, _DETAIL, 1)
         self.edges = nn.Sequential(nn.Conv2d(3, _DETAIL, 4, 2, 1), nn.ReLU(inplace=True))
         self.fine = nn.Sequential(
             nn.Conv2d(_DETAIL, _DETAIL, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.Conv2d(_DETAIL, 1 + species_count, 1),
+            nn.Conv2d(_DETAIL, outputs, 1),
         )
+        with torch.no_grad():
+            self.coarse.bias[1 + species_count :] = _RARE_LOGIT
 
     def forward(self, rgb: Tensor) -> Tensor:
         pixels = (rgb.float() - self.neutral) / _IMAGENET_SPREAD
@@ -217,7 +225,11 @@ class Finished(nn.Module):
         self.eval()
 
     def forward(self, rgb: Tensor) -> Tensor:
-        return _enlarged(self.rule.apply(self.segmenter(rgb)), rgb)
+        logits, classes = self.segmenter(rgb), len(self.rule.offsets)
+        decided = self.rule.apply(logits[:, :classes])
+        if self.segmenter.has_centres:
+            decided = torch.cat([decided, logits[:, classes:]], dim=1)
+        return _enlarged(decided, rgb)
 
     def export(self) -> Graph:
         sides = {axis: STEP_PX * torch.export.Dim(name) for axis, name in ((2, "rows"), (3, "columns"))}
@@ -236,7 +248,9 @@ class Finished(nn.Module):
             )
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # Stack traces would publish this machine's paths.
-        return Graph(program.model_proto.SerializeToString(), self.segmenter.species_count)
+        return Graph(
+            program.model_proto.SerializeToString(), self.segmenter.species_count, self.segmenter.has_centres
+        )
 
 
 def _layer(channels: int, size: int, dilation: int = 1) -> nn.Module:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from forage.metrics import Confusion
 
 _FEW_PIXELS = 100
+_CENTRE_WEIGHT = 1.0
 _MAX_OFFSET, _STEP, _ROUNDS = 4, 0.0625, 2
 _LEAN = 0.4
 """A species' usual offset, for each e-fold by which it is rarer than the commonest."""
@@ -44,6 +45,12 @@ def loss(logits: Tensor, shares: Tensor) -> Tensor:
     found = logits[0].sigmoid() * logits[1:].softmax(dim=0)
     overlap, areas = (found * plants).sum(dim=1), (found * known + plants).sum(dim=1)
     return cross_entropy + 1 - ((2 * overlap + _FEW_PIXELS) / (areas + _FEW_PIXELS)).mean()
+
+
+def centre_loss(logits: Tensor, heat: Tensor, known: Tensor) -> Tensor:
+    """Binary cross-entropy with the centres' heat map, per unit of heat so that sparse blooms count."""
+    errors = functional.binary_cross_entropy_with_logits(logits, heat, known, reduction="sum")
+    return _CENTRE_WEIGHT * errors / ((heat * known).sum() + _FEW_PIXELS)
 
 
 def decide(logits: Tensor) -> Tensor:

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 
 from forage.classes import GROUND, NO_DATA
 from forage.errors import ModelError
-from forage.models.base import Prediction, Predictor, Slices, bounded
+from forage.features.pyramid import SPOT_PX
+from forage.models.base import Blooms, Prediction, Predictor, Slices, bounded
+from forage.models.counting import BloomCounter
 from forage.models.file import State
 from forage.models.window.mlp import softmax
 from forage.models.window.predictor import WindowPredictor
@@ -39,13 +41,14 @@ _MAX_TILE_PX = 2000
 
 @dataclass(frozen=True)
 class Graph:
-    """From (1, 3, height, width) bytes to a flower logit and a logit a species at each pixel."""
+    """From (1, 3, height, width) bytes to each pixel's logits: flower, each species, and perhaps centre."""
 
     onnx: bytes = field(repr=False)
     species_count: int
+    has_centres: bool = False
 
     def logits(self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_]) -> NDArray[np.float32]:
-        """(1 + species, height, width), from a (3, height, width) picture of any size."""
+        """(logits, height, width), from a (3, height, width) picture of any size."""
         height, width = valid.shape
         padded = np.empty((1, 3, height + -height % STEP_PX, width + -width % STEP_PX), np.uint8)
         padded[0] = np.reshape(NEUTRAL, (3, 1, 1))
@@ -55,8 +58,9 @@ class Graph:
             with _opening:
                 session = _session(runtime, self.onnx)
             (found,) = session.run(None, {"rgb": padded})
-            if found.shape != (1, 1 + self.species_count, *padded.shape[2:]) or not np.isfinite(found.sum()):
-                raise ValueError("its answer has the wrong shape, or isn't finite")
+            count = 1 + self.species_count + self.has_centres
+            if found.shape != (1, count, *padded.shape[2:]) or not np.isfinite(found.sum()):
+                raise ValueError("its output has the wrong shape, or isn't finite")
         except MemoryError:
             raise
         except Exception as error:  # onnxruntime's errors have no root of their own.
@@ -155,9 +159,11 @@ class FineTuning:
     vote_px: int
 
     def describe(self) -> list[Part]:
+        steps = self.curve[-1].steps if self.curve else 0
         columns = ["minutes", "steps", "training loss", "training IoU", "held-out loss", "held-out IoU"]
         return [
-            f"Fine-tuned from {self.backbone} on the {'CPU' if self.device == 'cpu' else 'GPU'}:",
+            f"Fine-tuned from {self.backbone} on the {'CPU' if self.device == 'cpu' else 'GPU'}. "
+            f"To repeat the run, pass --steps {steps} in place of --minutes.",
             Table(columns, [astuple(checkpoint) for checkpoint in self.curve]),
             f"The flowers within about {self.vote_px} px vote on each pixel's species."
             if self.vote_px
@@ -193,10 +199,13 @@ class DeepPredictor(Predictor):
     network: Graph
     tile_px: int
     fine_tuning: FineTuning | None = None
+    counter: BloomCounter | None = None
 
     def __post_init__(self) -> None:
         if 1 + self.network.species_count != self.class_count:
             raise ValueError("the network and the window model know different species")
+        if self.counter and not (self.network.has_centres and max(self.counter.codes) < self.class_count):
+            raise ValueError("the counter doesn't fit the network")
         step = math.lcm(self.gate.alignment_px, STEP_PX)
         if not 0 <= self.gate_threshold < 1 or not 0 < self.tile_px <= _MAX_TILE_PX or self.tile_px % step:
             raise ValueError("the gate's limit or its tiles are out of range")
@@ -221,6 +230,10 @@ class DeepPredictor(Predictor):
     def context_px(self) -> int:
         return self.gate.context_px
 
+    @property
+    def counted(self) -> tuple[int, ...]:
+        return self.counter.codes if self.counter else ()
+
     def describe(self) -> list[Part]:
         return self.fine_tuning.describe() if self.fine_tuning else []
 
@@ -239,7 +252,12 @@ class DeepPredictor(Predictor):
         return {
             "gate": self.gate.stored(),
             "gate_threshold": self.gate_threshold,
-            "network": {"onnx": self.network.onnx, "species_count": self.network.species_count},
+            "network": {
+                "onnx": self.network.onnx,
+                "species_count": self.network.species_count,
+                "has_centres": self.network.has_centres,
+            },
+            "counter": self.counter and self.counter.state(),
             "tile_px": self.tile_px,
             "fine_tuning": self.fine_tuning and asdict(self.fine_tuning),
         }
@@ -247,10 +265,16 @@ class DeepPredictor(Predictor):
     @classmethod
     def from_state(cls, state: State) -> "DeepPredictor":
         network = state.get("network", State)
+        counter = state.get("counter", State | None, None)
         return cls(
             gate=WindowPredictor.restored(state.get("gate", State)),
             gate_threshold=state.get("gate_threshold", float),
-            network=Graph(network.get("onnx", bytes), network.get("species_count", int)),
+            network=Graph(
+                network.get("onnx", bytes),
+                network.get("species_count", int),
+                network.get("has_centres", bool, False),
+            ),
+            counter=counter and BloomCounter.from_state(counter),
             tile_px=state.get("tile_px", int),
             fine_tuning=state.get("fine_tuning", FineTuning | None),
         )
@@ -262,14 +286,19 @@ class DeepPredictor(Predictor):
         stride = self.stride_px
         first = self.gate.predict(rgb, valid, core)
         species = np.where(valid[core], np.uint8(GROUND), np.uint8(NO_DATA))
+        blooms = []
         for cells in self.open_boxes(first):
             part = species[box := in_pixels(cells, stride)]
             seen, wanted = zip(*map(self._view, box, core), strict=True)
-            logits = self.network.logits(rgb[:, *seen], valid[seen])[:, *wanted]
+            logits = self.network.logits(rgb[:, *seen], valid[seen])
+            if self.counter:
+                found = count_blooms(self.counter, logits, valid[seen], wanted)
+                blooms.append(found.shifted(box[1].start, box[0].start))
+            logits = logits[: self.class_count, *wanted]
             has_data = part == GROUND
             np.copyto(part, _best_species(logits[1:]), where=has_data & (logits[0] > 0))
             first.probability[:, *cells] = _shares(logits, has_data, stride)
-        return Prediction(species, first.layers)
+        return Prediction(species, first.layers, Blooms.joined(blooms))
 
     def open_boxes(self, first: Prediction) -> list[Slices]:
         """The cells that the network decides, given the gate's prediction. The rest is ground."""
@@ -288,6 +317,15 @@ class DeepPredictor(Predictor):
         first = max(core.start + (box.start - before) // STEP_PX * STEP_PX, 0)
         last = stop + after + (first - stop - after) % STEP_PX
         return slice(first, last), slice(start - first, stop - first)
+
+
+def count_blooms(
+    counter: BloomCounter, logits: NDArray[np.float32], valid: NDArray[np.bool_], box: Slices
+) -> Blooms:
+    """The blooms in a `box` of what the network saw, measured from its corner."""
+    share = _cell_means(valid.astype(np.float32), SPOT_PX)
+    *species, centre = (_cell_means(plane * valid, SPOT_PX) / np.maximum(share, 1e-6) for plane in logits[1:])
+    return counter.count(0.5 + 0.5 * np.tanh(centre / 2), softmax(np.array(species)), share > 0, box)
 
 
 def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
