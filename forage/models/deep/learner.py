@@ -40,7 +40,7 @@ _HELD_OUT_TRUST = 0.5
 _CHECKPOINTS = 6
 _WATCHED, _CALIBRATED = (1_500_000, 160), (8_000_000, 320)
 """The pixels in each sample, and the side of its squares."""
-_UNTESTED_GATE = 0.02
+_CAUTIOUS_GATE = 0.02
 _GATE_THRESHOLDS = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.0)
 _LEAST_KEPT = 0.995
 
@@ -110,9 +110,10 @@ class DeepLearner(Learner[FittedNetwork]):
         self, fitted: FittedNetwork, others: Sequence[FittedNetwork], dataset: Dataset
     ) -> DeepPredictor:
         assert self.trainer
-        threshold = _UNTESTED_GATE
-        if others:
-            tested = replace(self.calibrate(others[0], [], dataset), counter=None)
+        threshold = _CAUTIOUS_GATE
+        # One small bloom fills too little of its cell for pixel scores to show that it was lost.
+        if others and not fitted.counter:
+            tested = self.calibrate(others[0], [], dataset)
             threshold = _gate_threshold(
                 tested, others[0].gate.fold.held_out, dataset.labels.classes, self.threads
             )

@@ -7,6 +7,7 @@ import numpy as np
 
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
+from forage.dataset.strokes import grown, is_sparse
 from forage.dataset.tiles import Tile, class_areas
 from forage.models.base import Learner, bounded
 from forage.models.count_calibration import CountedTile, calibrate_counter
@@ -16,6 +17,8 @@ from forage.models.window.predictor import Stages, WindowPredictor
 from forage.parallel import single_threaded_libraries
 
 _NEGLIGIBLE_SHARE = 0.1
+_FIRST_EFFORT = 0.3
+"""Of the model that only grows the strokes."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class WindowLearner(Learner[FittedStages]):
         return replace(self, settings=replace(self.settings, effort=share * self.settings.effort))
 
     def fit(self, fold: Fold, classes: Sequence[str], rng: np.random.Generator) -> FittedStages:
+        if any(map(is_sparse, fold.training)):
+            fold = replace(fold, training=self._with_strokes_grown(fold.training, len(classes), rng))
         stages = fit_stages(
             fold.training, len(classes), self.settings, rng, self.start.stages if self.start else None
         )
@@ -58,7 +63,7 @@ class WindowLearner(Learner[FittedStages]):
 
         Those stages' in-sample logits then count as well, as they must where there is no fold.
         """
-        areas = class_areas(dataset.tiles, len(dataset.labels.classes))
+        areas = class_areas(fitted.fold.training, len(dataset.labels.classes))
         out_of_fold = [each.held_out for each in others if each.held_out]
         lost = _share_lost_to_buffers(dataset)
         weight = lost / max(1 - lost, _NEGLIGIBLE_SHARE) if out_of_fold else 1
@@ -79,6 +84,24 @@ class WindowLearner(Learner[FittedStages]):
                 stages, centres=replace(centres, counter=calibrate_counter(centres.counter, peaks))
             )
         return WindowPredictor(stages, refinement)
+
+    def _with_strokes_grown(
+        self, tiles: list[Tile], class_count: int, rng: np.random.Generator
+    ) -> list[Tile]:
+        first = self.start
+        if first is None:
+            uncounted = [replace(tile, counted={}, centres=None) for tile in tiles]
+            stages = fit_stages(uncounted, class_count, self.with_effort(_FIRST_EFFORT).settings, rng)
+            areas = class_areas(tiles, class_count)
+            first = WindowPredictor(
+                stages, fit_refinement(sample_logits(stages, tiles, areas > 0, rng), areas)
+            )
+
+        def grow(tile: Tile) -> Tile:
+            found = first.predict(*tile.pixels)
+            return grown(tile, found.species, found.probability, first.stride_px)
+
+        return [grow(tile) if is_sparse(tile) else tile for tile in tiles]
 
 
 def _peaks(stages: Stages, tiles: Sequence[Tile], weight: float = 1) -> list[CountedTile]:
