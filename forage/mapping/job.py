@@ -129,6 +129,7 @@ class Job:
             "SOURCE_OPTIONS": json.dumps(self._stored_options),
             "MODEL": model.path and absolute(model.path),
             "MODEL_SHA256": model.digest,
+            "LABELLING_RULE": model.rule,
             "MODEL_FROM_SHEET": self.model_from_sheet,
             "COUNTED": model.counted and json.dumps(model.counted),
             "SITE": self.site,

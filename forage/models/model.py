@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import forage
-from forage.classes import GROUND_NAME, MAX_SPECIES, Colour, class_colours, name_key
+from forage.classes import GROUND_NAME, MAX_SPECIES, RULES, Colour, class_colours, name_key
 from forage.errors import ModelError
 from forage.models.base import Predictor
 from forage.models.file import FORMAT, State, pack, unpacking
@@ -38,6 +38,8 @@ class Model(Result):
         What training found wrong.
     blank_rules
         What each source's unlabelled pixels were taken for.
+    rule
+        What its labeller counted as flower, if that was recorded: "petals" or "plants".
     path, format
         Where it was saved or loaded, and in which format.
     """
@@ -53,6 +55,7 @@ class Model(Result):
     blank_rules: tuple[str, ...] = ()
     footprints: tuple[Footprint, ...] = ()
     seed: int = 0
+    rule: str | None = None
     version: str = forage.__version__
     path: Path | None = None
     format: int = FORMAT
@@ -66,6 +69,8 @@ class Model(Result):
             raise ValueError("its classes aren't ground and some species, each with a colour")
         if len(set(map(name_key, self.classes)) - {""}) < len(self.classes):
             raise ValueError("a class has no name, or the name of another")
+        if self.rule not in (None, *RULES):
+            raise ValueError("its labelling rule is unknown")
         if self.predictor.class_count != len(self.classes):
             raise ValueError("its predictor knows other classes")
         if not all(0 <= value <= 255 for colour in self.colours for value in colour):
@@ -132,6 +137,7 @@ class Model(Result):
             "full_scale": self.full_scale,
             "stride_px": self.predictor.stride_px,
             "seed": self.seed,
+            "rule": self.rule,
             "labelled": [asdict(count) for count in self.labelled],
             "blank_rules": list(self.blank_rules),
             "validation": self.validation and self.validation.to_dict(),
@@ -154,6 +160,7 @@ class Model(Result):
             "gsd_m": self.gsd_m,
             "full_scale": self.full_scale,
             "seed": self.seed,
+            "rule": self.rule,
             "validation": self.validation and asdict(self.validation),
             "findings": [asdict(finding) for finding in self.findings],
             "labelled": [asdict(count) for count in self.labelled],
@@ -172,6 +179,7 @@ class Model(Result):
             gsd_m=state.get("gsd_m", float | None),
             full_scale=state.get("full_scale", float | None),
             seed=state.get("seed", int),
+            rule=state.get("rule", str | None, None),
             validation=state.get("validation", Validation | None),
             findings=state.get("findings", tuple[Finding, ...]),
             labelled=state.get("labelled", tuple[ClassCount, ...]),

@@ -1,7 +1,7 @@
 """Cross-validation of any kind of model: one fit for each fold, and a final one on all the labels."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,28 @@ from forage.dataset.augment import with_collages
 from forage.dataset.centres import usual_diameters
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
-from forage.dataset.tiles import MAX_PX, Tile, class_areas, footprints, sample_tiles, tile_confusion
+from forage.dataset.tiles import (
+    MAX_PX,
+    Tile,
+    class_areas,
+    class_pixels,
+    footprints,
+    sample_tiles,
+    tile_confusion,
+)
 from forage.labels.annotations import Labels
 from forage.metrics import Confusion
 from forage.models.base import Learner, Prediction, Predictor
 from forage.models.count_calibration import CountedTile, count_scores
 from forage.models.model import Model
-from forage.models.validation import ClassCount, PictureScore, Validation, find_faults, validation_scores
+from forage.models.validation import (
+    ClassCount,
+    Finding,
+    PictureScore,
+    Validation,
+    find_faults,
+    validation_scores,
+)
 from forage.parallel import in_threads
 
 _NEW_FLIGHT_SHARE = 0.1
@@ -69,13 +84,31 @@ def fit_model(dataset: Dataset, learner: Learner, seed: int, threads: int) -> tu
         gsd_m=dataset.gsd_m,
         full_scale=dataset.full_scale,
         validation=validation,
-        findings=tuple(find_faults(validation, labelled, scores)),
+        findings=(*find_faults(validation, labelled, scores), *_nothing_complete(dataset)),
         labelled=labelled,
         blank_rules=tuple(map(str, labels.rules)),
         footprints=footprints(dataset.tiles),
         seed=seed,
+        rule=labels.rule,
     )
     return model, fits
+
+
+def _nothing_complete(dataset: Dataset) -> Iterator[Finding]:
+    """How much was painted says nothing of how common a class is. Only completely labelled imagery does."""
+    tiles = [tile for tile in dataset.tiles if not tile.labels.cutout]
+    if not tiles or any(tile.labels.complete or tile.searched.any() for tile in tiles):
+        return
+    counts = class_pixels(tiles, len(dataset.labels.classes))[:, 1:]
+    richest = tiles[np.sqrt(counts / np.maximum(counts.sum(axis=0), 1)).sum(axis=1).argmax()]
+    column, row = richest.to_picture(*np.array(richest.codes.shape[::-1]) / 2)
+    yield Finding(
+        "nothing_complete",
+        None,
+        "No square is labelled completely, so nothing shows how common each species is: mapped areas may be "
+        "off by a factor of two or more, and the scores flatter. Label every flower in a few squares, "
+        f"starting on {richest.labels.name}, around column {column:.0f} and row {row:.0f}.",
+    )
 
 
 def cross_validate(dataset: Dataset, learner: Learner, seed: int, threads: int) -> CrossValidation:
