@@ -297,7 +297,7 @@ def _possible_pairs(
     bloom_xy = np.column_stack([blooms.columns, blooms.rows]).astype(np.float64)
     mark_xy = np.column_stack([marks.columns, marks.rows]).astype(np.float64)
     half_sides = np.column_stack([marks.widths, marks.heights]) / 2
-    is_point = ~half_sides.any(axis=1)
+    is_point = half_sides.max(axis=1) == 0
     reach = np.where(is_point, reach_px, half_sides.max(axis=1)) + _ROUNDING_PX
     # Marks are searched for by size, or one huge box would make every mark's search as wide as its own.
     octaves = np.ceil(np.log2(np.maximum(reach, 1)))

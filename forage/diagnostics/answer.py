@@ -33,7 +33,7 @@ _LIMITS = {
     "drafted_labels": "labels that began as predictions may flatter it",
     "perhaps_trained_on": "it may have been trained on these pictures",
 }
-_MORE_PLACES = "Label {} in more places, well apart, and train again."
+_MORE_PLACES = "Label {} in more places, well apart."
 _OTHER_LIGHT = "Label {} in other light too, and train again."
 _OTHER_GROUND = "Label {} on other pictures and other ground, and train again."
 _ALL_MARKED = "Label every flower on at least three squares, mark them as complete, and audit again."
@@ -54,7 +54,7 @@ _NEXT_STEPS = {
     "count_not_tested": _ALL_MARKED,
     "incomplete": _ALL_MARKED,
     "many_suspects": _CHECK_SUSPECTS,
-    "unfamiliar": "Add these labels to the model's own, and train again.",
+    "unfamiliar": "Train on labels from each kind of place and light that you will map.",
     "overfitting": _MORE_PLACES,
     "more_labels_help": "Label more {} where `forage chips --model` suggests, and train again.",
     "poor_count": _MORE_PLACES,

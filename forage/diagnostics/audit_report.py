@@ -122,7 +122,7 @@ class Audit(Result):
             return None
         validation = self.evidence.maps.validation
         precision = {each.species: each.average_precision for each in self.evidence.curves}
-        rows = [
+        rows: list[tuple[Any, ...]] = [
             (s.name, "pixels", s.precision, s.recall, s.iou, None, None, precision.get(s.name))
             for s in validation.species
             if s.name not in validation.marked

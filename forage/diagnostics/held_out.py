@@ -262,7 +262,8 @@ def _in_classes_of(model: Model, labels: LabelSet) -> LabelSet:
     if unknown := [name for name in labels.classes if name not in known]:
         raise LabelError(
             f"{labels[0].source} has {', '.join(unknown)}, but the model knows only "
-            f"{', '.join(known.species)}. Use its names, or audit the labels without --model."
+            f"{', '.join(known.species)}. Match the names with a --species table, or audit the labels "
+            "without --model."
         )
     spelling = cache(known.spelling)
     pictures = tuple(

@@ -114,7 +114,7 @@ class ExposureEffect:
 
 
 def exposure_effects(maps: Sequence[TileMap], classes: Sequence[str], threads: int) -> list[ExposureEffect]:
-    def changes(tile_map: TileMap) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    def changes(tile_map: TileMap) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
         """(stops, classes before, classes after) pixels, and (1 + stops, classes) blooms."""
         tile, before = tile_map.tile, tile_map.prediction
         rgb, valid = tile.pixels

@@ -166,19 +166,14 @@ class Agreement(Report):
         first, second = (self._mark_scores(each, trained_on=False) for each in (self.swapped, self.tallies))
         if not (first or second):
             return []
-        rows = [
-            (
-                name,
-                *(
-                    side.get(name, {}).get(key, 0)
-                    for side, key in ((first, "labelled"), (second, "labelled"), (second, "found"))
-                ),
-            )
-            for name in first | second
+        none = {"labelled": 0, "found": 0}
+        sides = {name: (first.get(name, none), second.get(name, none)) for name in first | second}
+        marked = [
+            (name, one["labelled"], other["labelled"], other["found"]) for name, (one, other) in sides.items()
         ]
         return [
             "Nothing says that both marked every bloom, so those that one left out are no disagreement.",
-            Table(("class", "first", "second", "both"), rows),
+            Table(("class", "first", "second", "both"), marked),
         ]
 
     @property

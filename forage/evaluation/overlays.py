@@ -175,7 +175,10 @@ class Overlays:
 
     def _close_ups(self, windows: list[Window]) -> bytes:
         pair = self.pair
-        outcomes = [pixel_outcomes(*map(pair.without_marked, pair.read(window)), None) for window in windows]
+        outcomes = [
+            pixel_outcomes(pair.without_marked(reference), pair.without_marked(predicted), None)
+            for reference, predicted in map(pair.read, windows)
+        ]
         drawn = [
             error_maps.blended(photo, each) if self.photo else paint(each, COLOURS)
             for photo, each in zip(self._photos(windows), outcomes, strict=True)

@@ -314,7 +314,7 @@ class Pair:
             number, square = numbered
             return square.row_off, square.col_off // longest_px, square.col_off // side_px - number
 
-        block_of = {}
+        block_of: dict[Window, Window] = {}
         in_rows = sorted(squares, key=lambda square: (square.row_off, square.col_off))
         for _, numbered in groupby(enumerate(in_rows), run_of):
             run = [square for _, square in numbered]

@@ -25,6 +25,8 @@ ANY_FLOWER = "any flower"
 SPARSE_BELOW = 0.8
 """Ground labels are sparse if they cover less than this share of the ground."""
 
+_COUNT_COLUMNS = ("class", "labelled", "counted", "found", "precision", "recall", "F1", "count error", "bias")
+_MARK_COLUMNS = ("class", "marks", "found", "recall", "share on its species", "false on drawn ground")
 _COUNT_TERMS = (
     "Precision is the share of counted blooms that have a mark, recall the share of marks that were found,\n"
     "and F1 their balance. The count error is how far each picture's count is off; the bias, the total."
@@ -418,18 +420,7 @@ class Comparison(Report):
         parts: list[Part] = []
         counts = self._count_scores(self.tallies, trained_on)
         if rows := [(name, *score.to_dict().values()) for name, score in counts.items()]:
-            columns = (
-                "class",
-                "labelled",
-                "counted",
-                "found",
-                "precision",
-                "recall",
-                "F1",
-                "count error",
-                "bias",
-            )
-            parts += [Table(columns, rows), _COUNT_TERMS]
+            parts += [Table(_COUNT_COLUMNS, rows), _COUNT_TERMS]
         marks = self._mark_scores(self.tallies, trained_on)
         rows = [
             (name, *score.values())
@@ -437,8 +428,7 @@ class Comparison(Report):
             if score["labelled"] > counts.get(name, CountScore()).labelled
         ]
         if rows:
-            columns = ("class", "marks", "found", "recall", "share on its species", "false on drawn ground")
-            parts.append(Table(columns, rows))
+            parts.append(Table(_MARK_COLUMNS, rows))
         return parts
 
     def _scores(self, trained_on: bool) -> dict[str, Any]:

@@ -10,8 +10,9 @@ from PIL import Image
 
 from forage import compare
 from forage.errors import OutputError
+from forage.figures.error_maps import PixelOutcome, blended
 from tests.evaluation.maps import labelled, painted, species_map
-from tests.labels.scenes import TRANSFORM, mosaic, square, texture
+from tests.labels.scenes import TRANSFORM, labelme, mosaic, square, texture
 
 BLACK, WHITE, PURPLE, RED, GREY = (0, 0, 0), (255, 255, 255), (134, 26, 187), (228, 16, 15), (128, 128, 128)
 SHAPES = [square("ground", 0, 0, 200), square("poppy", 110, 50, 40), square("salvia apiana", 20, 120)]
@@ -117,6 +118,28 @@ def test_a_rerun_replaces_its_own_files_and_leaves_none_stale(ortho, inputs, pla
     result = compare(inputs[0], labelled("l.json", SHAPES[:2], ortho))
     assert set(everything()) == {*result.files, notes}
     assert not list(Path("comparison").glob("*Salvia*"))
+
+
+def test_a_moved_project_is_compared_as_before(monkeypatch, plain_confusion):
+    picture = mosaic(Path("project/ortho.tif"))
+    species_map("project/maps/ortho.species.tif", MAPPED, picture, SOURCE_FROM_MAP="../ortho.tif")
+    labelme(Path("project/l.json"), SHAPES, picture=False, imagePath="ortho.tif")
+    monkeypatch.chdir("project")
+    before = compare("maps", "l.json").to_dict()
+    monkeypatch.chdir(Path.cwd().rename(Path.cwd().with_name("moved")))
+    assert compare("maps", "l.json").to_dict() == before
+
+
+@pytest.mark.parametrize("colour", [RED, PURPLE, (70, 100, 55), (255, 190, 0)])
+def test_errors_on_a_photo_differ_in_pattern_whatever_its_colour(colour):
+    def pattern(outcome):
+        grey = blended(np.full((12, 12, 3), colour, np.uint8), np.full((12, 12), outcome, np.uint8)).mean(
+            axis=2
+        )
+        return np.sign(((grey - np.median(grey)) / 60).astype(int)).tobytes()
+
+    errors = PixelOutcome.FALSE_POSITIVE, PixelOutcome.FALSE_NEGATIVE, PixelOutcome.WRONG_SPECIES
+    assert len(set(map(pattern, errors))) == 3
 
 
 def test_other_inputs_results_are_never_replaced_unasked(ortho, inputs, plain_confusion):
