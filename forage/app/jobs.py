@@ -31,6 +31,7 @@ class Outcome:
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[str]] = ()
     notes: Sequence[str] = ()
+    findings: Sequence[str] = ()
     next: Sequence[str] = ()
 
 
@@ -208,7 +209,9 @@ class Jobs:
 
     def _audit(self) -> tuple[list[list[str]], Callable[[], Outcome]]:
         (folder,) = self._free("audit")
-        outcome = Outcome(notes=[f"Its page is {Path(folder, 'report.html')}."])
+        outcome = Outcome(
+            notes=[f"Its report is {Path(folder, 'report.html')}. Press S for each label that it doubts."]
+        )
         return [["audit", as_argument(self._chips), "-o", folder]], lambda: outcome
 
     def _free(self, *names: str) -> list[str]:
@@ -236,7 +239,7 @@ def _finished(model: Model, maps: Sequence[SpeciesMap], model_path: str, folder:
         cover = f"{sum(area['pixels'] for area in areas) / max(mapped_px, 1):.2%}"
         rows.append([name, blooms, amount, cover, *_held_out(model, name)])
     notes = [
-        f"The model is {model_path}, and the maps are in {folder}. These figures include the maps' errors."
+        f"The model is {model_path}, and the maps are in {folder}/. These figures include the maps' errors."
     ]
     if model.validation:
         notes.append(
@@ -245,9 +248,9 @@ def _finished(model: Model, maps: Sequence[SpeciesMap], model_path: str, folder:
         )
         if model.validation.drafted:
             notes[-1] += " Some labels began as the model's own map, so these may flatter."
-    notes += [finding.message for finding in model.findings]
+    findings = [finding.message for finding in model.findings]
     following = [command_line([verb, folder]) for verb in ("view", "summarize", "sample")]
-    return Outcome(["Species", "Blooms", "Area", "Cover", "Found", "Right"], rows, notes, following)
+    return Outcome(["Species", "Blooms", "Area", "Cover", "Found", "Right"], rows, notes, findings, following)
 
 
 def _held_out(model: Model, name: str) -> list[str]:

@@ -17,8 +17,8 @@ from forage.app.pictures import Pictures, coordinates_text, key_of, same_place
 from forage.app.scene import Mapped
 from forage.app.store import Contents, Store
 from forage.app.tiles import TILE_PX
-from forage.app.views import finished_view, live_view
-from forage.classes import RULES, ClassList, class_colours
+from forage.app.views import finished_view, legend, live_view
+from forage.classes import RULES, ClassList
 from forage.errors import UsageError
 from forage.geo.grid import centre_of, overlap, shifted
 from forage.labels.shapes import IGNORE_NAME
@@ -135,7 +135,7 @@ class Labelling:
         return live_view(contents, opened.identity, seen, scale, predict) | {"model": version}
 
     def next_place(self, picture: str) -> Document:
-        """A draft that awaits checking, else the most useful new square, else one that was only begun."""
+        """A draft that awaits checking, or else the most useful square that isn't complete."""
         import_slow_modules()
         from forage.labelling.selection import next_place
 
@@ -144,12 +144,10 @@ class Labelling:
         chips = contents.of(opened.identity)
         with self._choosing, quietly():
             unseen = [chip for chip in chips if (picture, chip.window) not in self._offered]
-            taken = [chip.window for chip in chips if chip.labels]
+            taken = [chip.window for chip in chips if chip.state == "complete"]
             taken += [window for key, window in self._offered if key == picture]
-            window = (
-                next((chip.window for chip in unseen if chip.state == "draft"), None)
-                or next_place(opened.picture, model, taken, contents.size_px, seed=len(taken))
-                or next((chip.window for chip in unseen if chip.state == "partial"), None)
+            window = next((chip.window for chip in unseen if chip.state == "draft"), None) or next_place(
+                opened.picture, model, taken, contents.size_px, seed=len(taken)
             )
             if window is None:
                 self._offered = {place for place in self._offered if place[0] != picture}
@@ -206,10 +204,7 @@ def _tallied(contents: Contents) -> list[Document]:
     for chip in contents.chips:
         marks.update({classes.code(name): count for name, count in chip.mark_counts.items()})
         areas.update({classes.code(name): count for name, count in chip.area_counts.items()})
-    return [
-        {"name": name, "colour": colour, "marks": marks[code], "areas": areas[code]}
-        for code, (name, colour) in enumerate(zip(classes.names, class_colours(classes.names), strict=True))
-    ]
+    return [each | {"marks": marks[code], "areas": areas[code]} for code, each in enumerate(legend(classes))]
 
 
 def _progress(scores: Sequence[float]) -> Document:

@@ -12,7 +12,7 @@ from rasterio.windows import Window
 
 from forage.app.scene import Drawn, Mapped, marks_of
 from forage.app.store import Contents
-from forage.classes import ClassList, class_colours, look_up
+from forage.classes import GROUND_COLOUR, ClassList, class_colours, look_up
 from forage.geo.grid import overlap
 from forage.labels.marks import Marks
 from forage.mapping.species_map import SpeciesMap
@@ -24,6 +24,7 @@ _MOST_LIVE_PX = 17_000_000
 _MOST_SENT_PX = 4_000_000
 _MOST_POINTS = 20_000
 _MOST_PX_WITH_BLOOMS = 100_000_000
+_UNLIKE_FLOWERS = ((0, 215, 255), (255, 64, 200), (255, 110, 30), (255, 214, 0))
 
 
 def live_view(
@@ -79,13 +80,16 @@ def finished_view(
     return view
 
 
+def legend(classes: ClassList) -> list[dict[str, Any]]:
+    """Each class's name and colour. The first species get the colours that the fewest flowers have."""
+    colours = [GROUND_COLOUR, *_UNLIKE_FLOWERS, *class_colours(classes.names)[1 + len(_UNLIKE_FLOWERS) :]]
+    return [{"name": name, "colour": colour} for name, colour in zip(classes.names, colours, strict=False)]
+
+
 def _empty_view(window: Window, classes: ClassList) -> dict[str, Any]:
-    colours = class_colours(classes.names)
     return {
         "window": window.flatten(),
-        "classes": [
-            {"name": name, "colour": colour} for name, colour in zip(classes.names, colours, strict=True)
-        ],
+        "classes": legend(classes),
         "squares": [],
         "marks": [],
         "blooms": [],

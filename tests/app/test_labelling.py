@@ -20,7 +20,7 @@ from tests.app.scenes import BLOOMS, GRASS, HEIGHT, STANDS, VIOLET, WIDTH, YELLO
 from tests.ecology.scenes import CRSS, EAST, NORTH
 
 HOSTILE = "<img src=x onerror=alert(1)>"
-PINK = (255, 64, 200)
+FIRST_COLOUR = (0, 215, 255)
 
 
 @pytest.fixture
@@ -104,11 +104,11 @@ def test_looking_at_the_picture_and_its_other_flight(user):
     assert f"latitude {latitude:.7f}, longitude {longitude:.7f}" in user.page.inner_text("#coordinates")
 
     user.click((395, 70))
-    sees(user, (395, 70), PINK)
+    sees(user, (395, 70), FIRST_COLOUR)
     user.page.keyboard.down("h")
     sees(user, (395, 70), GRASS)
     user.page.keyboard.up("h")
-    sees(user, (395, 70), PINK)
+    sees(user, (395, 70), FIRST_COLOUR)
 
     user.go_to(426, 170)
     user.press("]")
@@ -249,13 +249,11 @@ def test_from_a_few_labels_to_a_counted_map(user, chips, site, server):
     user.wait_for_text("#score", "%")
     assert int(user.page.inner_text("#score").rstrip("%")) > 80
 
-    begun = {labels.chip.window for labels in forage.read_labels(chips)}
     for _ in range(2):
         user.next_place()
         user.wait_for_map()
         user.accept()
-    new = {labels.chip.window for labels in forage.read_labels(chips) if labels.complete} - begun
-    assert len(new) == 2
+    assert sum(labels.complete for labels in forage.read_labels(chips)) == 3
 
     (site / "model.forage").write_text("someone's model")
     user.page.click("#finish")

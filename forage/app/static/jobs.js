@@ -121,9 +121,9 @@ function resultOf({ result, commands: lines, report, warnings }) {
   const row = (tag, cells) => element("tr", {}, ...cells.map((cell) => element(tag, {}, cell)));
   return [
     result.rows.length ? element("table", {}, row("th", result.columns), ...result.rows.map((cells) => row("td", cells))) : "",
-    ...result.notes.map((note) => paragraph(note)),
-    ...warnings.map((warning) => paragraph(warning, "error")),
+    ...result.notes.map((note) => paragraph(note, result.rows.length ? "note" : "")),
     commands("To repeat this:", lines),
+    ...[...result.findings, ...warnings].map((finding) => paragraph(finding, "finding")),
     result.next.length ? commands("What you might run next:", result.next) : "",
     element("details", {}, element("summary", {}, "The full report"), element("pre", { className: "report" }, report)),
   ];

@@ -6,13 +6,14 @@ import { $, element, keyOf, setStatus, toast } from "./dom.js";
 import { Jobs } from "./jobs.js";
 import { Outbox } from "./outbox.js";
 import { Overlay } from "./overlay.js";
-import { choicesOf, showClasses, showCoach, showScores } from "./panel.js";
+import { choicesOf, isClicked, showClasses, showCoach, showScores } from "./panel.js";
 import { holds, Photo } from "./photo.js";
 import { Tools } from "./tools.js";
 
 const POLL_BUSY_MS = 80;
 const POLL_IDLE_MS = 700;
 const PAN_STEP_PX = 160;
+const HOW_TO_MOVE = "Scroll to zoom. Right-drag, or use the arrows, to pan. F shows the whole picture.";
 
 const project = await get("project");
 let state = await get("state");
@@ -110,7 +111,7 @@ const showCoordinates = coalesced(async () => {
   const point = tools.pointer;
   const isOnPicture = point && holds(photo.whole, point);
   const place = isOnPicture && (await get(`pictures/${photo.picture.key}/place`, { point }).catch(() => null));
-  $("#coordinates").textContent = place ? place.text : "";
+  $("#coordinates").textContent = place ? place.text : HOW_TO_MOVE;
   await sleep(60);
 });
 
@@ -128,9 +129,19 @@ function edit({ colour, ...fields }) {
   const sent = outbox.add({ ...fields, model: overlay.view?.model ?? null });
   if (colour) overlay.sketches.add({ ...sent, colour });
   overlay.update({ highlight: null });
+  warnOfMixing(fields);
   done.undo.push(sent);
   done.redo = [];
   showUndo();
+}
+
+function warnOfMixing({ action, name }) {
+  const species = state.classes.slice(1).find((each) => each.name === name);
+  if (species && isClicked(species) && ["paint", "polygon"].includes(action)) {
+    toast(`You click ${name}, to count it, and a painted area counts as one bloom. Undo, and click each one, or mark a crowd as unsure (X).`, 9);
+  } else if (species?.areas && !isClicked(species) && action === "mark") {
+    toast(`You paint ${name}, to measure its cover. Keep to the brush (B), or it may be counted instead.`, 9);
+  }
 }
 
 /** Undo or redo: each reverts the last edit of one list, and so makes the last of the other. */
@@ -189,7 +200,7 @@ function accept(withMap) {
 }
 
 function choose(choice) {
-  const usual = choice.isSpecies && (choice.marks || (state.rule !== "plants" && !choice.areas)) ? "mark" : "paint";
+  const usual = choice.isSpecies && (isClicked(choice) || (state.rule !== "plants" && !choice.areas)) ? "mark" : "paint";
   if (choice.name !== tools.chosen?.name) setTool(toolOfClass.get(choice.name) ?? usual, choice);
   tools.set({ chosen: choice });
   showClasses(state, choice, { onChoose: pick, onRename: rename });

@@ -6,7 +6,7 @@ import { GROUND, NOTHING, Raster, UNSURE, UNSURE_COLOUR } from "./rasters.js";
 
 const WHITE = [255, 255, 255];
 const SHADOW = "rgb(0 0 0 / 65%)";
-const UNFAMILIAR = { code: 1, colour: [90, 225, 255], alpha: 0.6, hatched: true };
+const UNFAMILIAR = { code: 1, colour: [0, 0, 0], edge: [255, 150, 130], alpha: 0.55, hatched: true };
 const SQUARE_COLOURS = { complete: "#62d29a", draft: "#ff9f45", partial: "rgb(255 255 255 / 35%)" };
 
 // Leaflet's canvas renderer keeps a canvas over the view, and in step with it while zooming.
@@ -122,7 +122,7 @@ export class Overlay {
     const size = Math.min(Math.max(this.photo.scale, 0.25), 2) ** 0.5;
     view.classes.forEach(({ colour }, code) => {
       const own = (points) => points.filter((point) => point[2] === code).map((point) => this.#onScreen(point));
-      for (const centre of own(view.blooms)) outline(pen, circle(centre, 9 * size), css(colour), 2.2 * size);
+      for (const centre of own(view.blooms)) ring(pen, centre, colour, size);
       for (const centre of own(view.marks)) dot(pen, centre, colour, size);
     });
   }
@@ -179,6 +179,13 @@ function outline(pen, path, colour, width) {
   pen.strokeStyle = colour;
   pen.lineWidth = width;
   pen.stroke(path);
+}
+
+function ring(pen, centre, colour, size) {
+  outline(pen, circle(centre, 11 * size), css(colour), 2.2 * size);
+  pen.strokeStyle = "#fff";
+  pen.lineWidth = size;
+  pen.stroke(circle(centre, 13 * size));
 }
 
 function dot(pen, centre, colour, size) {

@@ -4,7 +4,10 @@ import { $, element, key, plural, render, swatch } from "./dom.js";
 import { UNSURE_COLOUR } from "./rasters.js";
 
 const BARS_SHOWN = 16;
-export const RULE_NAMES = { petals: "petals", plants: "whole plants" };
+const RULE_NAMES = { petals: "petals", plants: "whole plants" };
+
+/** A species is counted if it is mostly clicked, and else measured as cover. */
+export const isClicked = ({ marks, areas }) => marks > 0 && marks >= areas;
 
 /** What can be drawn, in the panel's order, each with its key. */
 export function choicesOf({ classes: [ground, ...species], unsure }) {
@@ -19,13 +22,13 @@ export function showClasses(state, chosen, { onChoose, onRename }) {
   $("#rule").textContent = `rule: ${RULE_NAMES[state.rule] ?? "not set"}`;
   render($("#classes"), choicesOf(state), (choices) =>
     choices.map((choice) => {
-      const amounts = [choice.marks && plural(choice.marks, "bloom"), choice.areas && plural(choice.areas, "area")];
+      const amount = isClicked(choice) ? plural(choice.marks, "bloom") : choice.areas ? plural(choice.areas, "area") : "";
       const row = element(
         "button",
         { className: "choice", value: choice.name, onclick: () => onChoose(choice) },
         swatch(choice.colour),
         element("span", { className: "name" }, choice.title),
-        element("span", { className: "note" }, amounts.filter(Boolean).join(", ")),
+        element("span", { className: "note" }, amount),
         choice.key && key(choice.key.toUpperCase()),
       );
       if (choice.isSpecies) Object.assign(row, { title: `${choice.name}. Double-click to rename.`, ondblclick: () => onRename(choice) });
@@ -47,7 +50,7 @@ export function showScores({ accepted, progress }) {
   );
   const squares = `${plural(accepted, "square")} accepted.`;
   $("#accepted").textContent =
-    progress.recent === null ? `${squares} Each new one with flowers gets a score.` : `${squares} The figure is the mean of the last ${progress.averaged}.`;
+    progress.recent === null ? `${squares} Each new one with flowers gets a score.` : `${squares}${progress.averaged > 1 ? ` The figure is the mean of the last ${progress.averaged} scores.` : ""}`;
 }
 
 export function showCoach(state) {
@@ -64,12 +67,12 @@ function nextStep({ classes: [ground, ...species], rule, model, accepted, progre
   if (bare >= 0) {
     const how =
       rule === "plants"
-        ? "Paint {B} over a few plants in bloom. To count plants, click {C} each instead."
-        : "Click {C} the middle of five to ten blooms. Where they run together, paint {B} instead.";
-    return [`Label some ${species[bare].name}`, `${how} Scroll to zoom, and right-drag to pan.`];
+        ? "Paint {B} a few plants in bloom, to measure cover. To count them, click {C} each instead."
+        : "Click {C} the middle of about ten blooms, to count them. If they can't be told apart, paint {B} instead, to measure cover.";
+    return [`Label some ${species[bare].name}`, how];
   }
-  if (!ground.areas && !accepted && !model.version) {
-    return ["Now paint some ground", "Press {0} and brush over what is not in bloom: leaves, soil, shadow, and whatever looks like a flower."];
+  if (!ground.areas && !accepted && species.some((each) => each.marks || each.areas)) {
+    return ["Now paint some ground", "Press {0} and brush over what is not in bloom: leaves, soil, shadow, and whatever the map takes for a flower."];
   }
   if (!model.version) return model.hint ? ["Label a little more", model.hint] : ["Making the first map", "This one takes some seconds. Label on meanwhile."];
   if (progress.verdict === "good") return ["Ready to finish", "New squares hardly need correcting. Try the other kinds of place and light, then press Finish."];
