@@ -60,10 +60,10 @@ def fit_novelty(
     mean, spread = points.mean(axis=0), points.std(axis=0) + 1e-3
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((points / spread).T)))
     whitening = np.ascontiguousarray((axes / np.sqrt(variances + _LEAST_VARIANCE)).T / spread, np.float32)
-    clusters = KMeans(min(_PROTOTYPES, len(np.unique(points, axis=0))), max_iter=15, random_state=0)
-    return Novelty(
-        rows, mean, whitening, clusters.fit((points - mean) @ whitening.T).cluster_centers_, limit=1.0
-    )
+    whitened = (points - mean) @ whitening.T
+    distinct = len(np.unique(whitened.round(1), axis=0))
+    clusters = KMeans(min(_PROTOTYPES, distinct), max_iter=15, random_state=0).fit(whitened)
+    return Novelty(rows, mean, whitening, clusters.cluster_centers_, limit=1.0)
 
 
 def _groups(*families: str) -> tuple[FeatureGroup, ...]:
