@@ -21,7 +21,7 @@ HOTTEST = UNKNOWN - 1
 MAX_DIAMETER_PX = 256
 """A wider bloom is more than a model sees at once."""
 
-_SPREAD_DIAMETERS = 0.15
+_SPREAD_DIAMETERS = 0.2
 _LEAST_SPREAD_PX = 2.5
 """Some spot's centre lies about this near to any point."""
 _MAX_SIZE_RATIO = 3

@@ -1,5 +1,7 @@
 """What the spot stage sees of a spot of 4x4 pixels: its colour, its shape and its surroundings."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,20 +44,18 @@ class SpotFeatures:
 
     def rectified(
         self, weights: NDArray, biases: NDArray, rows: NDArray[np.intp], columns: NDArray[np.intp]
-    ) -> NDArray[np.float32]:
-        """(spots, units) ``maximum(at(rows, columns) @ weights.T + biases, 0)``, in half the time.
+    ) -> Iterator[NDArray[np.float32]]:
+        """``maximum(at(rows, columns) @ weights.T + biases, 0)``, in runs of spots that fit the cache.
 
         The textons are weighted before they are interpolated, since cells are far fewer than spots.
         """
         of_textons, of_own = np.split(weights.T, [self.textons.shape[2]])
         cells = np.tensordot(self.textons, of_textons, 1) + biases
-        units = np.empty((len(rows), len(biases)), np.float32)
-        for first in range(0, len(rows), _SPOTS_AT_ONCE):  # Few enough to stay in the cache.
-            part = slice(first, first + _SPOTS_AT_ONCE)
-            np.matmul(self._own(rows[part], columns[part]).T, of_own, out=units[part])
-            _add_interpolated(cells, self.cells_per_spot, rows[part], columns[part], units[part])
-            np.maximum(units[part], 0, out=units[part])
-        return units
+        for first in range(0, max(len(rows), 1), _SPOTS_AT_ONCE):
+            spots = rows[first : first + _SPOTS_AT_ONCE], columns[first : first + _SPOTS_AT_ONCE]
+            units = self._own(*spots).T @ of_own
+            _add_interpolated(cells, self.cells_per_spot, *spots, units)
+            yield np.maximum(units, 0, out=units)
 
     def _own(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
         """(features, spots) all but the textons."""

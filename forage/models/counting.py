@@ -58,7 +58,7 @@ class BloomCounter:
     @property
     def reach_px(self) -> int:
         """How far from a bloom the heat map still matters to it."""
-        return int(max(map(_spacing_spots, self.diameters_px)) + 1) * SPOT_PX
+        return int(max(map(_spacing_spots, self.diameters_px)) + 2) * SPOT_PX
 
     def state(self) -> dict[str, Any]:
         return {
@@ -91,7 +91,7 @@ class BloomCounter:
         The arrays have a value for each spot of the block: `heat` is the chance that it is a bloom's centre,
         and `species` is (species, rows, columns) the probability of each.
         """
-        heat = blurred((heat + _FLOOR) * has_data, 1)
+        heat = blurred(blurred((heat + _FLOOR) * has_data, 1), 1)
         rows, columns = np.divmod(np.flatnonzero(heat > max(min(self.thresholds), LEAST_HEAT)), heat.shape[1])
         kept = _is_peak(heat, rows, columns, np.full(len(rows), _spacing_spots(0)))
         rows, columns = rows[kept], columns[kept]

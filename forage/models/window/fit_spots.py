@@ -68,7 +68,7 @@ class SpotFitter:
         if not (diameters_px and stages.spots):
             return None
         counter = BloomCounter.uncalibrated(diameters_px)
-        width = centre_feature_count(counter, stages.spots.layers[0])
+        width = centre_feature_count(counter)
         # One blank spot, so that a spot stage which finds no flower at all leaves something to fit.
         inputs, heats = [np.zeros((1, 2, width), np.float32)], [np.zeros(1)]
         for crop, blocks, gate in self._pairs(stages, 120, crowded=_CROWDED_PER_CROP):
@@ -78,7 +78,7 @@ class SpotFitter:
                 possible = np.any([may_be_counted(spots, counter) for spots in lights], axis=0)
                 known = self.rng.permutation(np.flatnonzero(possible & (heat != UNKNOWN)))
                 drawn = known[: round(35 * np.sqrt(len(known)))]
-                inputs.append(np.stack([centre_features(spots, counter, drawn) for spots in lights], 1))
+                inputs.append(np.stack([centre_features(spots, counter, drawn).T for spots in lights], 1))
                 heats.append(heat[drawn] / HOTTEST)
         targets = np.concatenate(heats)
         network = fit_network(

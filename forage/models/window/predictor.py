@@ -160,7 +160,7 @@ class Stages:
             raise ValueError("the spot stage has the wrong shape")
         if centres and (
             not spots
-            or centres.network.input_count != centre_feature_count(centres.counter, spots.layers[0])
+            or centres.network.input_count != centre_feature_count(centres.counter)
             or max(centres.counter.codes) > self.species_count
         ):
             raise ValueError("the centre stage has the wrong shape")

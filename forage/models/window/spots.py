@@ -36,8 +36,6 @@ class SpotClasses(NamedTuple):
     ----------
     rows, columns
         The spots that it was shown.
-    hidden
-        (spots, units) its hidden layer at those.
     flower_logit
         Of every spot. Where the gate is shut, it is the gate's own.
     species
@@ -46,7 +44,6 @@ class SpotClasses(NamedTuple):
 
     rows: NDArray[np.intp]
     columns: NDArray[np.intp]
-    hidden: NDArray[np.float32]
     flower_logit: NDArray[np.float32]
     species: NDArray[np.float32]
 
@@ -60,7 +57,8 @@ def classify_spots(
     is_open[region] = (gate_logit[region] > GATE_LOGIT) & has_data[region]
     rows, columns = np.divmod(np.flatnonzero(is_open), is_open.shape[1])
     hidden = SpotFeatures(block).rectified(network.weights[0], network.biases[0], rows, columns)
-    probability = softmax(network.weights[1] @ hidden.T + network.biases[1][:, None]) + _LEAST_PROBABILITY
+    logits = np.hstack([network.weights[1] @ units.T for units in hidden]) + network.biases[1][:, None]
+    probability = softmax(logits) + _LEAST_PROBABILITY
 
     flower_logit = gate_logit.copy()
     flower_logit[rows, columns] = np.log(probability[1:].sum(axis=0) / probability[0])
@@ -69,11 +67,11 @@ def classify_spots(
     for smoothed, values in zip(species, probability[1:], strict=True):
         plane[rows, columns] = values
         smoothed[:] = blurred(plane, 1)
-    return SpotClasses(rows, columns, hidden, flower_logit, species)
+    return SpotClasses(rows, columns, flower_logit, species)
 
 
-def centre_feature_count(counter: BloomCounter, hidden_units: int) -> int:
-    return measure_count(_levels(counter)) + hidden_units
+def centre_feature_count(counter: BloomCounter) -> int:
+    return measure_count(_levels(counter)) + len(counter.codes)
 
 
 def may_be_counted(spots: SpotClasses, counter: BloomCounter) -> NDArray[np.bool_]:
@@ -82,11 +80,16 @@ def may_be_counted(spots: SpotClasses, counter: BloomCounter) -> NDArray[np.bool
 
 
 def centre_features(spots: SpotClasses, counter: BloomCounter, chosen: NDArray) -> NDArray[np.float32]:
-    """(chosen spots, features) the shape of a counted bloom's probability, then the hidden layer."""
-    plane = reduce(np.add, (spots.species[code - 1] for code in counter.codes))
-    shapes = np.empty((measure_count(_levels(counter)), len(chosen)), np.float32)
-    ScaleSpace(plane, _levels(counter)).measure(spots.rows[chosen], spots.columns[chosen], shapes)
-    return np.hstack([shapes.T, spots.hidden.take(chosen, axis=0)])
+    """(features, chosen spots) the shape of the probability of a counted bloom, and each species' own.
+
+    Colour is left out, so that a bloom which opens to show its heart isn't taken for a ring of blooms.
+    """
+    planes = [spots.species[code - 1] for code in counter.codes]
+    rows, columns = spots.rows[chosen], spots.columns[chosen]
+    features = np.empty((centre_feature_count(counter), len(rows)), np.float32)
+    ScaleSpace(reduce(np.add, planes), _levels(counter)).measure(rows, columns, features[: -len(planes)])
+    features[-len(planes) :] = [plane[rows, columns] for plane in planes]
+    return features
 
 
 def _levels(counter: BloomCounter) -> int:
@@ -122,7 +125,7 @@ class CentreStage:
 
     def count(self, spots: SpotClasses, has_data: NDArray[np.bool_], core: Slices) -> Blooms:
         chosen = np.flatnonzero(may_be_counted(spots, self.counter))
-        logit = self.network(centre_features(spots, self.counter, chosen).T)[0]
+        logit = self.network(centre_features(spots, self.counter, chosen))[0]
         heat = np.zeros(has_data.shape, np.float32)
         heat[spots.rows[chosen], spots.columns[chosen]] = 0.5 + 0.5 * np.tanh(logit / 2)
         return self.counter.count(heat, spots.species, has_data, core)
