@@ -53,14 +53,14 @@ class Zones:
     ----------
     labels
         The columns that name each zone in a table.
-    attributes
-        The user's own columns, if the zones are from a file.
+    features
+        The user's own layer, if the zones are one.
     """
 
     labels: pd.DataFrame
     shapes: Shapes
     crs: Any
-    attributes: pd.DataFrame | None = field(default=None, kw_only=True)
+    features: gpd.GeoDataFrame | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -152,8 +152,7 @@ def read_zones(
     # A drone's photo is placed on the Earth, but a GIS shows it, and lets plots be drawn on it, in pixels.
     if features.crs is None and grid.is_approximate and abs(corners).max() < 2 * max(grid.shape):
         shapes = transformed(shapes, one_grid(name_of(source), maps).transform)
-    attributes = pd.DataFrame(features.drop(columns="geometry")).reset_index(drop=True)
-    return Zones(labels, shapes, features.crs, attributes=attributes)
+    return Zones(labels, shapes, features.crs, features=features.reset_index(drop=True))
 
 
 def read_habitats(source: Source, habitat_field: str | None, maps: Sequence[SpeciesMap]) -> Zones:

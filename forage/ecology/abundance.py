@@ -171,9 +171,13 @@ class Census:
     def series(self) -> list[list[Survey]]:
         """For each site, its surveys that can be compared over time, in order of date."""
         sites: dict[str | None, list[Survey]] = defaultdict(list)
+        is_one_day = len({each.date for each in self.study.maps}) == 1
         for survey in self.study.surveys(by_site=True):
-            # Photos are placed only to within metres, so two that seem to share an area may not.
-            if survey[0].date and survey[0].grid.crs and not any(each.grid.is_approximate for each in survey):
+            # Photos are placed only to within metres, so those of two days may only seem to share an area.
+            is_placed = survey[0].grid.crs and (
+                is_one_day or not any(each.grid.is_approximate for each in survey)
+            )
+            if survey[0].date and is_placed:
                 sites[survey[0].site].append(survey)
         return list(sites.values())
 

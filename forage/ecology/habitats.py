@@ -139,7 +139,8 @@ class Upscaling(Census):
         return {date: self._touches(date).sum(axis=0) for date in self._by_sample}
 
     def series(self) -> list[list[Survey]]:
-        return [self.study.surveys(by_site=False)]
+        surveys = self.study.surveys(by_site=False)
+        return [surveys] if len(surveys) > 1 else []
 
     def known_area(self, survey: Survey, frame: SpeciesMap) -> shapely.Geometry:
         is_sampled = self._touches(survey[0].date).any(axis=0)
@@ -159,6 +160,10 @@ class Upscaling(Census):
 
         area, count = (self._scale_up(seen, rest, measure) for measure in MEASURES)
         checked_area, checked_count = self._corrected(survey, area, count)
+        # No more can be in bloom than there is.
+        area, checked_area = (
+            replace(each, high=np.minimum(each.high, known[:, None])) for each in (area, checked_area)
+        )
         totals = _resting_on(seen, self._by_habitat[date], rest_by_habitat)
         paths = [{each.path for each in sample.survey} for sample in self._by_sample[date]]
         holds = np.array([[each.path in sample for sample in paths] for each in survey])

@@ -232,9 +232,9 @@ def _doubt(study: Study) -> Iterator[str]:
         yield f"At most {max(shares):.1f}% of any image that was scored for it was unlike the training data."
     if doubtful := [study.names[each.path] for each in study.maps if is_doubtful([each])]:
         yield (
-            f"Images and places with over {UNFAMILIAR_WARNING_SHARE:.0%} were marked doubtful, and left out "
-            "of peaks, gaps and changes unless checks adjusted them. The doubtful images were "
-            f"{_listed(doubtful)}."
+            f"Images and places with over {UNFAMILIAR_WARNING_SHARE:.0%} of such imagery were marked "
+            "doubtful, and left out of peaks, gaps and changes unless checks adjusted them. The doubtful "
+            f"images were {_listed(doubtful)}."
         )
 
 
@@ -304,7 +304,7 @@ def _rewards(traits: Traits) -> Iterator[str]:
 
 def _dates(study: Study, settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
     shared = "habitats sampled" if "habitats" in tables else "area imaged"
-    if "supply" in tables:
+    if len(tables.get("supply", ())):
         yield (
             f"Flights were grouped into seasons ({_listed(tables['season']['season'].unique())}), and "
             f"measured on the {shared} on all of a site's dates. Supply is the sum over species. Unadjusted "

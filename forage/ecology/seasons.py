@@ -9,9 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import ArrayLike
 
-from forage.ecology.abundance import MEASURES, Abundance, Amount, Census, comparable, differ_in_model
+from forage.ecology.abundance import MEASURES, Abundance, Amount, Census, comparable
 from forage.ecology.rewards import Traits
 from forage.ecology.tidy import model_names
 from forage.geo.crs import extent_of, reproject, transformed
@@ -140,7 +139,7 @@ def site_of(surveys: Sequence[Survey]) -> str | None:
 
 
 def find_seasons(census: Census) -> list[Season]:
-    """The seasons of each site that has several dated maps, less those whose maps can't be compared."""
+    """The seasons of each site that has several dated maps. Those that mix models have no figures."""
     maps = census.study.maps
     if len({each.date for each in maps}) > 1:
         for each in maps:
@@ -173,7 +172,7 @@ def phenology(
         peaks += _peaks(season, study)
         if AREA in curves:
             peaks.append(_peak_of_supply(season, curves[AREA]))
-    if not supply:
+    if not peaks:
         return {}
     types = {
         AREA: float,
@@ -185,7 +184,7 @@ def phenology(
     peak_table = pd.DataFrame(peaks).astype(types)
     last = ["doubtful_flights", "model", "unfamiliar_percent"]
     return {
-        "supply": pd.DataFrame(supply).astype({"gap": "boolean"}),
+        "supply": pd.DataFrame(supply, columns=Supply._fields).astype({"gap": "boolean"}),
         "peaks": peak_table[[*peak_table.columns.drop(last), *last]],
         "gaps": pd.DataFrame(gaps, columns=Gap._fields),
     }
@@ -216,34 +215,32 @@ def _site_seasons(census: Census, surveys: list[Survey]) -> Iterator[Season]:
     for name in dict.fromkeys(names):
         chosen = [position for position, its_name in enumerate(names) if its_name == name]
         found = comparable([census.abundance(surveys[position], zone) for position in chosen])
-        season = Season(site, name, found, [100 * shared.area / known[position].area for position in chosen])
-        is_unknown = all(np.isnan(each.amount(measure).value).all() for each in found for measure in MEASURES)
-        if not (is_unknown and differ_in_model(found)[0]):
-            yield season
+        yield Season(site, name, found, [100 * shared.area / known[position].area for position in chosen])
 
 
 def _measures(season: Season, traits: Traits | None) -> Iterator[tuple[str, list[Amount]]]:
     """Each measure's name and its amounts on each date, of the species that the site's maps have."""
     net = [_less_false_alarms(each) for each in season.surveys]
-    has_area, has_count = (
-        ~np.isnan([each.amount(measure).value[0] for each in net]).all(axis=0) for measure in MEASURES
-    )
+    is_sought = ~np.isnan([each.totals.area[0] for each in net]).all(axis=0)
+    known = [
+        measure for measure in MEASURES if any(np.isfinite(each.amount(measure).value).any() for each in net)
+    ]
 
-    def only(species: ArrayLike, amounts: Iterator[Amount]) -> list[Amount]:
+    def sought(amounts: Iterator[Amount]) -> list[Amount]:
         return [
-            Amount(*(np.compress(species, values, axis=1) for values in vars(amount).values()))
+            Amount(*(np.compress(is_sought, values, axis=1) for values in vars(amount).values()))
             for amount in amounts
         ]
 
-    if has_area.any():
-        yield AREA, only(has_area, (each.area for each in net))
-    if has_count.any():
-        yield COUNT, only(has_count, (each.count for each in net))
-    if traits:
+    if "area" in known:
+        yield AREA, sought(each.area for each in net)
+    if "count" in known:
+        yield COUNT, sought(_none_if_bare(each, each.count) for each in net)
+    if traits and known:
         yields = [traits.yields(each) for each in net]
         for name in traits.rates:
             amounts = (_none_if_bare(each, by_name[name]) for each, by_name in zip(net, yields, strict=True))
-            yield name, only(has_area | has_count, amounts)
+            yield name, sought(amounts)
 
 
 def _less_false_alarms(found: Abundance) -> Abundance:
@@ -262,7 +259,7 @@ def _less_false_alarms(found: Abundance) -> Abundance:
 
 
 def _none_if_bare(found: Abundance, amount: Amount) -> Amount:
-    """A species that isn't in bloom gives nothing, even if its traits are unknown."""
+    """A species that isn't in bloom gives nothing, even if it isn't counted or has no traits."""
     is_bare = (found.area.value == 0) & ~(found.count.value > 0) & np.isnan(amount.value)
     return found.area.as_exact().where(is_bare, amount)
 
@@ -305,7 +302,7 @@ def _peaks(season: Season, study: Study) -> Iterator[Peak]:
     for column, name in enumerate(study.species):
         amounts = [each.count if by_count[column] else each.area for each in season.surveys]
         values = np.array([amount.value[0, column] for amount in amounts])
-        if np.isnan(values).all():
+        if not any(column == study.column_of(each) for used in season.maps for each in used.classes):
             continue
         is_doubtful = [
             each.is_doubtful(amount)[0, column] for each, amount in zip(season.surveys, amounts, strict=True)

@@ -257,7 +257,7 @@ def _warn_of_photos(study: Study, has_places: bool) -> None:
     if photos and (has_places or len({each.date for each in study.maps}) > 1):
         log.warning(
             "%s: a drone's photo is placed only to within metres, so small zones may miss their place on it, "
-            "and it is in no season or change. To treat photos as samples of a landscape, give --habitats.",
+            "and it isn't compared over dates. To treat photos as samples of a landscape, give --habitats.",
             map_names(study, photos),
         )
 
@@ -278,11 +278,12 @@ def _by_place(tabulator: Tabulator, census: Census, places: Zones) -> pd.DataFra
 
 
 def _by_plot(tabulator: Tabulator, census: Census, plots: Zones, source: str) -> gpd.GeoDataFrame:
-    """With the plots' own columns last. One that has the name of one of ours gets ``zone_`` before it."""
+    """With the plots as drawn, and their own columns last. A name that is taken gets ``zone_`` before it."""
     found = _on_each_date(census, plots, "Adding up zones")
     _check_reach(found, source, "zone", "Check that the layer has the right CRS.")
     table = zone_by_zone(list(map(tabulator.table, found)), _is_seen(found))
-    for heading, values in pd.DataFrame(plots.attributes).items():
+    assert plots.features is not None
+    for heading, values in plots.features.drop(columns="geometry").items():
         name = str(heading)
         if name in plots.labels and values.astype(str).equals(plots.labels[name].astype(str)):
             continue
@@ -290,8 +291,11 @@ def _by_plot(tabulator: Tabulator, census: Census, plots: Zones, source: str) ->
         while name.casefold() in {"fid", "geom", "geometry", *map(str.casefold, table.columns)}:
             name = f"zone_{name}"
         table[name] = values.array[table.index]
-    crs = plots.crs or tabulator.study.maps[0].grid.crs
-    return gpd.GeoDataFrame(table.reset_index(drop=True), geometry=plots.shapes[table.index], crs=crs)
+    grid = tabulator.study.maps[0].grid
+    crs = plots.crs or (grid.crs if grid.is_georeferenced else None)
+    return gpd.GeoDataFrame(
+        table.reset_index(drop=True), geometry=plots.features.geometry.to_numpy()[table.index], crs=crs
+    )
 
 
 def _by_cell(tabulator: Tabulator, size_m: float) -> tuple[gpd.GeoDataFrame, list[CoverRaster]]:

@@ -175,7 +175,8 @@ class Summary(Result):
         }
         parts: list[Part] = []
         for name, table in self.tables.items():
-            if name in shown:
+            # With no supply to go by, "Gaps: none" would mislead.
+            if name in shown and not (name == "gaps" and self.tables["supply"].empty):
                 parts += brief(shown[name][0], table, shown[name][1])
         return [*parts, "\n".join(self._notes())]
 
@@ -240,7 +241,7 @@ def _write_zones(path: Path, zones: gpd.GeoDataFrame, final_path: Path) -> None:
 
 def _figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
     """Each figure's name and how to draw it, the most telling first."""
-    if summary.season is not None and summary.supply is not None:
+    if summary.season is not None and summary.supply is not None and not summary.supply.empty:
         panels = list(_season_panels(summary, summary.season, summary.supply))
         yield "season", partial(charts.season_figure, panels, summary.colours)
     for name in _PLACE_TABLES:
@@ -312,6 +313,14 @@ def _by_species(panels: Sequence[charts.Panel]) -> list[charts.Panel]:
     ]
 
 
+def _row_a_species(panel: charts.Panel, species: Sequence[str]) -> charts.Panel:
+    """A single place's amounts, one under another."""
+    is_own = np.array(species)[:, None] == panel.species
+    return panel._replace(
+        values=np.where(is_own, panel.values, np.nan), limits=np.where(is_own, panel.limits, np.nan)
+    )
+
+
 def _places_figure(summary: Summary, name: str) -> Drawing:
     table = summary.tables[name]
     places = table[:: len(summary.colours)]
@@ -328,10 +337,16 @@ def _places_figure(summary: Summary, name: str) -> Drawing:
     surveys = places["date"].fillna(places["map"]).fillna("never flown")
     if name != "maps" and surveys[places["map"].notna()].nunique() > 1:
         labels += ", " + surveys
-    if len(places) == 1 or any(np.isfinite(panel.limits).any() for panel in panels):
-        panels = _by_species(panels)
     areas = _cells(table, f"area_{summary.unit}", list(summary.colours))
     notes = list(_caveats(places, pd.DataFrame(areas).isna().any(axis=1)))
+    if len(places) == 1:
+        species = list(summary.colours)
+        panels = [_row_a_species(panel._replace(title=labels.iloc[0]), species) for panel in panels]
+        return partial(
+            charts.bar_figure, species, panels, notes, doubtful.repeat(len(species)), summary.colours
+        )
+    if any(np.isfinite(panel.limits).any() for panel in panels):
+        panels = _by_species(panels)
     return partial(charts.bar_figure, list(labels), panels, notes, doubtful, summary.colours)
 
 
@@ -359,6 +374,8 @@ def _season_panels(
     for (site, name), table in curves[curves["site"].isin(supply["site"])].groupby(
         ["site", "season"], sort=False
     ):
+        if table.reindex(columns=[AREA, COUNT]).isna().all(axis=None):
+            continue
         flights = table[:: len(species)]
         title = (
             f"{site} {name}: {flights.get('known_m2', flights['surveyed_m2']).iloc[0]:,.0f} m² on every date"

@@ -116,14 +116,14 @@ class Tabulator:
         totals = found.totals
         known = np.where(found.known > 0, found.known, np.nan)[:, None]
         area = found.area.value
-        bloom = np.nansum(area, axis=1, keepdims=True)
+        bloom = found.area.total().value
         shares = area / np.where(bloom > 0, bloom, np.nan)
         # A bloom may be too small to leave a pixel, so a count is presence too.
         is_present = (area > 0) | (found.count.value > 0)
         detected = found.detected
 
         def richness(species: NDArray[np.bool_]) -> Floats:
-            return np.where(known > 0, species.sum(axis=1, keepdims=True), np.nan)
+            return np.where(np.isnan(bloom), np.nan, species.sum(axis=1, keepdims=True))
 
         def percent_of_zone(part: Floats) -> Floats:
             return np.nan_to_num(100 * part / found.size).clip(max=100)[:, None]

@@ -83,7 +83,7 @@ def bar_figure(
     """A bar a place in each panel, stacked by species. A bar of one species has its interval."""
     across = min(len(panels), 2)
     down = math.ceil(len(panels) / across)
-    figure = print_figure(0.2 + down * (0.9 + 0.25 * len(places)) + legend_height_in(len(colours) + 2))
+    figure = print_figure(0.2 + down * (1.25 + 0.25 * len(places)) + legend_height_in(len(colours) + 2))
     grid = figure.subplots(down, across, squeeze=False, sharey=True)
     rows = np.arange(len(places))
     for axes, panel in zip(grid.ravel(), panels, strict=False):

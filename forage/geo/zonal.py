@@ -9,7 +9,7 @@ of `summarize`, and 620 MB for one large ring. It would also need a raster of we
 these kernels work out the distance as they go.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -21,7 +21,7 @@ from rasterio.windows import Window
 from forage.classes import NO_DATA, count_classes
 from forage.geo.components import Runs, trace
 from forage.geo.crs import Shapes
-from forage.geo.grid import Grid, bounds_of
+from forage.geo.grid import Grid, bounds_of, spanning, within
 from forage.jit import kernel
 from forage.progress import progress
 
@@ -29,6 +29,7 @@ Floats = NDArray[np.float64]
 
 BAND_ROWS = 512
 _BLOCK_PX = 1024
+_BLOCKS_A_READ = 8
 _CELL_PX = 16
 # Rounding puts an edge that runs along a pixel's side a hair inside it. That mustn't add a species to a plot.
 _SLIVER = 1e-4
@@ -97,13 +98,15 @@ def tally(
     left_out_edges = Edges.of([left_out or shapely.Polygon()])
     everything = np.ones((_BLOCK_PX, _BLOCK_PX))
     shapely.prepare([left_out, *shapes[near]])
-    for window in raster.grid.windows(_BLOCK_PX):
+
+    def shapes_on(window: Window) -> NDArray[np.intp]:
         block = shapely.box(*bounds_of(window))
         touching = tree.query(block)
-        touching = touching[shapely.intersects(shapes[touching], block)]
-        if not touching.size or shapely.covers(left_out, block):
-            continue
-        codes = raster.read(window)
+        return touching[shapely.intersects(shapes[touching], block) & ~shapely.covers(left_out, block)]
+
+    for window, codes in _blocks(raster, lambda window: shapes_on(window).size > 0):
+        block = shapely.box(*bounds_of(window))
+        touching = shapes_on(window)
         if shapely.intersects(left_out, block):
             counted = 1 - coverage(left_out_edges, window)
         else:
@@ -116,6 +119,18 @@ def tally(
         its_edges = edges[np.searchsorted(near, touching)]
         pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], class_count)
     return pixels
+
+
+def _blocks(
+    raster: ClassRaster, is_wanted: Callable[[Window], bool]
+) -> Iterator[tuple[Window, NDArray[np.uint8]]]:
+    """The wanted blocks, read several at a time, since opening the file costs more than decoding one."""
+    for strip in raster.grid.windows((_BLOCK_PX, _BLOCKS_A_READ * _BLOCK_PX)):
+        if wanted := list(filter(is_wanted, raster.grid.tiles_under(strip, _BLOCK_PX))):
+            span = spanning(wanted)
+            codes = raster.read(span)
+            for window in wanted:
+                yield window, np.ascontiguousarray(codes[within(window, span)])
 
 
 def tally_points(

@@ -17,7 +17,7 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 _BATCH_ROWS = 20_000
 _ROWS_SHOWN = 24
-_OPTIONAL = ("site", "date", "map", "place", "count", "low", "high")
+_OPTIONAL = ("site", "date", "map", "place", "count", "count_per_m2", "low", "high")
 
 
 def name_of(source: Source) -> str:
@@ -52,7 +52,7 @@ def brief(title: str, frame: pd.DataFrame, columns: Sequence[str] | None = None)
         title += f" (the first {_ROWS_SHOWN} of {len(frame):,} rows)"
     empty = [column for column in _OPTIONAL if column in frame and frame[column].isna().all()]
     kept = [column for column in columns or frame if column in frame and column not in empty]
-    table = as_table(frame[kept].head(_ROWS_SHOWN))
+    table = as_table(frame[kept].head(_ROWS_SHOWN).convert_dtypes())  # Counts show as whole numbers.
     headings = [name.replace("_percent", " %").replace("_", " ") for name in table.columns]
     return [title, Table(headings, table.rows)]
 
@@ -77,13 +77,14 @@ def write_workbook(path: Path, frames: Mapping[str, pd.DataFrame]) -> None:
         for row in chain([as_table(frame[:0]).columns], _rows(frame)):
             cells = list(row)
             for position, value in enumerate(row):
-                if isinstance(value, str):
-                    cells[position] = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+                if not isinstance(value, int | float | None):
+                    cells[position] = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
                     cells[position].data_type = "s"  # Never a formula.
             sheet.append(cells)
     workbook.save(path)
 
 
 def _rows(frame: pd.DataFrame) -> Iterator[Sequence[Any]]:
+    decimals = dict.fromkeys(frame.select_dtypes(float), 9)
     for start in range(0, len(frame), _BATCH_ROWS):
-        yield from as_table(frame[start : start + _BATCH_ROWS].round(9)).rows
+        yield from as_table(frame[start : start + _BATCH_ROWS].round(decimals)).rows

@@ -56,6 +56,7 @@ def test_a_counted_species_peaks_and_changes_by_its_count(tmp_path):
     assert column(summary.peaks, "date", species="Salvia") == ["2024-06-01"]
     assert column(summary.peaks, "count", species="Salvia") == [40]
     assert column(summary.gaps, "first_date", measure="count") == ["2024-05-01"]
+    assert column(summary.gaps, "certain", measure="count") == [False]  # Acmispon blooms, uncounted.
     assert column(summary.change, "change", measure="count") == [37, -20]
     assert column(summary.season, "detected", species="Salvia") == [True, True, True]
 

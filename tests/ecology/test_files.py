@@ -15,7 +15,9 @@ from tests.estimation.studies import fill_in, flown
 def test_zones_keep_their_own_columns_in_every_format(tmp_path):
     path = paint_map(tmp_path / "a.species.tif", [(box(0, 0, 2, 1), 1)])
     own = {"zone": ["1-2", "007"], "Species": ["=A1", "Łubin"], "fid": [7, 7], "depth": [0.5, None]}
-    plots = layer([box(0, 0, 5, 5), box(5, 0, 9, 5)], **own)
+    plots = layer(
+        [box(0, 0, 5, 5), box(5, 0, 9, 5)], mown=pd.to_datetime(["2024-05-01", None], utc=True), **own
+    )
 
     forage.summarize(path, out := tmp_path / "out", zones=plots)
 

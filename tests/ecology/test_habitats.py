@@ -7,6 +7,7 @@ import forage
 from forage import ForageError
 from forage.ecology.habitats import HabitatSample
 from tests.ecology.scenes import box, column, disc, layer, paint_map, point
+from tests.estimation.studies import fill_in, flown
 from tests.mapping.rules import add_blooms
 
 MEADOW, CROP, WOOD = box(0, 0, 200, 300), box(200, 0, 400, 300), box(400, 0, 600, 300)
@@ -63,6 +64,16 @@ def test_overlapping_photos_are_one_sample_and_one_sample_has_no_interval(tmp_pa
     assert np.isnan(meadow["low_m2"])
 
 
+def test_without_habitats_photos_of_a_day_are_pooled_but_dates_are_not_overlaid(tmp_path, caplog):
+    photo(tmp_path, 20, 20, 12, camera_height_m=10)
+    photo(tmp_path, 22, 20, 0, camera_height_m=10)
+    assert column(forage.summarize(tmp_path, None).season, "surveyed_m2") == pytest.approx([24, 24])
+
+    photo(tmp_path, 20, 20, 3, "2024-07-01", camera_height_m=10)
+    summary = forage.summarize(tmp_path, None)
+    assert summary.season is None and summary.change is None and "give --habitats" in caplog.text
+
+
 def test_a_habitat_that_was_mapped_whole_has_nothing_to_scale(tmp_path):
     path = paint_map(tmp_path / "a.species.tif", [(box(0, 0, 5, 5), 1)], date="2024-06-01")
     meadow = forage.summarize(
@@ -83,6 +94,18 @@ def test_photos_of_other_places_on_two_dates_give_a_change_in_the_habitats_sampl
     assert column(change, "level") == ["site", "habitat"] and set(change["outcome"]) == {"decrease"}
     assert column(change, "change") == pytest.approx([(79 - 160) / 80 * 60_000] * 2, rel=1e-3)
     assert column(summary.habitats, "doubtful", species="Salvia", date="2024-06-01") == [False, True]
+
+
+def test_checks_take_the_maps_errors_out_of_scaled_figures(tmp_path):
+    path, truth = flown(tmp_path, "june", "2024-06-01")
+    fill_in(sample := forage.sample(path), truth)
+    meadow = layer([MEADOW], habitat=["meadow"])
+    plain, checked = (
+        forage.summarize(path, None, habitats=meadow, estimates=given) for given in ((), sample.sheet)
+    )
+    factor = checked.maps["area_m2"] / plain.maps["area_m2"]
+    assert factor[0] > 1.2 and column(checked.habitats, "basis") == ["scaled and adjusted"] * 2
+    assert list(checked.habitats["area_m2"]) == pytest.approx(list(factor * plain.habitats["area_m2"]))
 
 
 @pytest.mark.parametrize(("density", "spread_of_fields"), [(0.05, 0.1), (2, 0.1), (2, 0.6)])

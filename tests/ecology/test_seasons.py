@@ -169,7 +169,12 @@ def test_different_models_make_no_season_and_no_change(tmp_path, caplog):
 
     summary = forage.summarize(tmp_path, None)
 
-    assert set(summary.season["season"]) == set(summary.peaks["season"]) == {"2023"}
+    assert column(summary.season, "area_m2", species="Salvia") == pytest.approx([9, 30, None, None])
+    assert column(summary.season, "richness", species="Salvia") == [1, 1, None, None]
+    assert column(summary.peaks, "date", species="Salvia") == ["2023-06-01", None]
+    assert set(summary.supply["season"]) == {"2023"}
+    forage.summarize(sorted(tmp_path.glob("*2024*")), tmp_path / "out")
+    assert not (tmp_path / "out/season.png").exists()
     assert column(summary.change, "change", species="Salvia") == pytest.approx([21, 41, None, None])
     assert column(summary.change, "outcome", date_after="2024-06-01") == ["different models"] * 4
     assert "forage map MOSAICS -m MODEL --overwrite" in caplog.text
