@@ -11,7 +11,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 import forage
 from forage.classes import Colour
@@ -280,7 +280,7 @@ def _panels(
     known = np.where(known > 0, known, np.nan)
 
     def panel(
-        chosen: NDArray[np.bool_], columns: list[str], basis: str, axis: str, per: ArrayLike
+        chosen: NDArray[np.bool_], columns: list[str], basis: str, axis: str, per: NDArray[np.float64] | int
     ) -> charts.Panel:
         names = list(compress(species, chosen))
         amounts = (np.array([_cells(table, prefix + column, species) for column in columns]) / per)[
