@@ -265,7 +265,7 @@ def _close_up_sheet(
     columns = []
     for code in shown:
         heading = np.full((_LINE_PX - 4, width_px, 3), 255, np.uint8)
-        text = "left as ground: most colourful" if code == GROUND else names[code]
+        text = "ground: most colourful" if code == GROUND else names[code]
         write_text(heading, _fitted(text, width_px), 0, 0)
         locator = _locator(overview, code, close_ups[code].centre, width_px)
         columns.append(_in_rows([heading, locator, _outlined(close_ups[code], code)], across=1, gap_px=4))
