@@ -4,6 +4,7 @@ A lock is a file that its holder keeps touching. Unlike ``flock``, that works ac
 """
 
 import logging
+import math
 import os
 import secrets
 import socket
@@ -116,7 +117,7 @@ def locked(
                 seen = now
                 seen_at = time.monotonic()
             is_silent = time.monotonic() - seen_at > _SILENCE_S or time.time() - touched > _CLOCK_ERROR_S
-            if touched and (is_silent or is_running(holder) is False) and _holder(path) == now:
+            if (is_silent or is_running(holder) is False) and _holder(path) == now:
                 _patiently_remove(path)
                 lock.is_inherited = True
             else:
@@ -147,12 +148,12 @@ def _create(path: Path, token: str) -> bool:
 
 
 def _holder(path: Path) -> tuple[str, float]:
-    """The token in a lock and when it was last touched, or nothing and 0. Opening it renews NFS's cache."""
+    """The token in a lock and when it was last touched, if there is one. Opening it renews NFS's cache."""
     try:
         with path.open(encoding="ascii", errors="replace") as file:
             return file.read(100), os.fstat(file.fileno()).st_mtime
     except (FileNotFoundError, NotADirectoryError):
-        return "", 0
+        return "", math.inf
 
 
 def _patiently_remove(path: Path) -> None:

@@ -23,6 +23,8 @@ from forage.locks import is_running, owning, uninterrupted
 OUTDATED_FOLDER = "_outdated"
 UNSAVED_FOLDER = "_unsaved"
 """Subfolders for results that were superseded, and for those that couldn't take their places."""
+RECORD_NAMES = ("summary.json", "*.comparison.json")
+"""The records of `ResultFolder`s that other commands look out for."""
 
 _MAX_NAME_BYTES = 100
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -259,6 +261,12 @@ def inputs_of(record: Path) -> set[Path]:
     return {_places(each, record.parent, content)[0] for each in stored}
 
 
+def recorded_files(folder: Path) -> set[Path]:
+    """The files that the records in a folder list as results."""
+    records = chain.from_iterable(map(folder.glob, RECORD_NAMES))
+    return {folder / name for record in records for name in _listed(read_record(record))}
+
+
 def outdated_note(record: Path) -> Path:
     """The file that says that an input has changed since. Making the result again removes it."""
     return record.with_suffix(".OUTDATED.txt")
@@ -279,7 +287,8 @@ def path_from(folder: Path, path: Path) -> str | None:
 
 
 def _listed(record: Mapping[str, Any]) -> set[str]:
-    return {Path(file).name for file in record.get("files", [])}
+    files = record.get("files")
+    return {Path(str(file)).name for file in files} if isinstance(files, list) else set()
 
 
 def read_record(path: Path) -> dict[str, Any]:

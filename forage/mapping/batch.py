@@ -17,7 +17,7 @@ from rasterio.io import DatasetReaderBase
 from forage.errors import ForageError, ImageError, UsageError
 from forage.mapping.map_files import is_output
 from forage.mapping.species_map import MapLike, SpeciesMap, find_maps
-from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER, absolute, subfolders
+from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER, absolute, recorded_files, subfolders
 from forage.raster.datasets import PICTURE_SUFFIXES, vrt_sources
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike
@@ -34,8 +34,9 @@ log = logging.getLogger(__name__)
 
 Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
 
+_OWN = "forage's own results"
 _RESULT_FOLDERS = ("chips", OUTDATED_FOLDER, UNSAVED_FOLDER)
-_RESULT_FILES = ("summary.json", "*.comparison.json", "design.json", "suspects.csv")
+_RESULT_FILES = ("checks.csv", "suspects.csv")
 _ODM_MOSAIC = "odm_orthophoto.tif"
 _ODM_FOLDERS = (
     "odm_",
@@ -93,7 +94,7 @@ def find_inputs(images: Images, site: str | None, date: str | dt.date | None) ->
     """Expand folders, patterns, lists and flight sheets. A file that is named twice is mapped once."""
     site = site and site.strip()
     date = parse_date(date)
-    inputs: dict[object, Input] = {}
+    inputs: dict[Path | Input, Input] = {}
     for found in _expand(images):
         for option, given, listed in (("site", site, found.site), ("date", date, found.date)):
             if given and listed and given != listed:
@@ -152,7 +153,9 @@ def _pictures_among(paths: list[Path]) -> list[Path]:
         elif is_picture:
             yield path
         elif path.resolve() not in visited:
-            for inner in sorted(path.iterdir()):
+            results = recorded_files(path)
+            left_out.update({file: _OWN for file in sorted(results) if file.suffix in PICTURE_SUFFIXES})
+            for inner in sorted(set(path.iterdir()) - results):
                 yield from search(inner, visited | {path.resolve()})
 
     pictures = list(dict.fromkeys(picture for path in paths for picture in search(path, frozenset())))
@@ -168,8 +171,8 @@ def _pictures_among(paths: list[Path]) -> list[Path]:
 
 
 def _why_no_flights(folder: Path) -> str | None:
-    if folder.name in _RESULT_FOLDERS or any(any(folder.glob(name)) for name in _RESULT_FILES):
-        return "forage's own results"
+    if folder.name in _RESULT_FOLDERS or any((folder / name).exists() for name in _RESULT_FILES):
+        return _OWN
     mosaic = folder.parent / "odm_orthophoto" / _ODM_MOSAIC
     if folder.name.startswith(_ODM_FOLDERS) and folder != mosaic.parent and mosaic.exists():
         return f"OpenDroneMap's working files for {_ODM_MOSAIC}"

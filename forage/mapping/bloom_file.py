@@ -236,14 +236,16 @@ def read_blooms(path: Path, grid: Grid, classes: Sequence[str], window: Window |
     parts = []
     with _reading(path) as database:
         found = database.execute(f"{query} ORDER BY fid", bounds)
-        while rows := found.fetchmany(_ROWS_PER_FETCH):
-            names, probability, *noted, coordinates = zip(*rows, strict=True)
+        while fetched := found.fetchmany(_ROWS_PER_FETCH):
+            names, probability, *noted, coordinates = zip(*fetched, strict=True)
             # The points decide, since one that was moved or added in a GIS has no true column and row.
             xs, ys = np.frombuffer(b"".join(coordinates), "<f8").reshape(-1, 2).T
             drawn = np.array(~gis_transform(grid) @ (xs, ys))
             exact = np.array(noted, float)
-            positions = np.where(np.abs(exact - drawn) < _UNMOVED_PX, exact, drawn)
-            parts.append(Blooms(_codes(names, classes, path), *positions, np.array(probability, np.float32)))
+            columns, rows = np.where(np.abs(exact - drawn) < _UNMOVED_PX, exact, drawn)
+            parts.append(
+                Blooms(_codes(names, classes, path), columns, rows, np.array(probability, np.float32))
+            )
     return Blooms.joined(parts).within(grid.whole if window is None else window)
 
 

@@ -18,7 +18,6 @@ from forage.outputs import (
     absolute,
     clear_leftovers,
     path_from,
-    read_record,
     refuse_existing,
     telling_apart,
     write_failure,
@@ -30,7 +29,7 @@ log = logging.getLogger(__name__)
 
 _DECIDING_KEYS = {
     "the picture": ["input.fingerprint"],
-    "the picture's file": ["input.path_from_map", "input.revision"],
+    "the picture's file": ["input.revision"],
     "the model": ["model.sha256"],
     "a setting": ["settings.bands", "settings.gsd_cm", "settings.full_scale"],
     "the site": ["site"],
@@ -55,8 +54,10 @@ class Job:
     def source(self) -> Path | None:
         return self.picture.path and absolute(self.picture.path)
 
-    def keeping_flight_of(self, earlier: SpeciesMap | None) -> "Job":
+    def keeping_flight_of(self, *earlier_maps: SpeciesMap | None) -> "Job":
         """A site or date that wasn't given comes from the picture's earlier map, or from the photo."""
+        found = filter(None, earlier_maps)
+        earlier = max(found, key=lambda each: each.picture.is_same_picture(self.picture), default=None)
         if earlier is None:
             return replace(self, date=self.date or self.picture.date)
         if earlier.picture.is_same_picture(self.picture):
@@ -105,7 +106,7 @@ class Job:
 
     def changes(self, files: MapFiles) -> list[str]:
         """Why the map in `files` isn't this job's finished result. Empty if it is."""
-        old = read_record(files.summary)
+        old = files.read_summary()
         if not (old and all(path.is_file() for path in files.listed_in(old))):
             return ["its map is unfinished"]
         new = self.record(files)
@@ -114,6 +115,9 @@ class Job:
             for what, keys in _DECIDING_KEYS.items()
             if any(_entry(old, key) != _entry(new, key) for key in keys)
         ]
+        # The map finds its picture by either path, so one may change as folders are moved.
+        if all(_entry(old, key) != _entry(new, key) for key in ("input.path", "input.path_from_map")):
+            changed.append("the picture's place")
         if self.model_from_sheet and not old.get("model_from_sheet"):
             changed.append("the sheet's choice of models")
         return [f"{what} has changed" for what in changed]
@@ -147,7 +151,7 @@ class Job:
         return asdict(self.options) | {"bands": as_typed}
 
     def _source_from(self, files: MapFiles) -> str | None:
-        return self.source and path_from(files.folder, self.source)
+        return path_from(files.folder, self.source) if self.source else None
 
 
 class Place(NamedTuple):

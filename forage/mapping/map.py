@@ -189,7 +189,7 @@ class _Mapper:
     def _bring_up_to_date(self, job: Job, place: Place, workers: Workers, advance: Advance) -> str:
         files, earlier, lock = place
         orphans = self.earlier_maps.orphans_of(job.picture, files)
-        job = job.keeping_flight_of(earlier or next(iter(orphans), None))
+        job = job.keeping_flight_of(earlier, *orphans)
         changes = job.changes(files) if earlier and not self.overwrite else None
         if changes == []:
             log.info("%s is up to date", files.species)

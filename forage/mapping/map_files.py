@@ -18,7 +18,7 @@ _DERIVED_SUFFIXES = (".patches.gpkg", ".patches.png", ".view.html", ".sample")
 def is_output(path: Path) -> bool:
     """Whether a picture is one that forage wrote beside a map, and so no input."""
     files = MapFiles(path.parent, Path(path.stem).stem)
-    return path.name.endswith(_DERIVED_SUFFIXES) or path in files.listed_in(read_record(files.summary))
+    return path.name.endswith(_DERIVED_SUFFIXES) or path in files.listed_in(files.read_summary())
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,15 @@ class MapFiles:
     @property
     def summary(self) -> Path:
         return self._file(".summary.json")
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty unless a run finished, and nobody has since broken what it wrote."""
+        summary = read_record(self.summary)
+        parts = [summary.get(key, {}) for key in ("classes", "input", "model", "settings")]
+        is_sound = all(isinstance(part, dict) for part in parts) and isinstance(
+            summary.get("layers", []), list
+        )
+        return summary if is_sound and all(isinstance(area, dict) for area in parts[0].values()) else {}
 
     def listed_in(self, summary: Mapping[str, Any]) -> list[Path]:
         """All the files of the map that has this summary."""

@@ -15,12 +15,10 @@ from typing import Any
 from forage.errors import ImageError
 from forage.mapping.map_files import MapFiles
 from forage.mapping.species_map import SpeciesMap, open_map, species_files_under
-from forage.outputs import OUTDATED_FOLDER, inputs_of, outdated_note, read_record
+from forage.outputs import OUTDATED_FOLDER, RECORD_NAMES, inputs_of, outdated_note
 from forage.raster.picture import Picture
 
 log = logging.getLogger(__name__)
-
-_RECORDS = ("*/summary.json", "*/*.comparison.json", "comparison/*/*.comparison.json")
 
 
 class EarlierMaps:
@@ -35,15 +33,14 @@ class EarlierMaps:
         orphans = []
         for path in self._by_fingerprint.get(picture.fingerprint, []):
             with suppress(ImageError):  # Another job has set it aside.
-                found = open_map(path)
-                is_orphan = found.source and not found.source.exists() and path != files.species
-                if is_orphan and found.picture.is_same_picture(picture):
+                found = open_map(path) if path != files.species else None
+                if found and found.source and found.picture.is_same_picture(picture) and not found.photo():
                     orphans.append(found)
         return orphans
 
     def retire_orphan(self, orphan: SpeciesMap, successor: MapFiles) -> None:
         files = orphan.files
-        paths = [*files.listed_in(read_record(files.summary)), *files.derived()]
+        paths = [*files.listed_in(files.read_summary()), *files.derived()]
         _set_aside(
             files, paths, f"their picture was renamed or moved, and its map is now {successor.species}"
         )
@@ -52,7 +49,7 @@ class EarlierMaps:
     def retire(self, earlier: SpeciesMap, new_summary: Mapping[str, Any]) -> None:
         """Before a map is replaced, save any edits to it, and clear away what won't hold for the new one."""
         files = earlier.files
-        recorded = read_record(files.summary)
+        recorded = files.read_summary()
         try:
             present = _figures({**recorded, "classes": earlier.areas})
         except ImageError:
@@ -66,8 +63,9 @@ class EarlierMaps:
     def mark_outdated_results(self) -> None:
         """Leave a note in each summary and comparison of a retired map, here or beside the maps' folder."""
         places = {Path.cwd(), self._folder.resolve(), self._folder.resolve().parent} if self._retired else ()
+        patterns = [f"{folders}/{name}" for folders in ("*", "comparison/*") for name in RECORD_NAMES]
         for record in sorted(
-            {path for place in places for pattern in _RECORDS for path in place.glob(pattern)}
+            {path for place in places for pattern in patterns for path in place.glob(pattern)}
         ):
             with suppress(OSError):  # It may be someone else's folder.
                 if used := self._retired & inputs_of(record):
@@ -81,7 +79,7 @@ class EarlierMaps:
     def _by_fingerprint(self) -> dict[str, list[Path]]:
         paths = defaultdict(list)
         for path in species_files_under(self._folder):
-            paths[read_record(MapFiles.beside(path).summary).get("input", {}).get("fingerprint")].append(path)
+            paths[MapFiles.beside(path).read_summary().get("input", {}).get("fingerprint")].append(path)
         return paths
 
 

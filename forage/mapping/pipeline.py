@@ -26,7 +26,7 @@ from forage.mapping.map_preview import MapPreview, PreviewPart
 from forage.mapping.species_map import class_areas
 from forage.models.base import Blooms, Predictor, is_unfamiliar
 from forage.models.predict import Block, WindowPrediction, place_prediction
-from forage.outputs import Stage, read_record
+from forage.outputs import Stage
 from forage.parallel import Workers
 from forage.progress import Advance
 from forage.raster.picture import Picture
@@ -62,7 +62,7 @@ def make_map(job: Job, files: MapFiles, stage: Stage, workers: Workers, advance:
         writer = _Writer(job, files, stage, open_files, workers.threads)
         writer_started = time.thread_time()
         for number, mapped in _map_blocks(job, workers, advance):
-            writer.write(number, mapped and mapped.prediction)
+            writer.write(number, mapped.prediction if mapped else None)
             if mapped:
                 totals.add(mapped)
                 preview.add(mapped.preview)
@@ -86,7 +86,7 @@ def make_map(job: Job, files: MapFiles, stage: Stage, workers: Workers, advance:
         "timings": {name: round(seconds, 3) for name, seconds in timings.items()},
     }
     stage(files.summary).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
-    earlier = read_record(files.summary)
+    earlier = files.read_summary()
     for path in {*files.listed_in(earlier), files.blooms} - set(files.listed_in(summary)):
         stage.remove(path)
     for path in files.gis_sidecars(writer.layers):

@@ -22,7 +22,7 @@ from forage.jit import kernel
 from forage.mapping.bloom_file import count_blooms, read_blooms
 from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
 from forage.models.base import Blooms
-from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER, read_record
+from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER
 from forage.raster.datasets import open_raster
 from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.picture import Picture
@@ -364,7 +364,7 @@ def species_files_under(folder: Path) -> list[Path]:
 def _summary_of(path: Path) -> dict[str, Any]:
     """Without its areas and counts if the raster or the blooms are newer, as after an edit in a GIS."""
     files = MapFiles.beside(path)
-    summary = read_record(files.summary)
+    summary = files.read_summary()
     editable = filter(Path.exists, (path, files.blooms, Path(f"{files.blooms}-wal")))
     if summary and any(files.summary.stat().st_mtime < each.stat().st_mtime for each in editable):
         summary.pop("classes", None)

@@ -14,7 +14,7 @@ from forage.synthetic.canvas import Canvas, Scene, draw_ground
 _BEARINGS = np.linspace(0, 2 * np.pi, 40, endpoint=False)
 _BLOOM_DIAMETERS_PX = (3, 8)
 POPPY = "poppy"
-_POPPY_COLOUR = (226, 62, 36)
+_POPPY_COLOUR = np.array([226.0, 62, 36])
 _POPPY_DIAMETERS_PX = (8, 13)
 
 
@@ -100,9 +100,7 @@ def place_shrubs(
     return [*among, *shrubs]
 
 
-def place_poppies(
-    rng: np.random.Generator, places: NDArray[np.float64], among: Sequence[Shrub]
-) -> list[Poppy]:
+def place_poppies(rng: np.random.Generator, places: NDArray[np.intp], among: Sequence[Shrub]) -> list[Poppy]:
     """Put a poppy on each (x, y) place that no shrub hides. Neighbours may touch."""
     poppies = []
     taken = np.reshape([(shrub.x, shrub.y, shrub.radii_px.max() + 4) for shrub in among], (-1, 3))

@@ -60,7 +60,8 @@ def test_a_folder_is_searched_at_every_depth_and_what_is_left_out_is_named(mosai
     for name in [*flights[:-1], *others, ".cache/a.tif", "maps/a.species.tif", "maps/a.patches.png"]:
         mosaic(f"study/{name}", size=(20, 20))
     rasterio.shutil.copy("study/july/tiles/1.tif", "study/july/whole.vrt", driver="VRT")
-    Path("study/scores/a.comparison.json").touch()
+    Path("study/scores/a.comparison.json").write_text('{"files": ["a.overlay.tif"]}')
+    Path("study/june/a/summary.json").write_text('{"files": 3}')  # another program's
     Path("study/june/loop").symlink_to("..")
 
     def found(images):
@@ -106,6 +107,7 @@ def edit_one_pixel(path):
         (lambda: None, {"bands": (3, 2, 1)}, "a setting"),
         (lambda: None, {"site": "Quarry"}, "the site"),
         (Path("maps/a.summary.json").unlink, {}, "unfinished"),
+        (lambda: Path("maps/a.summary.json").write_text('{"input": 3}'), {}, "unfinished"),
         (Path("maps/a.probability.tif").unlink, {}, "unfinished"),
         (lambda: Path("maps/a.summary.json").write_text("{"), {}, "unfinished"),
         (lambda: None, {"overwrite": True}, ""),

@@ -215,7 +215,8 @@ def test_the_legend_is_embedded_without_harm(tmp_path, bigtiff):
     ]
 
 
-def test_a_gis_sees_only_the_maps_classes_and_a_lone_raster_keeps_them(mosaic, model):
+def test_a_gis_sees_only_the_maps_classes_and_a_lone_raster_keeps_them(mosaic):
+    model = colour_model(rule="petals")
     mapped = forage.map(mosaic(), model)
     rasterio.shutil.copy(mapped.path, "as_gdal_sees_it.vrt", driver="VRT")
     band = fromstring(Path("as_gdal_sees_it.vrt").read_text()).find("VRTRasterBand")
@@ -223,6 +224,7 @@ def test_a_gis_sees_only_the_maps_classes_and_a_lone_raster_keeps_them(mosaic, m
     assert [row[1].text for row in band.findall("GDALRasterAttributeTable/Row")] == list(CLASSES)
     alone = forage.open_map(shutil.copy(mapped.path, "sent.tif"))
     assert (alone.classes, alone.colours, alone.areas) == (CLASSES, model.colours, mapped.areas)
+    assert alone.rule == "petals"
     assert alone.unfamiliar_share == mapped.summary["unfamiliar_share"]
 
 

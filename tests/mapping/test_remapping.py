@@ -84,3 +84,16 @@ def test_corrections_made_in_a_gis_survive_a_remap(mosaic, model):
     assert forage.map("ortho.tif", RETRAINED).areas["pink"]["pixels"] > 0
     assert forage.open_map("maps/_outdated/ortho-1").areas["pink"]["pixels"] == 0
     assert json.loads(first.files.summary.read_text())["model"]["sha256"] == RETRAINED.digest
+
+
+def test_mosaics_that_take_each_others_names_keep_their_flights(mosaic, model):
+    forage.map(mosaic("a.tif", size=SMALL), model, date="2026-05-01")
+    forage.map(mosaic("b.tif", 1, SMALL), model, date="2026-06-01")
+    forage.map([Path("a.tif").rename("c.tif"), Path("b.tif").rename("a.tif")], model, threads=1)
+    assert {found.name: found.date for found in find_maps("maps")} == {"c": "2026-05-01", "a": "2026-06-01"}
+
+
+def test_maps_that_move_without_their_mosaics_stay_up_to_date(mosaic, model):
+    forage.map(mosaic(size=SMALL), model)
+    moved = shutil.move("maps", "results/2026/maps")
+    assert forage.map(["ortho.tif"], model, moved).outcomes[0].status == "up to date"
