@@ -1,13 +1,14 @@
 """A third kind of model, defined here alone, goes through every command."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 import pytest
 
 import forage
+from benchmarks import planting
 from forage.classes import NO_DATA
 from forage.dataset.prepare import prepare
 from forage.models.base import Learner, Prediction, Predictor, bounded
@@ -129,3 +130,15 @@ def test_it_is_explained_as_a_black_box(trained, plots):
     found = forage.explain(picture, (disc.x, disc.y), trained[0], None)
     assert (found.mapped_as, found.decided_by, found.contributions) == (disc.species, "nearest colour", {})
     assert found.evidence_on_plant > 0.9
+
+
+def test_a_flight_in_other_light_is_named_when_it_fails_unseen(trained, tmp_path):
+    write_plots(tmp_path, 2, seed=5)
+    august = forage.read_labels(tmp_path)
+    dusk = planting.darkened(august, "poppy", factor=0.3)
+    pictures = (*trained[1][:4], *(replace(each, date="2024-08-01") for each in dusk))
+    dataset = prepare(replace(august, pictures=pictures), MeanColours.context_px, group="flight")
+    model, _ = fit_model(dataset, MeanColours(), seed=0, threads=1)
+    messages = {finding.kind: finding.message for finding in model.findings}
+    assert "overfitting" not in messages
+    assert "2024-08-01" in messages["new_flight"]
