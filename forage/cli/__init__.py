@@ -12,35 +12,11 @@ from typing import Annotated
 import typer
 
 import forage
-from forage.cli import (
-    ecology_commands,
-    estimation_commands,
-    evaluation_commands,
-    labelling_commands,
-    mapping_commands,
-    training_commands,
-)
+from forage.cli.commands import COMMANDS
 from forage.errors import ForageError, UsageError
 from forage.locks import exit_now
 from forage.parallel import tune_process
 from forage.progress import Stderr
-
-COMMANDS = (
-    labelling_commands.label,
-    labelling_commands.chips,
-    training_commands.train,
-    training_commands.info,
-    evaluation_commands.audit,
-    evaluation_commands.explain,
-    mapping_commands.map,
-    evaluation_commands.compare,
-    ecology_commands.patches,
-    ecology_commands.summarize,
-    estimation_commands.sample,
-    estimation_commands.estimate,
-    labelling_commands.view,
-    mapping_commands.demo,
-)
 
 _SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
 

@@ -1,18 +1,20 @@
-"""Options that mean the same in every command, and the one way to print a result."""
+"""Options that mean the same in every command."""
 
-import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
-
-from forage.results import Result
+from typer import Option
 
 
 class Blanks(StrEnum):
     ground = "ground"
     ignore = "ignore"
+
+
+class Units(StrEnum):
+    pixels = "pixels"
+    map = "map"
 
 
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document instead of tables.")]
@@ -54,9 +56,4 @@ Group = Annotated[
     ),
 ]
 
-Map = Annotated[Path, Argument(metavar="MAP", help="A .species.tif from `forage map`, or a folder with one.")]
 MovedPhoto = Annotated[Path | None, Option(help="The photo, if it is no longer where it was mapped.")]
-
-
-def show(result: Result, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

@@ -220,7 +220,8 @@ def sample_tiles(
 ) -> list[Tile]:
     """Tiles of about `budget_px` in all, weighted to stand for the rest."""
     sizes = np.array([tile.codes.size for tile in tiles])
-    kept = thin_out(class_pixels(tiles, class_count), sizes, budget_px, rng)
+    marks = np.array([np.bincount(tile.marks.codes, minlength=class_count) for tile in tiles])
+    kept = thin_out(class_pixels(tiles, class_count) + _PX_PER_MARK * marks, sizes, budget_px, rng)
     return [replace(tiles[index], weight=tiles[index].weight * weight) for index, weight in kept]
 
 

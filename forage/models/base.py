@@ -185,8 +185,11 @@ class Predictor(ABC):
         """One that fits predictors like this one, if that is quick enough to do fold by fold."""
         return None
 
-    def warm_learner(self) -> "Learner | None":
-        """One that goes on from this very predictor, on labels of the same classes, if this kind can."""
+    def warm_learner(self, recalibrate: bool = True) -> "Learner | None":
+        """One that goes on from this very predictor, on labels of the same classes, if this kind can.
+
+        Unless told to `recalibrate`, it may save time by keeping this one's calibration.
+        """
         return None
 
     def describe(self) -> list[Part]:

@@ -15,7 +15,7 @@ from forage.models.window.learner import WindowLearner
 from forage.training.cross_validation import cross_validate
 
 _FRESH_EFFORT, _WARM_EFFORT = 0.3, 0.1
-_FRESH_PX, _WARM_PX = 5_000_000, 2_000_000
+_FRESH_PX, _WARM_PX, _AFTER_EDIT_PX = 4_000_000, 2_000_000, 1_200_000
 """The imagery that one round learns from. Each round draws its own, so in time all of it counts."""
 _ROUNDS_TO_SETTLE = 3
 _MOST_EDITED_TILES = 3
@@ -24,8 +24,9 @@ _MOST_EDITED_TILES = 3
 class LiveFit:
     """A model that follows changing labels. It belongs to one thread.
 
-    A warm round keeps the learned features and adjusts the classifiers, which is quick. Each time that the
-    number of edits has doubled, a round without a new edit learns the features afresh.
+    A warm round keeps the learned features and adjusts the classifiers, which is quick. Calibration waits
+    for a round without a new edit. Each time that the edits have doubled, such a round learns the features
+    afresh.
     """
 
     def __init__(self, model: Model | None = None, seed: int = 0) -> None:
@@ -52,10 +53,12 @@ class LiveFit:
         self._edits += len(edited)
         self._rounds_since_edit = 0 if edited else self._rounds_since_edit + 1
 
-        warm = self._warm_learner(labels) if edited or self._edits < 2 * self._edits_in_features else None
+        has_outgrown_features = not edited and self._edits >= 2 * self._edits_in_features
+        warm = None if has_outgrown_features else self._warm_learner(labels, recalibrate=not edited)
+        budget_px = _FRESH_PX if not warm else _AFTER_EDIT_PX if edited else _WARM_PX
         tiles = [tile for tiles in self._tiles.values() for tile in tiles]
         if tiles:
-            tiles = sample_tiles(tiles, len(labels.classes), _WARM_PX if warm else _FRESH_PX, self._rng)
+            tiles = sample_tiles(tiles, len(labels.classes), budget_px, self._rng)
         drawn = {id(tile.codes) for tile in tiles}
         tiles += [tile for tile in edited[:_MOST_EDITED_TILES] if id(tile.codes) not in drawn]
         dataset = unsplit_dataset(labels, with_blooms(labels, tiles))
@@ -69,12 +72,10 @@ class LiveFit:
         )
         return self.model
 
-    def _warm_learner(self, labels: LabelSet) -> Learner | None:
-        if self.model and (self.model.classes, self.model.gsd_m) == (
-            labels.classes,
-            model_resolution(labels),
-        ):
-            return self.model.predictor.warm_learner()
+    def _warm_learner(self, labels: LabelSet, recalibrate: bool) -> Learner | None:
+        model = self.model
+        if model and model.classes == labels.classes and model.gsd_m == model_resolution(labels):
+            return model.predictor.warm_learner(recalibrate)
         return None
 
     def _read(self, labels: LabelSet, context_px: int) -> list[Tile]:

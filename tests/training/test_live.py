@@ -50,7 +50,10 @@ def test_the_model_follows_the_labels_from_where_it_was(tmp_path):
 
     rounds = 0
     while not live.is_settled:
-        settled, rounds = live.refit(forage.read_labels(tmp_path)), rounds + 1
+        settled = live.refit(forage.read_labels(tmp_path))
+        rounds += 1
+        labelled = settled.predictor.predict(plot(0, 300, 300)[0], np.ones((300, 300), bool))
+        assert np.mean(labelled.unfamiliarity > 1) < 0.3
     assert 0 < rounds < 5 and min(ious(settled)) > 0.8
 
 

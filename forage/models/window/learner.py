@@ -38,6 +38,7 @@ class WindowLearner(Learner[FittedStages]):
 
     settings: Settings = field(default_factory=Settings)
     start: WindowPredictor | None = None
+    recalibrates: bool = True
 
     @property
     def context_px(self) -> int:
@@ -63,6 +64,8 @@ class WindowLearner(Learner[FittedStages]):
 
         Those stages' in-sample logits then count as well, as they must where there is no fold.
         """
+        if self.start and not self.recalibrates and (kept := _calibrated_as(self.start, fitted.stages)):
+            return kept
         areas = class_areas(fitted.fold.training, len(dataset.labels.classes))
         out_of_fold = [each.held_out for each in others if each.held_out]
         lost = _share_lost_to_buffers(dataset)
@@ -74,7 +77,7 @@ class WindowLearner(Learner[FittedStages]):
                 in_sample.append(replace(own, weights=own.weights * weight))
             refinement = fit_refinement(LogitSample.joined(out_of_fold + in_sample), areas)
         # Distances on the training tiles would make every other place look unfamiliar.
-        limit = novelty_limit(LogitSample.joined(out_of_fold or in_sample))
+        limit = fitted.stages.novelty.limit * novelty_limit(LogitSample.joined(out_of_fold or in_sample))
         stages = replace(fitted.stages, novelty=replace(fitted.stages.novelty, limit=limit))
         if centres := stages.centres:
             peaks = [tile for each in others for tile in each.held_out_peaks]
@@ -102,6 +105,16 @@ class WindowLearner(Learner[FittedStages]):
             return grown(tile, found.species, found.probability, first.stride_px)
 
         return [grow(tile) if is_sparse(tile) else tile for tile in tiles]
+
+
+def _calibrated_as(start: WindowPredictor, stages: Stages) -> WindowPredictor | None:
+    """None if the stages have other parts than the start's, or count other species."""
+    counted = stages.centres.counter.codes if stages.centres else ()
+    if not start.stages.spots or counted != start.counted:
+        return None
+    if stages.centres and start.stages.centres:
+        stages = replace(stages, centres=replace(stages.centres, counter=start.stages.centres.counter))
+    return WindowPredictor(stages, start.refinement)
 
 
 def _peaks(stages: Stages, tiles: Sequence[Tile], weight: float = 1) -> list[CountedTile]:

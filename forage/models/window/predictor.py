@@ -309,11 +309,11 @@ class WindowPredictor(Predictor):
 
         return WindowLearner(Settings(self.stages.grid))
 
-    def warm_learner(self) -> Learner:
+    def warm_learner(self, recalibrate: bool = True) -> Learner:
         from forage.models.window.fit import Settings
         from forage.models.window.learner import WindowLearner
 
-        return WindowLearner(Settings.like(self.stages), start=self)
+        return WindowLearner(Settings.like(self.stages), start=self, recalibrates=recalibrate)
 
     def state(self) -> dict[str, Any]:
         return {**self.stages.state(), "refinement": self.refinement.state()}
