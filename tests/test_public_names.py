@@ -48,7 +48,7 @@ def test_each_result_has_the_attributes_that_the_manual_lists():
     returned = [function.__annotations__["return"] for function in FUNCTIONS.values()]
     results = {kind.__name__: kind for each in returned for kind in typing.get_args(each) or [each]}
     listed = {name: quoted(cell) for name, cell in rows(r"([A-Z]\w+) ") if quoted(cell)}
-    assert set(listed) == set(results) - {"MapBatch"}
+    assert set(listed) == set(results) - {"MapBatch", "Results"}
     for name, attributes in listed.items():
         assert attributes <= {*dir(results[name]), *results[name].__dataclass_fields__}, name
 
@@ -64,13 +64,15 @@ def test_an_option_is_the_argument_of_the_same_name_and_default(verb):
             assert "--" + name.replace("_", "-") in option.opts
         if not (option.required or option.multiple):
             default = os.fspath(option.default) if isinstance(option.default, Path) else option.default
+            if (verb, name) == ("label", "browser"):  # A notebook shows the app itself.
+                default = not default
             assert default == arguments[name].default, name
 
 
 def test_the_manual_and_the_messages_name_only_flags_that_exist():
     flags = {flag for each in COMMANDS.values() for option in each.params for flag in option.opts}
-    flags |= {"--no-overlays", "--help", "--version"}
-    of_other_programs = re.compile(r"labelme|benchmarks/|SBATCH|pip |--labels|--cases")
+    flags |= {"--no-overlays", "--no-browser", "--help", "--version"}
+    of_other_programs = re.compile(r"labelme|benchmarks/|SBATCH|pip |pyproj sync|--lifetime|--labels|--cases")
     unknown = [
         f"{path.name}: {flag}"
         for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("forage/**/*.py"))
@@ -95,4 +97,4 @@ def test_a_folder_stands_for_its_only_map_and_an_output_may_be_named_after_it(tm
     assert forage.view(tmp_path, "{map}.sent.html").path == tmp_path / "a.sent.html"
     write_map(tmp_path / "b.species.tif", [[1, 0]])
     with pytest.raises(forage.ForageError, match=f"holds 2 maps. Name one, such as {re.escape(str(first))}"):
-        forage.view(tmp_path)
+        forage.open_map(tmp_path)
