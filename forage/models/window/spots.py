@@ -23,7 +23,7 @@ GATE_LOGIT = -2.0
 """Below this mean of its cell's logit and its own, a spot is plain ground. About 1% of flowers lie there."""
 _LEAST_PROBABILITY = np.float32(1e-4)
 
-_SPOT_REACH_PX = 80
+_SPOT_REACH_PX = 64
 """Pixels further than this from a spot have next to no say in its features."""
 _CENTRE_GATE = 0.2
 _MIN_LEVELS, _MAX_LEVELS = 3, 5
