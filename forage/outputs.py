@@ -4,6 +4,7 @@ Every command has the same rule for what is already at its output. It replaces i
 was made from no other inputs than this run's, and anything else only when asked. It never replaces an input.
 """
 
+import errno
 import json
 import os
 import re
@@ -56,7 +57,11 @@ class Stage:
         for temporary in self.temporaries.values():
             # Network file systems report a full disk only now.
             with temporary.open("r+b") as file:
-                os.fsync(file.fileno())
+                try:
+                    os.fsync(file.fileno())
+                except OSError as error:
+                    if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some shared folders can't sync.
+                        raise
         held = _held_open([*self.temporaries, *self.unwanted])
         spare = last.parent / UNSAVED_FOLDER
         with uninterrupted:

@@ -2,6 +2,8 @@
 
 import codecs
 import json
+import os
+import unicodedata
 import zipfile
 import zlib
 from io import BytesIO
@@ -119,4 +121,7 @@ def local_path(written: str, folder: Path) -> Path:
     is_remote = b"://" in path or path.startswith((b"//", b"/vsi"))
     if is_remote or len(path) > _LONGEST_PATH_BYTES or max(map(len, parts)) > _LONGEST_NAME_BYTES:
         path = parts[-1][:_LONGEST_NAME_BYTES]
-    return folder / path.decode(errors="ignore")
+    text = path.decode(errors="ignore")
+    # A Mac stores an accent apart from its letter, and the name stays so when the file is copied.
+    spellings = () if text.isascii() else (folder / text, folder / unicodedata.normalize("NFD", text))
+    return next(filter(os.path.exists, spellings), folder / text)

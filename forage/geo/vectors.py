@@ -211,7 +211,9 @@ def _read_geojson(path: Path) -> "GeoDataFrame":
             if listed
             else GeoDataFrame(geometry=[])
         )
-        declared = document.get("crs") and document["crs"]["properties"].get("name", "")
+        declared = document.get("crs") and document["crs"]["properties"]
+        if declared is not None:
+            declared = f"EPSG:{declared['code']}" if "code" in declared else declared.get("name", "")
     except Exception as cause:  # geopandas and shapely take the structure on trust.
         raise SheetError(f"{path} is not valid GeoJSON ({cause}). Export it again from your GIS.") from None
     if declared is None:

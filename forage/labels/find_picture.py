@@ -23,6 +23,7 @@ from forage.raster.identity import shows_the_same
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike, PictureOptions
 from forage.safe_read import local_path
+from forage.tables.parse import as_text
 
 log = logging.getLogger(__name__)
 
@@ -235,6 +236,29 @@ class PictureFinder:
             log.warning("%s: rows for other mosaics (%s) are left out: %d.", file, some_of(others), left_out)
         return [(asked, asked.name, chosen)]
 
+    def mosaics_among(self, file: str, *columns: list[str]) -> list[str]:
+        """Of a table's columns that may hold anything, the first that names mosaics, or else an empty one."""
+        return next(
+            (each for each in columns if self._names_mosaics(Path(file), each)), [""] * len(columns[0])
+        )
+
+    def _names_mosaics(self, file: Path, written: list[str]) -> bool:
+        """Whether they include a TIFF or the given mosaic, or lead to one that is georeferenced."""
+        if not (written and all(written)):
+            return False
+        given = self.given()
+        if any(
+            text.lower().endswith((".tif", ".tiff"))
+            or (given and name_key(picture_name(text)) == name_key(given.name))
+            for text in set(written)
+        ):
+            return True
+        if len(set(written)) == len(written) > 1:  # A photo for each plant.
+            return False
+        with suppress(ImageError):
+            return (found := self.named(file, written[0])) is not None and found.grid.is_georeferenced
+        return False
+
     def class_list(
         self, file: Path, patterns: tuple[str, ...], suits: Callable[[Path], bool] = bool
     ) -> Path | None:
@@ -305,8 +329,8 @@ class PictureFinder:
             listing = self._listings[guess.parent] = {}
             for path in self._files(guess.parent):
                 if path.suffix.lower() in PICTURE_SUFFIXES:
-                    listing.setdefault(path.stem.casefold(), []).append(path)
-        found = self._listings[guess.parent].get(picture_name(guess.name).casefold(), [])
+                    listing.setdefault(as_text(path.stem).casefold(), []).append(path)
+        found = self._listings[guess.parent].get(as_text(picture_name(guess.name)).casefold(), [])
         # A class raster isn't its own picture.
         found = [path for path in found if path.name != file.name or absolute(path) != absolute(file)]
         found = [path for path in found if path.name.casefold() == guess.name.casefold()] or found

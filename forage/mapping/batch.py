@@ -37,6 +37,7 @@ Images: TypeAlias = "PictureLike | DataFrame | Iterable[PictureLike]"
 _OWN = "forage's own results"
 _RESULT_FOLDERS = ("chips", OUTDATED_FOLDER, UNSAVED_FOLDER)
 _RESULT_FILES = ("checks.csv", "suspects.csv")
+_SYSTEM_FOLDERS = ("$recycle.bin", "#recycle", "#snapshot", "@eadir", "__macosx")
 _ODM_MOSAIC = "odm_orthophoto.tif"
 _ODM_FOLDERS = (
     "odm_",
@@ -173,6 +174,8 @@ def _pictures_among(paths: list[Path]) -> list[Path]:
 def _why_no_flights(folder: Path) -> str | None:
     if folder.name in _RESULT_FOLDERS or any((folder / name).exists() for name in _RESULT_FILES):
         return _OWN
+    if folder.name.lower() in _SYSTEM_FOLDERS:
+        return "the disk's own bin, backups or thumbnails"
     mosaic = folder.parent / "odm_orthophoto" / _ODM_MOSAIC
     if folder.name.startswith(_ODM_FOLDERS) and folder != mosaic.parent and mosaic.exists():
         return f"OpenDroneMap's working files for {_ODM_MOSAIC}"

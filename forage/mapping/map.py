@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -189,6 +189,9 @@ class _Mapper:
     def _bring_up_to_date(self, job: Job, place: Place, workers: Workers, advance: Advance) -> str:
         files, earlier, lock = place
         orphans = self.earlier_maps.orphans_of(job.picture, files)
+        recorded = {} if earlier else files.read_summary()  # It outlives a raster that was deleted.
+        if recorded.get("input", {}).get("fingerprint") == job.picture.fingerprint:
+            job = replace(job, site=job.site or recorded.get("site"), date=job.date or recorded.get("date"))
         job = job.keeping_flight_of(earlier, *orphans)
         changes = job.changes(files) if earlier and not self.overwrite else None
         if changes == []:
@@ -199,8 +202,7 @@ class _Mapper:
             with staging(files.summary, is_clear=True) as stage:
                 summary = make_map(job, files, stage, workers, advance)
                 lock.require_held()
-                if earlier:
-                    self.earlier_maps.retire(earlier, summary)
+                self.earlier_maps.retire(files, earlier, summary)
         for orphan in orphans:
             self.earlier_maps.retire_orphan(orphan, files)
         return "up to date" if changes == [] else "mapped"

@@ -46,12 +46,11 @@ class EarlierMaps:
         )
         self._retired.add(files.species.resolve())
 
-    def retire(self, earlier: SpeciesMap, new_summary: Mapping[str, Any]) -> None:
+    def retire(self, files: MapFiles, earlier: SpeciesMap | None, new_summary: Mapping[str, Any]) -> None:
         """Before a map is replaced, save any edits to it, and clear away what won't hold for the new one."""
-        files = earlier.files
         recorded = files.read_summary()
         try:
-            present = _figures({**recorded, "classes": earlier.areas})
+            present = _figures({**recorded, "classes": earlier.areas} if earlier else recorded)
         except ImageError:
             present = []
         if recorded and present != _figures(recorded):

@@ -27,6 +27,8 @@ _ROLE_WORDS = {
     "green": "green grün gruen vert verde groen",
     "blue": "blue blau bleu azul blu blauw",
 }
+# Programs fill floats with NaN, infinity, 3.4e38 or 9.97e36, and not all of them say so.
+_FLOAT_FILL = np.float32(1e30)
 _USUAL_SCALES = (1, 255, 65535)
 # The brightest value must pass this share of full scale, which 12 bits kept in 16 don't.
 _DARKEST = 1 / 16
@@ -71,7 +73,7 @@ class Encoding:
                 if not 0 <= value <= (self.full_scale or 255):
                     valid &= band_differs
         if colours.dtype.kind == "f":
-            valid &= np.isfinite(colours).all(axis=0)
+            valid &= (abs(colours) < _FLOAT_FILL).all(axis=0)
         if self.full_scale is None:
             return Pixels(colours, valid)
         if colours.dtype.kind != "u":
@@ -102,7 +104,9 @@ def band_roles(names: Sequence[str | None], flags: Sequence[str]) -> list[str]:
 
 def _named_role(name: str) -> tuple[str | None, float]:
     """The role that a band's name gives it, if any, and how far its wavelength is from that colour's best."""
-    words = set(re.findall(r"[^\W\d_]+", name)) - {"band", "nm"}
+    name = re.sub(r"0\.(\d{1,3})\d* ?(micro\w+|[u\u00b5\u03bc]m)", lambda found: f"{found[1]:0<3} nm", name)
+    name = re.sub(r"nanomet\w+", "nm", name)
+    words = set(re.findall(r"[^\W\d_]+", name.replace("band", " "))) - {"nm"}
     wavelength = re.search(r"(?<![\d.])[4-9]\d\d(?!\d)", name)
     role = next((role for role, known in _ROLE_WORDS.items() if words & set(known.split())), None)
     if role is None and not re.search(r"b\W?\d\d?(?!\d)", name):  # B2 is the second band
@@ -197,7 +201,8 @@ def _colour_bands(roles: Sequence[str], asked: str | Sequence[int] | None) -> tu
         return tuple(map(int, numbers))
     if all(colour in roles for colour in _COLOURS):
         return tuple(roles.index(colour) + 1 for colour in _COLOURS)
-    if count <= 4 and not set(roles) & set(_COLOURS):
+    is_other_light = any(_named_role(role)[0] == "other" for role in roles[:3])
+    if count <= 4 and not set(roles) & set(_COLOURS) and not is_other_light:
         return 1, 2, 3
     raise ImageError(
         f"it doesn't say which of its {count} bands ({', '.join(roles)}) are red, green and blue. "

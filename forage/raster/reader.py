@@ -169,7 +169,8 @@ def _placed(photo: DronePhoto, grid: Grid) -> Grid:
 def _grid(dataset: DatasetReader, path: Path | None, gsd_m: float | None) -> Grid:
     grid = Grid.of(dataset)
     # GDAL reads a world file, but not the .prj that is exported with it.
-    if grid.is_placed and not grid.crs and path and (prj := path.with_suffix(".prj")).is_file():
+    beside = map(path.with_suffix, (".prj", ".PRJ")) if path else ()
+    if grid.is_placed and not grid.crs and (prj := next(filter(Path.is_file, beside), None)):
         try:
             grid = replace(grid, crs=CRS.from_wkt(prj.read_text("utf-8-sig", errors="replace")))
         except CRSError as error:

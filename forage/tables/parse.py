@@ -35,8 +35,8 @@ _MONTHS = (
     "november novembre noviembre novembro",
     "december decembre dezember diciembre dicembre dezembro desember",
 )
-_TIME_OF_DAY = re.compile(r"(?<![T ,])[T ,]+\d{1,2}:\d\d.*")
-_YEAR_FIRST = re.compile(r"(\d{4})\W+(\d\d?)\W+(\d\d?)\W*|(\d{4})(\d\d)(\d\d)")
+_WEEKDAY_OR_TIME = re.compile(r"^[^\W\d]+[.,]* (?=\d+[./-]\d+[./-]\d)|(?<![T ,])[T ,]+\d{1,2}:\d\d.*")
+_YEAR_FIRST = re.compile(r"(\d{4})[\W_]+(\d\d?)[\W_]+(\d\d?)\W*|(\d{4})(\d\d)(\d\d)")
 _IN_ANY_ORDER = re.compile(r"(\d\d?)([./ -])[./ -]*(\d\d?)[./ -]+(\d{4}|(?<=[./])\d\d)\.?")
 _ORDERS = ("day/month/year", "month/day/year", "year/month/day")
 # Few write a short year first, so that reading is dropped where it gives no plausible drone study.
@@ -176,7 +176,7 @@ def day_parser(column: Iterable[str]) -> Callable[[str], dt.date]:
 
 def _readings(text: str) -> tuple[str, dict[str, dt.date]]:
     """The separator of a date in numbers that doesn't start with a full year, and each day that it may be."""
-    if not (match := _IN_ANY_ORDER.fullmatch(_TIME_OF_DAY.sub("", text.strip()))):
+    if not (match := _IN_ANY_ORDER.fullmatch(_WEEKDAY_OR_TIME.sub("", text.strip()))):
         return "", {}
     first, separator, second, last = match.groups()
     parts = {_ORDERS[0]: (last, second, first)}
@@ -202,7 +202,7 @@ def _orders_that_fit(every: list[dict[str, dt.date]]) -> list[str]:
 
 def _plain_day(text: str) -> dt.date:
     """A date that starts with a full year, or names its month, or is a spreadsheet's count of days."""
-    text = _TIME_OF_DAY.sub("", text.strip())
+    text = _WEEKDAY_OR_TIME.sub("", text.strip())
     if re.fullmatch(r"[3-6]\d{4}(\.\d+)?", text):
         return _SPREADSHEET_EPOCH + dt.timedelta(days=int(float(text)))
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))

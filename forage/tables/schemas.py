@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -102,21 +103,30 @@ def _parse_colour(text: str) -> Colour:
     return red, green, blue
 
 
-MOSAIC_HEADINGS = (
-    "orthomosaic",
-    "ortho",
-    "orthophoto",
-    "mosaic file",
-    "mosaic path",
-    "map name",
-    "image",
-    "picture",
-    "photo",
+_FILE_ENDINGS = ("", " file", " path", " file name", " name")
+_MOSAIC_WORDS = ("mosaic", "orthomosaic", "ortho", "orthophoto")
+MOSAIC_HEADINGS = (*(word + end for end in _FILE_ENDINGS for word in _MOSAIC_WORDS), "map name")
+PICTURE_HEADINGS = (
+    *(word + end for end in _FILE_ENDINGS for word in ("image", "picture", "photo")),
+    "filename",
+)
+"""These may name the mosaic, or a photo that was attached in the field."""
+FLIGHT_HEADINGS = ("flight", "flight name", "flight id", "raster", "file", "path", "image id")
+"""These may name the mosaic, or anything else."""
+FLIGHT_DATE_HEADINGS = ("flight date", "date flown", "flown")
+SURVEY_DATE_HEADINGS = (
+    "survey date",
+    "date surveyed",
+    "date observed",
+    "observed on",
+    "event date",
+    "date time",
 )
 _FLIGHT_COLUMNS = {
-    "mosaic": (*MOSAIC_HEADINGS, "file", "filename", "path"),
+    # A heading for the file outranks one that may hold only a name for it.
+    "mosaic": sorted((*MOSAIC_HEADINGS, *PICTURE_HEADINGS, "file", "path"), key=lambda text: " name" in text),
     "site": ("site name", "site id", "location", "place"),
-    "date": ("flight date", "date flown", "flown", "day"),
+    "date": (*FLIGHT_DATE_HEADINGS, "day"),
     "labels": ("label file", "label files", "labels file", "annotations"),
     "model": ("model file",),
     "group": ("validation group",),
@@ -187,11 +197,14 @@ CRS_COLUMNS = {
         "epsg code",
         "srid",
         "srs",
+        "wkid",
+        "spatial reference",
+        "coord system",
         "coordinate system",
         "coordinate reference system",
         "projection",
     ),
-    "datum": ("geodetic datum", "map datum", "gps datum"),
+    "datum": ("geodetic datum", "horizontal datum", "map datum", "gps datum"),
     "utm zone": ("zone utm",),
 }
 PLACE_COLUMNS = {
@@ -207,6 +220,9 @@ PLACE_COLUMNS = {
 }
 """Add these to a sheet's columns, for `read_places`."""
 
+_CRS_LABELS = "|".join(name for column in ("crs", "datum") for name in (column, *CRS_COLUMNS[column]))
+_CRS_REMARK = re.compile(rf"^[# ]*(?:{_CRS_LABELS}) *[:=][ :]*([^:\n]+)", re.IGNORECASE | re.MULTILINE)
+_DATUM_AND_ZONE = re.compile(r"(.+?)[ /,-]*UTM *(?:zone)? *(\d\d?[NS])", re.IGNORECASE)
 # S may be "south", or the band from 32 to 40 degrees north. Only Patagonia has those northings in the south.
 _BAND_S_NORTHINGS = (3_540_000, 4_440_000)
 _PATAGONIAN_ZONES = range(18, 22)
@@ -257,18 +273,29 @@ def read_places(sheet: Sheet, prefix: str = "") -> Places:
                 index, f"{sheet.heading(across if x is None else down)!r} is empty. Fill it in."
             )
     points = [None if x is None or y is None else (x, y) for x, y in zip(xs, ys, strict=True)]
-    northing = next(filter(None, ys), 0)
+    return places_in(sheet, points, frame)
+
+
+def places_in(sheet: Sheet, points: list[tuple[float, float] | None], frame: Frame) -> Places:
+    """Points from a sheet, in the CRS that it states."""
+    _, northing = next(filter(None, points), (0, 0))
     return Places(points, frame, None if frame == "pixels" else _crs(sheet, frame, northing))
 
 
+def _crs_in_remarks(sheet: Sheet) -> "Iterator[CRS]":
+    """By its code anywhere in a title, heading or comment, or else on a line such as "Datum: NAD27"."""
+    codes = re.findall(r"EPSG\W{0,3}\d{4,5}", sheet.remarks, re.IGNORECASE)
+    for text in codes or _CRS_REMARK.findall(sheet.remarks):
+        try:
+            if crs := _parse_datum(text.strip()):
+                yield crs
+        except ValueError as cause:
+            if codes or re.search(r"[A-Z]{2}\W?\d", text):  # Unlike "UTM", or the German "Datum: Juni 2024".
+                raise SheetError(f"{sheet.name}: {text[:80]!r} in its title or comments {cause}.") from None
+
+
 def _crs(sheet: Sheet, frame: Frame, northing: float) -> str | None:
-    in_remarks = (
-        f"EPSG:{code}" for code in re.findall(r"EPSG\W{0,3}(\d{4,5})", sheet.remarks, re.IGNORECASE)
-    )
-    try:
-        stated = {*sheet.parsed("crs", _parse_crs), *map(_parse_crs, in_remarks)} - {None}
-    except ValueError as cause:
-        raise SheetError(f"{sheet.name}: the code in its title or comments {cause}.") from None
+    stated = {*sheet.parsed("crs", _parse_crs), *_crs_in_remarks(sheet)} - {None}
     datum = _only(sheet, set(sheet.parsed("datum", _parse_datum)))
     if frame == "degrees":
         # A projection describes the sheet's other coordinates, if it has any.
@@ -306,24 +333,33 @@ def _is_modern(datum: "CRS") -> bool:
 
 @cache
 def _parse_crs(text: str) -> "CRS":
-    """An EPSG code, or a name as the EPSG registry has it. PROJ alone would take any part of any name."""
+    """A code, WKT, or a name as EPSG or ArcGIS has it. PROJ alone would take any part of any name."""
     from pyproj import CRS
     from pyproj.exceptions import CRSError
 
     with suppress(CRSError, OverflowError, ValueError):
-        if code := re.search(r"(?:EPSG\W*|^)(\d{1,3})[.,' ]?(\d{3})(?!\d)", text, re.IGNORECASE):
+        if re.match(r"[A-Z_]+\[", text):
+            return CRS.from_wkt(text)
+        if code := re.search(r"(?:EPSG(?::[\d.]+:|\W*)|^)(\d{1,3})[.,' ]?(\d{3})(?!\d)", text, re.IGNORECASE):
             return CRS.from_epsg(code[1] + code[2])
+        text = re.sub(r"^(?:GCS )?(WGS|NAD|ETRS|ED|GDA) ?19", r"\1", text.replace("_", " "))
+        if utm := _DATUM_AND_ZONE.fullmatch(text):
+            text = f"{_parse_crs(utm[1]).name} / UTM zone {utm[2]}"
         key = re.sub(r"19(?=\d\d$)", "", heading_key(text))
-        if text[0].isalpha() and "=" not in text:
+        if text[:1].isalpha() and "=" not in text:
             crs = CRS(text)
             if key in map(heading_key, (crs.name, crs.name.partition("/")[2])):
                 return crs
     raise ValueError("is not an EPSG code. Write one such as EPSG:32611")
 
 
+def is_date(datum: str) -> bool:
+    """In German, Dutch and Swedish, a column Datum holds dates. A datum's code is in the 4000s."""
+    return bool(re.match(r"(?!4\d{3}$)(\w\w\W+(?=\d+\.))?\d", datum))
+
+
 def _parse_datum(text: str) -> "CRS | None":
-    """In German, Dutch and Swedish, a column Datum holds dates."""
-    return None if text[0].isdigit() else _parse_crs(text)
+    return None if is_date(text) else _parse_crs(text)
 
 
 def _parse_utm_zone(datum: "CRS | None", northing: float, text: str) -> "CRS":

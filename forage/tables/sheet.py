@@ -35,6 +35,7 @@ _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _SPLIT_NUMBER = re.compile(r"(^|\n)[+-]?[\d.]+\n\d+(\.\d+)?(\n|$)")
 # By delimiter. Workbooks and DataFrames have none, and tabs come with either mark.
 _USUAL_DECIMAL_MARK = {",": ".", ";": ",", None: "."}
+_DITTOS = {'"', "''", "\u201d", "\u3003", "ditto"}
 _FORMULA_ERRORS = {"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 
 
@@ -55,7 +56,7 @@ class Sheet:
     row_numbers: Sequence[int]
     delimiter: str | None
     remarks: str = ""
-    """The text above the header, in the header and in comments."""
+    """A line for each row above the header, for the header and for each comment."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -81,6 +82,8 @@ class Sheet:
                     f"the formula under {self.heading(column)!r} has no value. "
                     "Open the file in a spreadsheet program, mend the formula if need be, and save it.",
                 )
+            if text.casefold() in _DITTOS:
+                raise self.error(index, f"{self.heading(column)!r} has a ditto mark. Write the value out.")
         return texts
 
     def texts(self, column: str) -> list[str]:
@@ -177,7 +180,7 @@ def read_sheet(
         rows=list(rows.values()),
         row_numbers=list(rows),
         delimiter=best.cells.delimiter,
-        remarks=" ".join([*best.title, *best.header, *comments]),
+        remarks="\n".join([*best.title, " ".join(best.header), *comments]),
     )
 
 
@@ -260,7 +263,7 @@ class _Candidate:
             if score[:2] > best.score[:2] or (not best.positions and score > best.score):
                 top = []
                 best = cls(cells, header, positions, top, score, above.copy())
-            above += header
+            above.append(": ".join(filter(None, header)))
         return best
 
 
@@ -286,7 +289,7 @@ def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]
         if not first:
             continue
         if _is_remark(first, position, row, table):
-            comments += map(values.as_text, row)
+            comments.append(": ".join(filter(None, map(values.as_text, row))))
         elif first not in filled_header or list(filter(None, map(values.as_text, row))) != filled_header:
             if len(rows) == MAX_ROWS:
                 raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")

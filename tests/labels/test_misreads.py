@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 import shapely
 from PIL import ExifTags, Image
+from pyproj import Transformer
+from pyproj.transformer import TransformerGroup
+from rasterio import Affine
 
 from forage import read_labels
 from forage.errors import ForageError, LabelError
@@ -23,6 +26,7 @@ from tests.labels.scenes import (
     names,
     photo,
     point,
+    raster,
     square,
     text_file,
     texture,
@@ -248,3 +252,82 @@ def test_sources_under_different_labelling_rules_are_not_mixed(tmp_path):
     assert read_labels(sorted(tmp_path.glob("petals/*.json"))).rule == "petals"
     with pytest.raises(LabelError, match="different labelling rules"):
         read_labels(tmp_path)
+
+
+def marked(source, **options):
+    (labels,) = read_labels(source, unlabelled="ignore", **options)
+    return [name for name, *_ in marks(labels)]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "expected"),
+    [
+        *((heading, ["ortho", "august"], ["a"]) for heading in ("Mosaic name", "Image File", "Flight")),
+        *(
+            (heading, ["2024-06-03", "2024-08-05"], ["a"])
+            for heading in ("Flight date", "eventDate", "Datum")
+        ),
+        ("Flight", [1, 2], ["a", "b"]),
+        ("photo", ["IMG_1.jpg", ""], ["a", "b"]),
+    ],
+)
+def test_another_flights_rows_are_known_under_any_usual_heading(tmp_path, image, heading, cells, expected):
+    rows = f"{cells[0]},a,434001,3773999", f"{cells[1]},b,434002,3773998"
+    sheet = text_file(tmp_path / "plants.csv", f"{heading},species,easting,northing", *rows)
+    assert marked(sheet, image=image, date="2024-06-03") == expected
+
+
+@pytest.mark.filterwarnings("ignore:Column names longer", "ignore:Normalized/laundered")
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"date": ["2024-06-03"] * 2, "flight_date": ["2024-08-05"] * 2}, "flight date 2024-08-05"),
+        ({"survey_date": ["2024-06-03", "2024-08-05"]}, "dated from"),
+        ({"mosaic_name": ["july", "august"]}, "none for ortho"),
+        ({"raster": ["july.tif", "august.tif"]}, "none for ortho"),
+    ],
+)
+def test_a_shapefiles_shortened_fields_still_tell_its_flight(tmp_path, image, fields, message):
+    layer(shapely.points([(9, 9), (50, 50)]), species=["a", "b"], **fields).to_file(tmp_path / "plants.shp")
+    with pytest.raises(LabelError, match=message):
+        marked(tmp_path / "plants.shp", image=image, date="2024-06-03")
+
+
+def test_a_macs_accents_and_cocos_ignore_flag(tmp_path):
+    photo(tmp_path / "images" / "pre\u0301s.png")
+    boxes = [{"bbox": [1, 1, 9, 9], "ignore": 0}, {"bbox": [50, 50, 9, 9], "ignore": 1}]
+    coco(tmp_path / "labels.json", {"pr\u00e9s.png": boxes})
+    assert read_labels(tmp_path)[0].picture and marked(tmp_path) == ["a"]
+
+
+def test_geojson_may_give_its_crs_as_a_bare_code(tmp_path, image):
+    document = layer([shapely.Point(9, 9)], species=["a"]).to_crs(3857).to_geo_dict()
+    document["crs"] = {"type": "EPSG", "properties": {"code": 3857}}
+    assert marked(text_file(tmp_path / "a.geojson", json.dumps(document)), image=image) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [
+        ("start x,start y,end x,end y,utm zone,datum", "{},{},{},{},10 north,WGS84"),
+        ("start,end,epsg", "{} {},{} {},32610"),
+    ],
+)
+def test_a_transect_is_in_the_crs_that_its_sheet_states(tmp_path, image, headings, cells):
+    to_zone_10 = Transformer.from_crs(32611, 32610).transform
+    line = cells.format(*to_zone_10(434_001, 3_773_998), *to_zone_10(434_004, 3_773_998))
+    sheet = text_file(tmp_path / "t.csv", f"transect,{headings},step,species", f"T,{line},1,none")
+    ground = np.argwhere(names(read_labels(sheet, image=image)[0]) == "ground")
+    assert (ground.min(0).tolist(), ground.max(0).tolist()) == ([50, 50], [149, 99])
+
+
+@pytest.mark.filterwarnings("ignore:Best transformation is not available")
+def test_a_class_raster_that_a_missing_datum_grid_would_misplace_is_refused(tmp_path):
+    if TransformerGroup(4326, 27700).best_available:
+        pytest.skip("the British datum grid is installed")
+    image = raster(tmp_path / "ortho.tif", texture(), Affine(0.02, 0, 4e5, 0, -0.02, 3e5), "EPSG:27700")
+    x, y = Transformer.from_crs(27700, 32630).transform(4e5, 3e5)
+    mask = np.ones((HEIGHT, WIDTH), np.uint8)
+    path = raster(tmp_path / "classes.tif", mask, Affine(0.02, 0, x, 0, -0.02, y), "EPSG:32630")
+    with pytest.raises(LabelError, match="metres off"):
+        read_labels(path, image=image, class_names=["ground", "a"], unlabelled="ignore")

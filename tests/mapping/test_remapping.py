@@ -1,8 +1,10 @@
 """Results that outlive their inputs."""
 
+import errno
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import rasterio
@@ -97,3 +99,20 @@ def test_maps_that_move_without_their_mosaics_stay_up_to_date(mosaic, model):
     forage.map(mosaic(size=SMALL), model)
     moved = shutil.move("maps", "results/2026/maps")
     assert forage.map(["ortho.tif"], model, moved).outcomes[0].status == "up to date"
+
+
+@pytest.mark.parametrize("is_retrained", [False, True])
+def test_deleting_a_raster_to_map_again_is_a_remap_like_any_other(mosaic, model, is_retrained):
+    make_results(forage.map(mosaic(size=SMALL), model, site="Hill", date="2026-06-01"))
+    Path("maps/ortho.species.tif").unlink()
+    again = forage.map("ortho.tif", RETRAINED if is_retrained else model)
+    assert (again.site, again.date) == ("Hill", "2026-06-01")
+    assert set_aside() == (DERIVED if is_retrained else [])
+
+
+def test_a_shared_disk_that_cant_sync_and_keeps_deleted_flights(mosaic, model, monkeypatch):
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.EINVAL, "Invalid argument")))
+    Path("disk/#recycle").mkdir(parents=True)
+    shutil.copy(mosaic(size=SMALL), "disk/june.tif")
+    shutil.copy("ortho.tif", "disk/#recycle/deleted.tif")
+    assert [found.path.name for found in forage.map("disk", model)] == ["june.species.tif"]

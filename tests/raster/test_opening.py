@@ -288,3 +288,34 @@ def test_the_scale_is_checked_in_a_mosaic_that_is_mostly_empty(tmp_path):
     values[:, 100:130] = RGB[:, 100:130] * np.uint16(16)
     with pytest.raises(ImageError, match="--full-scale"):
         open_picture(save(tmp_path / "verge.tif", values, nodata=0))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "475.0Nanometers 560.0Nanometers 668.0Nanometers",
+        "0.475um 0.56um 0.668um",
+        "BlueBand GreenBand RedBand",
+    ],
+)
+def test_band_names_in_other_units_and_spellings(tmp_path, names):
+    assert_is_the_scene(open_picture(save(tmp_path / "ortho.tif", RGB[::-1], names=names, mask=VALID)))
+
+
+def test_three_bands_of_invisible_light_are_no_colours(tmp_path):
+    with pytest.raises(ImageError, match=r"rededge, nir, lwir.*--bands"):
+        open_picture(save(tmp_path / "ortho.tif", RGB, names="RedEdge NIR LWIR"))
+
+
+@pytest.mark.parametrize("fill", [3.4e38, 9.97e36])
+def test_an_undeclared_huge_float_in_one_band_is_no_data(fill):
+    values = (RGB / 255).astype(np.float32)
+    values[0, ~VALID] = fill
+    assert_is_the_scene(open_picture(values))
+
+
+def test_a_prj_in_capitals_is_found(tmp_path):
+    Image.fromarray(np.moveaxis(RGB, 0, 2)).save(tmp_path / "A.PNG")
+    (tmp_path / "A.PGW").write_text("0.02\n0\n0\n-0.02\n434000\n3774000\n")
+    (tmp_path / "A.PRJ").write_text(rasterio.CRS.from_epsg(32611).to_wkt())
+    assert open_picture(tmp_path / "A.PNG").grid.gsd_m == pytest.approx(0.02)

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from rasterio import CRS
 
 from forage.errors import SheetError, UsageError
 from forage.tables.parse import parse_date
@@ -256,6 +257,16 @@ def test_sites_whose_names_differ_stay_apart(saved):
         ("easting,northing,UTM zone\n434000,6200000,34S", 32734),
         ("easting,northing,Datum\n1,2,03.06.2024", None),
         ("easting,northing,datum\n1,2,WGS 1984", None),
+        ("lon,lat,Horizontal Datum\n1,2,4267", 4267),
+        ("lon,lat,Spatial Reference\n1,2,GCS_WGS_1984", 4326),
+        ("lon;lat;Datum\n1;2;Mo, 03.06.2024", 4326),
+        ("Datum: NAD27\nlon,lat\n1,2", 4267),
+        ("Datum: Juni 2024\nlon,lat\n1,2", 4326),
+        ("Coordinate system,NAD27 / UTM zone 11N\nx,y\n1,2", 26711),
+        ("x,y\n# CRS = WGS84 UTM 11N\n1,2", 32611),
+        ("x,y,crs\n1,2,NAD_1983_UTM_Zone_11N", 26911),
+        ("x,y,WKID\n1,2,urn:ogc:def:crs:EPSG:6.3:26711", 26711),
+        pytest.param(f"x;y;crs\n1;2;{CRS.from_epsg(26711).to_wkt()}", 26711, id="WKT"),
     ],
 )
 def test_a_crs_that_a_sheet_states_is_heeded(saved, text, epsg):
@@ -266,6 +277,8 @@ def test_a_crs_that_a_sheet_states_is_heeded(saved, text, epsg):
     ("text", "message"),
     [
         ("x,y,crs\n1,2,foo", "not an EPSG code"),
+        ("Datum: NAD27 CONUS\nlon,lat\n1,2", "'NAD27 CONUS' in its title"),
+        ("x,y\n1,2\nditto,3", "row 3: 'x' has a ditto mark"),
         ("EPSG:32611\nx,y,crs\n1,2,32612", "mixes EPSG:32611 and EPSG:32612"),
         ("easting,northing,utm zone\n1,4000000,19S", "hemisphere"),
         ("easting,northing,datum\n1,2,NAD27", "no projection"),
@@ -344,3 +357,11 @@ def test_species_table(saved):
 def test_importing_sheets_loads_no_heavy_library():
     check = "import sys, forage.tables.sheet; assert not {'numpy', 'openpyxl'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("date", ["2024_06_03", "Mo, 03.06.2024"])
+def test_a_flight_is_its_file_whatever_else_names_it_and_however_its_accents_are_stored(saved, date):
+    sheet = saved(f"mosaic name;file;date\nJune;pr\u00e9s.tif;{date}")
+    sheet.with_name("pre\u0301s.tif").touch()
+    (flight,) = read_flights(sheet)
+    assert flight.mosaic.is_file() and flight.date == "2024-06-03"

@@ -20,7 +20,7 @@ from forage.labels.formats.drawn import (
     stated_size,
     without_picture,
 )
-from forage.labels.shapes import Area, Bitmap, Shape
+from forage.labels.shapes import IGNORE_NAME, Area, Bitmap, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.tables.parse import as_text
 
@@ -107,6 +107,8 @@ def _find_pictures(path: Path, images: dict[str, Record], finder: PictureFinder)
 def _shapes(annotation: Record, name: str, size: Size | None, file: str, number: int) -> list[Shape]:
     """The most exact of what an annotation has. Raises ValueError, saying what is wrong."""
     is_crowd = annotation.get("iscrowd") in (1, "1")
+    if annotation.get("ignore") in (1, "1") and not is_crowd:
+        name = IGNORE_NAME
     outlines = annotation.get("segmentation") or []
     regions: list[Area | Bitmap] = []
     if isinstance(outlines, dict):

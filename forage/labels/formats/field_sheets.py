@@ -22,13 +22,19 @@ from forage.labels.sources import Context, Format, Kind, LabelSource
 from forage.tables.parse import is_missing, parse_pair
 from forage.tables.schemas import (
     CRS_COLUMNS,
+    FLIGHT_DATE_HEADINGS,
+    FLIGHT_HEADINGS,
     MOSAIC_HEADINGS,
+    PICTURE_HEADINGS,
     PLACE_COLUMNS,
     SPECIES_HEADINGS,
+    SURVEY_DATE_HEADINGS,
     Places,
     SpeciesTable,
     has_places,
+    is_date,
     means_no_flowers,
+    places_in,
     read_places,
 )
 from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
@@ -38,12 +44,13 @@ log = logging.getLogger(__name__)
 
 COLUMNS = {
     "species": (*SPECIES_HEADINGS, "label"),
-    "mosaic": ("map", *MOSAIC_HEADINGS, "image path", "filename"),
-    "date": ("survey date",),
+    "mosaic": ("map", *MOSAIC_HEADINGS, *PICTURE_HEADINGS),
+    "flight": FLIGHT_HEADINGS,
+    "date": (*SURVEY_DATE_HEADINGS, *FLIGHT_DATE_HEADINGS),
 }
 DAYS_FROM_FLIGHT = 7
 """How long before or after a flight a survey still says what was in bloom on it."""
-
+_PHOTO_SUFFIXES = (".jpg", ".jpeg", ".heic")
 
 _EDGES = {
     "x1": ("xmin", "min x", "left"),
@@ -102,17 +109,27 @@ SHEET = Format(SHEET_SUFFIXES, lambda file, context: read_table(file.path, conte
 
 def _by_mosaic(sheet: Sheet, rows: list[int], context: Context) -> list[tuple[Labels | None, str, list[int]]]:
     """For each mosaic wanted: its empty labels (None if it isn't at hand), its name, and which of `rows`."""
-    mosaics = sheet.texts("mosaic")
+    mosaics = _mosaics(sheet, context)
     if not any(mosaics):
         rows = _near_flight(sheet, rows, context.date)
     parts = context.finder.for_rows(sheet.name, [mosaics[index] for index in rows])
     return [(labels, name, [rows[position] for position in chosen]) for labels, name, chosen in parts]
 
 
+def _mosaics(sheet: Sheet, context: Context) -> list[str]:
+    """Each row's mosaic, if any. Beside map coordinates, JPEGs may be only photos of the plants."""
+    written = sheet.texts("mosaic")
+    is_on_map = sheet.has("longitude") or sheet.has("easting")
+    if any(text and not (is_on_map and text.lower().endswith(_PHOTO_SUFFIXES)) for text in written):
+        return written
+    return context.finder.mosaics_among(sheet.name, written, sheet.texts("flight"))
+
+
 def _near_flight(sheet: Sheet, rows: list[int], flown: str | None) -> list[int]:
-    if flown is None and len(set(sheet.texts("date")) - {""}) < 2:
+    column = "datum" if not sheet.has("date") and any(map(is_date, sheet.texts("datum"))) else "date"
+    if flown is None and len(set(sheet.texts(column)) - {""}) < 2:
         return rows
-    dates = sheet.dates("date")
+    dates = sheet.dates(column)
     if not (known := [date for index in rows if (date := dates[index])]):
         return rows
     surveyed = f"{sheet.name} was surveyed from {min(known)} to {max(known)}"
@@ -156,7 +173,7 @@ def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
             "%s: %d of %d rows have no box or point, and are left out.", sheet.name, unplaced, len(sheet)
         )
 
-    if (any(boxes) or places.frame == "pixels") and not any(sheet.texts("mosaic")):
+    if (any(boxes) or places.frame == "pixels") and not any(_mosaics(sheet, context)):
         placed = _of_site(sheet, placed, context.site)
 
     pictures = []
@@ -303,7 +320,7 @@ class _Transects:
         self.sheet = sheet
         self.transects = sheet.texts("transect")
         self.ends = [
-            Places(sheet.parsed(end, parse_pair), "unstated", None)
+            places_in(sheet, sheet.parsed(end, parse_pair), "unstated")
             if sheet.has(end)
             else read_places(sheet, f"{end} ")
             for end in _ENDS

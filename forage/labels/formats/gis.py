@@ -2,23 +2,28 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 
-from forage.classes import name_key
-from forage.errors import ImageError, LabelError
+from forage.errors import LabelError
 from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
-from forage.labels.find_picture import PictureFinder, picture_name
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.shapes import Area, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
 from forage.tables.parse import as_text, day_parser, is_missing
-from forage.tables.schemas import MOSAIC_HEADINGS, SPECIES_HEADINGS
+from forage.tables.schemas import (
+    FLIGHT_DATE_HEADINGS,
+    FLIGHT_HEADINGS,
+    MOSAIC_HEADINGS,
+    PICTURE_HEADINGS,
+    SPECIES_HEADINGS,
+    SURVEY_DATE_HEADINGS,
+)
 from forage.tables.sheet import heading_key
 
 if TYPE_CHECKING:
@@ -26,19 +31,22 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# A Shapefile cuts the names of its fields to ten characters.
-_CLASS_KEYS = {
-    heading_key(name[:length])
-    for name in ("species", *SPECIES_HEADINGS, "label", "class name", "classname", "category", "type", "name")
-    for length in (10, None)
-}
+_CLASS_HEADINGS = (
+    "species",
+    *SPECIES_HEADINGS,
+    "label",
+    "class name",
+    "classname",
+    "category",
+    "type",
+    "name",
+)
 _BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic|imagepath?|filename")
-# These may name the mosaic, or a photo that was attached in the field.
-_PICTURE_KEYS = {"image", "picture", "photo", "imagepath", "imagepat", "filename"}
-_MOSAIC_KEYS = {
-    heading_key(name[:length]) for name in ("mosaic", *MOSAIC_HEADINGS) for length in (10, None)
-} - _PICTURE_KEYS
-_DATE_KEYS = {"date", "surveydate", "flightdate"}
+
+
+def _keys(headings: Iterable[str]) -> set[str]:
+    """A Shapefile cuts the names of its fields to ten characters."""
+    return {heading_key(name[:length]) for name in headings for length in (10, None)}
 
 
 def _is_layer(file: LabelFile) -> bool:
@@ -74,17 +82,17 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
             f"{file}, feature {numbers[is_line.argmax()]} is a line. Draw plants as polygons or points."
         )
 
-    def column(keys: set[str]) -> list[str]:
-        return next(
-            (texts for name, texts in columns.items() if heading_key(name) in keys), [""] * len(names)
-        )
+    def column(*headings: str) -> list[str]:
+        keys = _keys(headings)
+        matches = (texts for name, texts in columns.items() if heading_key(name) in keys and any(texts))
+        return next(matches, [""] * len(names))
 
-    groups = column({"groupid"})
-    mosaics = column(_MOSAIC_KEYS)
-    if not any(mosaics) and _name_mosaics(file, column(_PICTURE_KEYS), context.finder):
-        mosaics = column(_PICTURE_KEYS)
+    groups = column("group id")
+    if not any(mosaics := column(*MOSAIC_HEADINGS)):
+        mosaics = context.finder.mosaics_among(file, column(*PICTURE_HEADINGS), column(*FLIGHT_HEADINGS))
     if not any(mosaics):
-        _check_dates(file, set(column(_DATE_KEYS)), context.date if any(column({"flightdate"})) else None)
+        _check_dates(file, set(column("date", *SURVEY_DATE_HEADINGS)), None)
+        _check_dates(file, set(column(*FLIGHT_DATE_HEADINGS)), context.date)
     pictures = []
     for labels, name, rows in context.finder.for_rows(file, mosaics):
         if labels is None:
@@ -101,21 +109,6 @@ def read_layer(file: str, features: "GeoDataFrame", context: Context) -> LabelSo
                 shapes.append(Shape(names[row], area, file, numbers[row], groups[row] or None))
         pictures.append(replace(labels, file=file, shapes=tuple(shapes)))
     return LabelSource(file, Kind.GIS, pictures)
-
-
-def _name_mosaics(file: str, written: list[str], finder: PictureFinder) -> bool:
-    """Whether a field of pictures' names includes the given mosaic, or leads to one that is georeferenced."""
-    if not all(written):
-        return False
-    if (given := finder.given()) and name_key(given.name) in {
-        name_key(picture_name(text)) for text in written
-    }:
-        return True
-    if len(set(written)) == len(written) > 1:  # A photo for each plant.
-        return False
-    with suppress(ImageError):
-        return (found := finder.named(Path(file), written[0])) is not None and found.grid.is_georeferenced
-    return False
 
 
 def _check_dates(file: str, written: set[str], flown: str | None) -> None:
@@ -156,7 +149,7 @@ def _class_field(file: str, columns: dict[str, list[str]], chosen: str | None) -
         if any(texts) and not _BOOKKEEPING.fullmatch(heading_key(name))
     ]
     worded = [name for name in filled if any(any(map(str.isalpha, text)) for text in columns[name])]
-    likely = [name for name in filled if heading_key(name) in _CLASS_KEYS]
+    likely = [name for name in filled if heading_key(name) in _keys(_CLASS_HEADINGS)]
     certain = [name for name in likely if heading_key(name) == "species"]
     candidates = certain or likely or (worded if len(worded) == len(filled) else [])
     if len(candidates) != 1:
