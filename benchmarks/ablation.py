@@ -17,7 +17,7 @@ from forage.dataset.prepare import prepare
 from forage.metrics import Confusion
 from forage.models.window.fit import Settings
 from forage.models.window.learner import WindowLearner
-from forage.models.window.refine import FLOWER_TERMS
+from forage.models.window.refine import FLOWER_TERMS, SPOT_STAGE_TERMS
 from forage.training.cross_validation import cross_validate, score_tiles
 
 SETS = ("hogweed", "peanut", "soy")
@@ -42,7 +42,7 @@ class WithoutTerms(WindowLearner):
     def fit(self, fold, classes, rng):
         fitted = super().fit(fold, classes, rng)
         if sample := fitted.held_out:
-            sample.flower_terms[np.isin([*FLOWER_TERMS, "pixel"], self.flower)] = 0
+            sample.flower_terms[np.isin([*FLOWER_TERMS, *SPOT_STAGE_TERMS, "pixel"], self.flower)] = 0
             if self.species_neighbours:
                 sample.species_terms[1] = 0
         return fitted
@@ -61,7 +61,9 @@ def variants(full):
     """Each row's name and learner."""
     yield "nothing", WindowLearner(full)
     yield "smoothing", WithoutTerms(full, flower=("cells_around", "spots_around"), species_neighbours=True)
-    yield "spots and pixel edges", WithoutTerms(full, flower=("spot", "spots_around", "spot_colour", "pixel"))
+    yield "the spot stage's flower logit", WithoutTerms(full, flower=SPOT_STAGE_TERMS)
+    spots = ("spot", "spots_around", "spot_colour", *SPOT_STAGE_TERMS, "pixel")
+    yield "spots and pixel edges", WithoutTerms(full, flower=spots)
     yield "tuned thresholds", UntunedThresholds(full)
     yield "the wide window", WindowLearner(without(full, lambda group: group.scale == "wide"))
     yield "textons on the plants alone", WindowLearner(replace(full, species_features=full.flower_features))
@@ -72,7 +74,7 @@ def variants(full):
         Augmentation(flower_density=each.flower_density, species_density=each.species_density)
         for each in (GENTLE, HARSH)
     ]
-    yield "zoom, light and blur", WindowLearner(replace(full, augmentations=tuple(unvaried)))
+    yield "zoom and the first light's changes", WindowLearner(replace(full, augmentations=tuple(unvaried)))
 
 
 def shifted(tiles):

@@ -26,6 +26,8 @@ from forage.models.window.spots import (
 )
 
 _CROP_PX = 448
+_MIN_STEPS = 400
+"""Even a hurried fit takes this many, since steps cost far less than crops."""
 _PASTED_PER_CROP = 3
 _CROWDED_SHARE, _CROWDED_PER_CROP = 0.4, 10
 _SHARE_BEHIND_GATE = 0.01
@@ -56,7 +58,7 @@ class SpotFitter:
             self.rng,
             class_count=len(classes),
             layers=(units,),
-            steps=1600 * self.effort,
+            steps=max(1600 * self.effort, _MIN_STEPS),
             rate=0.007,
             decay=4e-4,
             start=start,
@@ -87,7 +89,7 @@ class SpotFitter:
             np.ones(len(targets)),
             self.rng,
             layers=(32,),
-            steps=1500 * self.effort,
+            steps=max(1500 * self.effort, _MIN_STEPS),
             rate=0.008,
             decay=1e-4,
             start=start.network if start and start.network.input_count == width else None,
