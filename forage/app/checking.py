@@ -12,14 +12,17 @@ from rasterio.windows import Window
 
 from forage.app.jobs import command_line
 from forage.app.pictures import as_argument, key_of
+from forage.app.views import legend
 from forage.classes import GROUND, RULES, ClassList
 from forage.errors import ForageError, ImageError
 from forage.estimation.checks import UNSURE, open_checks
+from forage.estimation.pictures import SQUARE_MARGIN_PX
 from forage.figures.previews import encode_jpeg
 from forage.labels.annotations import Labels
 from forage.labels.read_labels import read_labels
 from forage.mapping.species_map import NO_IMAGERY
 from forage.raster.picture import Picture
+from forage.raster.pixels import Pixels
 
 _EXAMPLES = 4
 _EXAMPLE_PX = 72
@@ -49,10 +52,17 @@ class Checking:
             "id": key_of(self.folder),
             "rule": RULES[sheet.rule],
             "unsure": UNSURE,
+            "margin_px": SQUARE_MARGIN_PX,
             "counted": sheet.counted,
             "choices": [self._choice(name, meaning) for name, meaning in sheet.choices.items()],
             "checks": [
-                {"name": each.name, "is_square": each.is_square, "answer": each.answer} for each in checks
+                {
+                    "name": each.name,
+                    "is_square": each.is_square,
+                    "window": each.window.flatten(),
+                    "answer": each.answer,
+                }
+                for each in checks
             ],
             "next": command_line(["estimate", as_argument(self.folder)]),
         }
@@ -74,7 +84,7 @@ class Checking:
             "name": name,
             "meaning": meaning,
             "key": key,
-            "colour": self._sheet.colours[code],
+            "colour": legend(ClassList(classes))[code]["colour"],
             "has_examples": code != GROUND,
         }
 
@@ -111,7 +121,15 @@ class Checking:
         for name in self._sheet.classes[GROUND + 1 :]:
             in_turn = zip_longest(*(_examples_in(labels, name) for labels in labelled[:_MOST_SEARCHED]))
             places = (place for one_of_each in in_turn for place in one_of_each if place)
-            examples += [(name, _close_up(*place)) for place in islice(places, _EXAMPLES)]
+            # One at a picture's edge is cut off, and comes last.
+            close_ups = sorted(
+                (_close_up(*place) for place in islice(places, 4 * _EXAMPLES)),
+                key=lambda each: -each.valid.mean(),
+            )
+            jpegs = (
+                encode_jpeg(each.shown(NO_IMAGERY), 92, fine_colour=True) for each in close_ups[:_EXAMPLES]
+            )
+            examples += [(name, jpeg) for jpeg in jpegs]
         return examples
 
 
@@ -130,6 +148,6 @@ def _examples_in(labels: Labels, name: str) -> Iterator[tuple[Picture, int, int]
             yield picture, window.col_off + int(column), window.row_off + int(row)
 
 
-def _close_up(picture: Picture, column: int, row: int) -> bytes:
+def _close_up(picture: Picture, column: int, row: int) -> Pixels:
     window = Window(column - _EXAMPLE_PX // 2, row - _EXAMPLE_PX // 2, _EXAMPLE_PX, _EXAMPLE_PX)
-    return encode_jpeg(picture.read(window).shown(NO_IMAGERY), 92, fine_colour=True)
+    return picture.read(window)

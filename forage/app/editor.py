@@ -138,6 +138,8 @@ class Editor:
             return {}, "There is no imagery in this square."
         if share is None:
             return changes, "Accepted. Whatever is unlabelled in this square now counts as ground."
+        if square.state == "free" and taken:
+            return changes, "Accepted as it was. If you see a mistake in it, just mend it."
         return changes, f"Accepted. The map of this square was {share:.0%} right before you corrected it."
 
     def _revert(self, contents: Contents, target: str) -> Changes:

@@ -1,5 +1,6 @@
 """Long jobs. Each runs forage's own commands, so it can be cancelled, and what it shows does repeat it."""
 
+import glob
 import os
 import re
 import shlex
@@ -8,17 +9,19 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
 from forage.app.pictures import as_argument
 from forage.locks import owning
-from forage.mapping.species_map import SpeciesMap, find_maps
+from forage.mapping.map_files import SPECIES_SUFFIX
+from forage.mapping.species_map import SpeciesMap, find_maps, open_map
 from forage.models.model import Model, load_model
 from forage.raster.identity import PictureIdentity
+from forage.results import format_number
 
 _PROGRESS = re.compile(r"(?P<activity>.+): (?P<percent>\d+)%, .+ left")
 _MOST_WARNINGS = 5
@@ -158,17 +161,10 @@ def command_line(command: Sequence[str]) -> str:
 
 
 class Jobs:
-    """The app's two jobs, one at a time. Their files go beside the chips' folder, and replace nothing.
-
-    Attributes
-    ----------
-    maps
-        What the last finish made.
-    """
+    """The app's two jobs, one at a time. Their files go beside the chips' folder, and replace nothing."""
 
     def __init__(self, chips: Path, picture_arguments: Sequence[str]) -> None:
         self.current: Job | None = None
-        self.maps: list[SpeciesMap] = []
         self._chips = chips
         self._picture_arguments = picture_arguments
         self._working_folder = Path.cwd()
@@ -189,20 +185,30 @@ class Jobs:
     @property
     def audit(self) -> Path | None:
         """The folder of the newest audit."""
-        folders = takewhile(
-            Path.is_dir, (self._working_folder / self._numbered("audit", n) for n in count(1))
-        )
-        return next(reversed(list(folders)), None)
+        return next((page.parent for page in self._newest("audit", "report.html")), None)
+
+    @property
+    def has_maps(self) -> bool:
+        return any(self._newest("maps", f"[!.]*{SPECIES_SUFFIX}"))
 
     def map_of(self, picture: PictureIdentity) -> SpeciesMap | None:
-        return next((each for each in self.maps if each.picture.is_same_picture(picture)), None)
+        """Its newest map, from this run of the app or any other."""
+        maps = map(open_map, self._newest("maps", glob.escape(picture.name + SPECIES_SUFFIX)))
+        return next((each for each in maps if each.picture.is_same_picture(picture)), None)
+
+    def _newest(self, name: str, pattern: str) -> Iterator[Path]:
+        """The files that match `pattern` in ..., NAME-3, NAME-2 and NAME."""
+        beside = self._working_folder / self._chips.parent
+        numbered = [path for path in beside.glob(f"{name}-*") if path.name[len(name) + 1 :].isdecimal()]
+        for folder in sorted([beside / name, *numbered], key=lambda path: (len(path.name), path.name))[::-1]:
+            yield from folder.rglob(pattern)
 
     def _finish(self) -> tuple[list[list[str]], Callable[[], Outcome]]:
         model, maps = self._free("model.forage", "maps")
 
         def conclude() -> Outcome:
-            self.maps = find_maps(self._working_folder / maps)
-            return _finished(load_model(self._working_folder / model), self.maps, model, maps)
+            made = find_maps(self._working_folder / maps)
+            return _finished(load_model(self._working_folder / model), made, model, maps)
 
         train = ["train", as_argument(self._chips), "-o", model]
         return [train, ["map", *self._picture_arguments, "-m", model, "-o", maps]], conclude
@@ -229,28 +235,34 @@ class Jobs:
 
 def _finished(model: Model, maps: Sequence[SpeciesMap], model_path: str, folder: str) -> Outcome:
     """Each species' amount on all the maps, and how it did on held-out labels."""
-    rows = []
-    mapped_px = sum(int(each.pixel_counts.sum()) for each in maps)
-    for name in model.classes[1:]:
-        areas = [each.areas[name] for each in maps]
-        blooms = f"{sum(area['count'] for area in areas):,}" if name in model.counted else "-"
-        area_m2 = [area["area_m2"] for area in areas]
-        amount = "-" if None in area_m2 else f"{sum(area_m2):,.2f} m²"
-        cover = f"{sum(area['pixels'] for area in areas) / max(mapped_px, 1):.2%}"
-        rows.append([name, blooms, amount, cover, *_held_out(model, name)])
-    notes = [
-        f"The model is {model_path}, and the maps are in {folder}/. These figures include the maps' errors."
-    ]
+    rows = [[name, amount, *_held_out(model, name)] for name, amount in amounts(maps).items()]
+    notes = [f"Saved as {model_path}, and in the folder {folder}. The amounts include the map's errors."]
     if model.validation:
-        notes.append(
-            "On labels held out of training: found is how much of them the model mapped, and right is "
-            "how much of its map they bear out."
-        )
+        notes.append("The two shares were measured on labels that were kept out of training.")
         if model.validation.drafted:
-            notes[-1] += " Some labels began as the model's own map, so these may flatter."
-    findings = [finding.message for finding in model.findings]
-    following = [command_line([verb, folder]) for verb in ("view", "summarize", "sample")]
-    return Outcome(["Species", "Blooms", "Area", "Cover", "Found", "Right"], rows, notes, findings, following)
+            notes[-1] += " Some labels began as the model's own map, so they may flatter."
+    return Outcome(
+        columns=["Species", "On the map", "Real ones found", "Mapped ones real"],
+        rows=rows,
+        notes=notes,
+        findings=[finding.message for finding in model.findings],
+        next=[command_line([verb, folder]) for verb in ("view", "summarize", "sample")],
+    )
+
+
+def amounts(maps: Sequence[SpeciesMap]) -> dict[str, str]:
+    """By species: its blooms on some maps of one model or, where it isn't counted, its cover."""
+    mapped_px = max(sum(int(each.pixel_counts.sum()) for each in maps), 1)
+    found = {}
+    for name in maps[0].classes[1:]:
+        areas = [each.areas[name] for each in maps]
+        if name in maps[0].counted:
+            found[name] = f"{sum(area['count'] for area in areas):,} blooms"
+            continue
+        found[name] = f"{sum(area['pixels'] for area in areas) / mapped_px:.2%} cover"
+        if all(each.grid.gsd_m for each in maps):
+            found[name] += f", {format_number(sum(area['area_m2'] for area in areas))} m²"
+    return found
 
 
 def _held_out(model: Model, name: str) -> list[str]:

@@ -58,7 +58,9 @@ class LiveModel:
 
     def model(self, version: str | None, classes: ClassList) -> Model | None:
         """None also if it has a species that has since been renamed or removed."""
-        model = self._models.get(version or "")
+        with self._changed:
+            if model := self._models.pop(version or "", None):
+                self._models[version or ""] = model  # One that is in use is the last to go.
         return model if model and all(name in classes for name in model.classes) else None
 
     def is_behind(self, labels_version: str) -> bool:
@@ -107,5 +109,6 @@ class LiveModel:
 
     def _keep(self, model: Model) -> None:
         version = secrets.token_hex(6)
-        self._models = dict([*self._models.items(), (version, model)][-_MODELS_KEPT:])
+        with self._changed:
+            self._models = dict([*self._models.items(), (version, model)][-_MODELS_KEPT:])
         self.version = version

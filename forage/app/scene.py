@@ -9,7 +9,7 @@ from rasterio.windows import Window
 
 from forage.app.store import Square
 from forage.classes import GROUND, NO_DATA, UNKNOWN, ClassList, Codes, is_species, look_up
-from forage.geo.grid import overlap, shape_of, shifted, within
+from forage.geo.grid import overlap, paste, shape_of, shifted, within
 from forage.labels.marks import Marks
 from forage.labels.shapes import Mask
 from forage.metrics import match_blooms
@@ -105,6 +105,16 @@ class Mapped:
             unfamiliar=found.per_pixel(is_unfamiliar(found.unfamiliarity)),
             counted=tuple(map(classes.code, model.counted)),
         )
+
+    def with_part(self, other: Self) -> Self:
+        """With another model's map wherever its window lies."""
+        species = self.species.copy()
+        paste(other.species, other.window, species, self.window)
+        (top, bottom), (left, right) = other.window.toranges()
+        own = self.blooms
+        is_outside = (own.columns < left) | (own.columns >= right) | (own.rows < top) | (own.rows >= bottom)
+        blooms = Blooms.joined([own[is_outside], other.blooms.within(self.window)])
+        return replace(self, species=species, blooms=blooms)
 
     def corrected(self, drawn: Drawn) -> Self:
         """Without whatever the labels of the same window overrule or have said already."""

@@ -138,6 +138,8 @@ class _ViewQuery(BaseModel):
     window: Annotated[tuple[_Pixels, _Pixels, _Pixels, _Pixels], _FromCommas]
     scale: float = Field(gt=0, le=64)
     finished: bool = False
+    held_at: Annotated[Point, _FromCommas] | None = None
+    held_model: _Name | None = None
 
 
 class _PlaceQuery(BaseModel):

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from statistics import fmean
 
@@ -41,7 +41,7 @@ class Labelling:
         self.editor = Editor(self._store, pictures, self._live)
         self._jobs = Jobs(folder, pictures.arguments)
         # An edit is shown at once, over the prediction that was there.
-        self._mapped = lru_cache(2)(self._predict)
+        self._mapped = lru_cache(3)(self._predict)
         self._has_been_viewed = False
         self._offered: set[tuple[str, Window]] = set()
         self._suspects_seen = 0
@@ -88,7 +88,7 @@ class Labelling:
                 "counted": model.counted if model else (),
             },
             "job": self._jobs.current and self._jobs.current.to_dict(),
-            "finished": bool(self._jobs.maps),
+            "finished": self._jobs.has_maps,
         }
 
     def picture(self, key: str) -> Document:
@@ -122,8 +122,19 @@ class Labelling:
         same = on and same_place(grid, *point, self._pictures[on].grid)
         return {"text": coordinates_text(grid, *point), "same": same}
 
-    def view(self, key: str, window: tuple[int, int, int, int], scale: float, finished: bool) -> Document:
-        """The labels and the map in a window, or else the `finished` map, for a screen's `scale`."""
+    def view(
+        self,
+        key: str,
+        window: tuple[int, int, int, int],
+        scale: float,
+        finished: bool,
+        held_at: Point | None,
+        held_model: str | None,
+    ) -> Document:
+        """The labels and the map in a window, or else the `finished` map, for a screen's `scale`.
+
+        The square `held_at` a point keeps the map of `held_model`, so that what was checked there stays put.
+        """
         self._has_been_viewed = True
         opened, contents = self._pictures[key], self._store.contents()
         if (seen := overlap(Window(*window), opened.grid.whole)) is None:
@@ -131,8 +142,19 @@ class Labelling:
         if finished:
             return finished_view(self._jobs.map_of(opened.identity), seen, scale, contents.classes)
         version, model = self._newest_model(contents)
-        predict = partial(self._mapped, model, key, seen, contents.classes.names) if model else None
-        return live_view(contents, opened.identity, seen, scale, predict) | {"model": version}
+        older = self._live.model(held_model, contents.classes)
+        held = None
+        if held_at and model and older and older.counted == model.counted:
+            held = contents.square_at(opened.identity, held_at).window
+
+        def predict() -> Mapped:
+            mapped = self._mapped(model, key, seen, contents.classes.names)
+            return (
+                mapped.with_part(self._mapped(older, key, held, contents.classes.names)) if held else mapped
+            )
+
+        view = live_view(contents, opened.identity, seen, scale, predict if model else None)
+        return view | {"model": version, "held": held and {"window": held.flatten(), "model": held_model}}
 
     def next_place(self, picture: str) -> Document:
         """A draft that awaits checking, or else the most useful square that isn't complete."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from rasterio.windows import Window
 
+from forage.app.jobs import amounts
 from forage.app.scene import Drawn, Mapped, marks_of
 from forage.app.store import Contents
 from forage.classes import GROUND_COLOUR, ClassList, class_colours, look_up
@@ -72,6 +73,7 @@ def finished_view(
     view = _empty_view(window, classes) | {
         "map": _packed(look_up(recoding, species_map.sample(window, shape)), 1)
     }
+    view["amounts"] = amounts([species_map])
     if species_map.counted and window.width * window.height <= _MOST_PX_WITH_BLOOMS:
         blooms = species_map.blooms(window)
         if len(blooms) <= _MOST_POINTS:

@@ -74,9 +74,16 @@ def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
             name = shown(page)
             if page.is_visible("#counted"):
                 squares.append(name)
-                for x in (700, 700, 760, 820):
-                    page.mouse.click(x, 300)
-                page.mouse.click(820, 300, button="right")
+                picture = page.locator("#map img").bounding_box()
+                x, y = picture["x"] + picture["width"] / 2, picture["y"] + picture["height"] / 2
+                # The second is a double click, and the last lies outside the frame.
+                for across in (-30, -30, 0, 30, picture["width"] / 2 - 4):
+                    page.mouse.click(x + across, y)
+                page.mouse.click(x + 30, y, button="right")
+                if len(squares) == 1:
+                    assert "when you press Enter" in page.inner_text("#save-status")
+                    page.reload()
+                    page.wait_for_selector(f"body[data-shown={name}] .choice >> text=2 blooms")
             page.keyboard.press("Enter" if name in squares else "0")
         page.wait_for_selector("text=Every check is answered")
         page.wait_for_selector("#save-status[data-state=good]")

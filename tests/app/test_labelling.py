@@ -164,7 +164,7 @@ def test_two_tabs_and_labelme_share_a_chip(user, chips, server, tabs):
     other.go_to(384, 256)
     user.click((306, 40))
     other.click((386, 60))
-    user.wait_for_text("#classes", "2 blooms")
+    user.wait_for_text("#classes", "2 dots")
 
     (path,) = chips.glob("june*.json")
     document = json.loads(path.read_text())
@@ -217,7 +217,7 @@ def test_a_full_disk_a_closed_tab_and_kill_9_lose_nothing(site, tmp_path, tabs):
     assert len(saved(tmp_path / "chips")[1]) in (2, 3)
 
     with Server(tmp_path, site / "june.tif", port=first.port) as second:
-        tabs(second.url).wait_for_text("#classes", "4 blooms")
+        tabs(second.url).wait_for_text("#classes", "4 dots")
     assert saved(tmp_path / "chips")[1] == sorted(("daisy", *bloom) for bloom in BLOOMS[:4])
 
 
@@ -271,11 +271,12 @@ def test_from_a_few_labels_to_a_counted_map(user, chips, site, server):
     june, july = (forage.open_map(site / f"maps-2/{name}.species.tif") for name in ("june", "july"))
     assert june.areas["daisy"]["count"] == pytest.approx(len(BLOOMS), abs=2) and june.rule == "petals"
     total = june.areas["daisy"]["count"] + july.areas["daisy"]["count"]
-    assert user.page.locator("#job td").all_inner_texts()[:2] == ["daisy", str(total)]
+    assert user.page.locator("#job td").all_inner_texts()[:2] == ["daisy", f"{total} blooms"]
     assert "began as" in user.page.inner_text("#job .content")
 
     user.page.click("text=Show the map")
     user.wait_for_text("#map-status", "The finished map")
+    assert f"daisy: {june.areas['daisy']['count']} blooms" in user.page.inner_text("#coach")
     user.point_at(STANDS[-1])
     user.wait_for_text("#pointed", "Map: sage")
 

@@ -1,6 +1,8 @@
 """What is accepted and scored, with a handmade model whose map is known. No browser is needed for these."""
 
+import base64
 import json
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
@@ -16,9 +18,14 @@ from forage.app.session import Labelling
 from forage.errors import UsageError
 from forage.raster.reader import PictureOptions
 from tests.ecology.scenes import EAST, NORTH, write_tiff
-from tests.mapping.rules import colour_model
+from tests.mapping.rules import ColourRule, colour_model
 
 _ids = count()
+
+
+class Blind(ColourRule):
+    def predict(self, rgb, valid, core=None):
+        return super().predict(np.zeros_like(rgb), valid, core)
 
 
 class Page:
@@ -80,6 +87,16 @@ def test_a_square_is_scored_on_its_map_before_the_corrections(mosaic):
     page.do("revert", target=accept.id)
     assert page.pixels() == {"ground": 400 + 2 * 200 * 200 - 2000, "pink": 600 + 2000}
     assert page.session.state()["progress"]["scores"] == [1]
+
+
+def test_a_held_square_keeps_its_map_while_the_rest_follows(mosaic):
+    page = Page(mosaic)
+    older = page.session.state()["model"]["version"]
+    page.session._live._keep(colour_model(Blind()))
+    view = page.session.view(page.key, (0, 0, 600, 400), 1, False, held_at=(250, 50), held_model=older)
+    codes = np.frombuffer(zlib.decompress(base64.b64decode(view["map"]["deflated"])), np.uint8)
+    assert np.unique(np.flatnonzero(codes) % 600).tolist() == list(range(220, 260))
+    assert view["held"] == {"window": (200, 0, 200, 200), "model": older} and view["model"] != older
 
 
 def test_only_accepted_maps_count_as_model_labelled(mosaic):

@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { $, css, element, key, keyOf, plural, render, swatch, toast } from "./dom.js";
-import { Outbox } from "./outbox.js";
+import { Outbox, storage } from "./outbox.js";
 
 const PRELOADED = 4;
 const EXAMPLES_SHOWN = 4;
@@ -13,8 +13,12 @@ const { checks } = sample;
 let examples = {};
 let index = 0;
 let species = sample.counted[0];
-/** The clicks on each square, by its name. The sheet keeps only their counts. */
-const clicks = new Map();
+/** The bounds of the square in its picture. */
+let frame = null;
+
+// The sheet keeps only a square's counts, so its dots are kept in the browser.
+const dotsKey = (check) => `forage-dots:${sample.id}:${check.name}:${check.window}`;
+const dotsOf = (check) => JSON.parse((check && storage[dotsKey(check)]) ?? "null");
 
 const outbox = new Outbox(sample.id, "answers", (sent, reply) => {
   if (!reply) checkNamed(sent.name).answer = null;
@@ -60,6 +64,8 @@ async function goTo(position) {
   if (shown !== index) return;
   const bounds = L.latLngBounds([0, 0], [picture.naturalHeight, picture.naturalWidth]);
   L.imageOverlay(picture, bounds).addTo(photo);
+  const margin = (picture.naturalWidth * sample.margin_px) / (checks[index].window[2] + 2 * sample.margin_px);
+  frame = L.latLngBounds([margin, margin], [picture.naturalHeight - margin, picture.naturalWidth - margin]);
   map.fitBounds(bounds, { animate: false, padding: [10, 10] });
   document.body.dataset.shown = checks[index].name;
   for (const far of [...pictures.keys()].filter((other) => Math.abs(other - index) > PRELOADED)) pictures.delete(far);
@@ -87,19 +93,26 @@ function inWords(value) {
 
 /** A square's counts: its clicks, or without any, what the sheet has. */
 function countsOf(check) {
-  const marks = clicks.get(check.name);
+  const marks = dotsOf(check);
   const count = (name) => (marks ? marks.filter((mark) => mark.species === name).length : (check.answer?.[name] ?? 0));
   return Object.fromEntries(sample.counted.map((name) => [name, count(name)]));
 }
 
+function setDots(check, marks) {
+  storage[dotsKey(check)] = JSON.stringify(marks);
+  showPanel();
+}
+
 function onClick({ latlng, containerPoint, type }) {
   const check = checks[index];
-  if (!check?.is_square) return;
-  const marks = clicks.get(check.name) ?? [];
-  const others = marks.filter((mark) => map.latLngToContainerPoint(mark.latlng).distanceTo(containerPoint) > SAME_MARK_PX);
-  if (type === "click") clicks.set(check.name, [...others, { latlng, species }]);
-  else if (marks.length) clicks.set(check.name, others);
-  showPanel();
+  if (!check?.is_square || document.body.dataset.shown !== check.name) return;
+  if (type === "click" && !frame.contains(latlng)) return toast("That is outside the frame, so it doesn't count.", 3);
+  if (!dotsOf(check) && Object.values(countsOf(check)).some(Boolean)) {
+    setDots(check, []);
+    return toast(`The sheet has ${inWords(check.answer)}, but not where. To change that, click every bloom afresh, and press Enter.`, 10);
+  }
+  const others = (dotsOf(check) ?? []).filter((mark) => map.latLngToContainerPoint(mark.latlng).distanceTo(containerPoint) > SAME_MARK_PX);
+  setDots(check, type === "click" ? [...others, { latlng, species }] : others);
 }
 
 function choicesOf(check) {
@@ -128,6 +141,8 @@ function showPanel() {
   $("#back").disabled = index === 0;
   $("#skip").disabled = !check;
   $("#counted").hidden = !counts;
+  const isUnsent = dotsOf(check) && check.answer !== sample.unsure && sample.counted.some((name) => counts[name] !== check.answer?.[name]);
+  outbox.unsent = isUnsent ? "This count is saved when you press Enter" : null;
   $("#question").textContent = counts
     ? "Click each bloom whose centre is inside the frame. Right-click takes one back."
     : "What is the one pixel between the sights?";
@@ -140,7 +155,7 @@ function showPanel() {
   }
 
   dots.clearLayers();
-  for (const mark of clicks.get(check?.name) ?? []) {
+  for (const mark of dotsOf(check) ?? []) {
     const fillColor = css(sample.choices.find(({ name }) => name === mark.species).colour);
     L.circleMarker(mark.latlng, { radius: 5, color: "#fff", weight: 1.5, fillColor, fillOpacity: 1, interactive: false }).addTo(dots);
   }
@@ -170,22 +185,35 @@ function closing(open) {
   return [element("h2", {}, "Every check is answered"), element("p", {}, "For the adjusted figures and their intervals, run:"), element("pre", {}, sample.next)];
 }
 
+function clear() {
+  if (checks[index]) delete storage[dotsKey(checks[index])];
+  answer(null);
+}
+
+/** Take back the last dot, or else go back to the last check. */
+function undo() {
+  const marks = dotsOf(checks[index]);
+  if (marks?.length) setDots(checks[index], marks.slice(0, -1));
+  else goTo(index - 1);
+}
+
 const confirmCounts = () => checks[index]?.is_square && answer(countsOf(checks[index]));
 
 const KEYS = {
   arrowleft: () => goTo(index - 1),
   backspace: () => goTo(index - 1),
   arrowright: () => goTo(index + 1),
-  delete: () => (clicks.delete(checks[index]?.name), answer(null)),
+  delete: clear,
   enter: confirmCounts,
 };
 
 addEventListener("keydown", (event) => {
   const name = keyOf(event);
   const choice = choicesOf(checks[index]).find((each) => each.key === name);
-  const action = KEYS[name] ?? (choice && (() => choose(choice)));
+  const isControl = event.ctrlKey || event.metaKey;
+  const action = isControl ? name === "z" && undo : (KEYS[name] ?? (choice && (() => choose(choice))));
   const pressesButton = name === "enter" && event.target.matches("button");
-  if (!action || pressesButton || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (!action || pressesButton || event.altKey) return;
   event.preventDefault();
   // A key that is held down would answer checks unseen.
   if (!event.repeat || name.startsWith("arrow")) action();

@@ -12,6 +12,8 @@ const paragraph = (text, className = "") => element("p", { className }, text);
 const commands = (heading, lines) => element("div", {}, paragraph(heading, "note"), element("pre", {}, lines.join("\n")));
 const button = (text, onclick, className = "") => element("button", { onclick, className }, text);
 
+const isResultOf = (job, labels) => job?.name === "finish" && job.state === "done" && job.labels === labels;
+
 export class Jobs {
   #job = null;
   #asking = false;
@@ -21,10 +23,10 @@ export class Jobs {
   }
 
   /** Follow the server's job. One that ends while this page watches opens its result. */
-  show(job) {
+  show(job, labels) {
     const hasEnded = this.#job?.state === "running" && job?.state !== "running";
     this.#job = job;
-    $("#finish").textContent = job?.state === "running" ? `${TITLES[job.name].running}…` : "Finish: train and map";
+    $("#finish").textContent = job?.state === "running" ? `${TITLES[job.name].running}…` : isResultOf(job, labels) ? "See the result" : "Finish: train and map";
     if (hasEnded && job.state === "cancelled") {
       $("#job").close();
       toast("Cancelled. Your labels are as they were.");
@@ -37,8 +39,7 @@ export class Jobs {
 
   finish(state) {
     const job = this.#job;
-    const isCurrent = job?.name === "finish" && job.state === "done" && job.labels === state.labels;
-    if (job?.state === "running" || isCurrent) return this.#open();
+    if (job?.state === "running" || isResultOf(job, state.labels)) return this.#open();
     if (state.accepted) return this.#start("finish");
     this.#ask(
       "Finish without an accepted square?",

@@ -18,6 +18,8 @@ const HOW_TO_MOVE = "Scroll to zoom. Right-drag, or use the arrows, to pan. F sh
 const project = await get("project");
 let state = await get("state");
 let showsFinished = false;
+/** The square that is being corrected by clicks, whose map holds still: {picture, point, model}. */
+let held = null;
 const toolOfClass = new Map();
 const done = { undo: [], redo: [] };
 const lastPlaces = new Map();
@@ -60,6 +62,7 @@ const loadView = coalesced(async () => {
   const saved = [...overlay.sketches].filter((sketch) => sketch.isSaved);
   try {
     const query = { window: visible, scale: photo.scale, finished: showsFinished };
+    if (held?.picture === picture.key) Object.assign(query, { held_at: held.point, held_model: held.model });
     const view = visible && (await overlay.unpack(await get(`pictures/${picture.key}/view`, query)));
     if (picture !== photo.picture) return;
     for (const sketch of saved) overlay.sketches.delete(sketch);
@@ -83,16 +86,16 @@ function refreshView() {
 function showState() {
   const choices = choicesOf(state);
   choose(choices.find((choice) => choice.name === tools.chosen?.name) ?? choices[0]);
-  showCoach(state);
   showScores(state);
   showMapStatus();
-  jobs.show(state.job);
+  jobs.show(state.job, state.labels);
   $("#finished").parentElement.hidden = !state.finished;
   Object.assign($("#problems"), { hidden: !state.problems.length, textContent: state.problems.slice(0, 3).join("\n") });
 }
 
 function showMapStatus() {
   const { view } = overlay;
+  showCoach(state, showsFinished && view?.amounts);
   const show = (...status) => setStatus("#map-status", ...status);
   const isLoading = viewsShown < viewsWanted || !view;
   if (viewFailure) show("bad", "The map can't be shown");
@@ -102,7 +105,7 @@ function showMapStatus() {
   else if (state.model.is_behind || outbox.waiting.length) show("busy", "Map is behind the labels");
   else if (state.model.hint) show("idle", state.model.version ? "Map is behind the labels" : "No map yet");
   else if (isLoading || view.model !== state.model.version || view.labels_version !== state.labels) show("busy", "Drawing the map");
-  else if (state.model.is_improving) show("good", "Map is up to date, and still improving");
+  else if (view.held && view.held.model !== view.model) show("good", "Map is up to date. The square that you are correcting holds still (R renews it)");
   else show("good", "Map is up to date");
   $("#map-status").title = viewFailure ?? state.model.hint ?? "";
 }
@@ -126,13 +129,33 @@ function showPointed() {
 
 function edit({ colour, ...fields }) {
   if (showsFinished) setFinished(false);
-  const sent = outbox.add({ ...fields, model: overlay.view?.model ?? null });
+  const model = modelShownAt(fields.points[0]);
+  const sent = outbox.add({ ...fields, model });
+  hold(fields, model);
   if (colour) overlay.sketches.add({ ...sent, colour });
   overlay.update({ highlight: null });
   warnOfMixing(fields);
   done.undo.push(sent);
   done.redo = [];
   showUndo();
+}
+
+function modelShownAt(point) {
+  const { view } = overlay;
+  return (view?.held && holds(view.held.window, point) ? view.held.model : view?.model) ?? null;
+}
+
+/** A click mends one bloom, and must not shuffle those beside it that were checked. A stroke asks for a new map. */
+function hold({ action, picture, points }, model) {
+  const square = overlay.squareAt(points[0]);
+  const isClick = points.length === 1 && !["accept", "complete"].includes(action);
+  const isCorrecting = model && (state.accepted || state.classes[0].areas) && square && square.state !== "complete";
+  held = isClick && isCorrecting ? { picture, point: points[0], model } : null;
+}
+
+function releaseSquare() {
+  held = null;
+  refreshView();
 }
 
 function warnOfMixing({ action, name }) {
@@ -284,6 +307,7 @@ function stepPicture(step) {
 }
 
 async function visit({ picture, window }) {
+  held = null;
   if (showsFinished) setFinished(false);
   if (picture === photo.picture.key) photo.frame(window);
   else await showPicture(picture, { window });
@@ -345,6 +369,7 @@ const KEYS = {
   enter: (event) => event.repeat || accept(!event.shiftKey),
   escape: () => tools.cancel(),
   backspace: () => tools.dropCorner(),
+  r: releaseSquare,
   n: nextPlace,
   s: nextSuspect,
   u: click("#unfamiliar"),

@@ -14,12 +14,13 @@ function openStorage() {
     return {};
   }
 }
-const storage = openStorage();
+export const storage = openStorage();
 
 export class Outbox {
   waiting = [];
   #failure = null;
   #offline = null;
+  #unsent = null;
   #time = 0;
 
   /** `folderId` keeps different projects' edits apart. `onDone(edit, answer)` gets no answer if it was dropped. */
@@ -44,6 +45,12 @@ export class Outbox {
     this.#show();
     storage[this.prefix + edit.id] = JSON.stringify(edit);
     return edit;
+  }
+
+  /** Say that something on the screen is not yet an edit, or with null that nothing is. */
+  set unsent(message) {
+    this.#unsent = message;
+    this.#show();
   }
 
   /** Say that the server can't be reached, or with null that it can. */
@@ -89,6 +96,7 @@ export class Outbox {
     $("#alarm button").hidden = !this.#failure;
     if (this.#failure) setStatus("#save-status", "bad", "Not saved");
     else if (this.waiting.length) setStatus("#save-status", "busy", "Saving");
+    else if (this.#unsent) setStatus("#save-status", "bad", this.#unsent);
     else setStatus("#save-status", "good", "Saved");
   }
 }

@@ -22,7 +22,7 @@ export function showClasses(state, chosen, { onChoose, onRename }) {
   $("#rule").textContent = `rule: ${RULE_NAMES[state.rule] ?? "not set"}`;
   render($("#classes"), choicesOf(state), (choices) =>
     choices.map((choice) => {
-      const amount = isClicked(choice) ? plural(choice.marks, "bloom") : choice.areas ? plural(choice.areas, "area") : "";
+      const amount = isClicked(choice) ? plural(choice.marks, "dot") : choice.areas ? plural(choice.areas, "area") : "";
       const row = element(
         "button",
         { className: "choice", value: choice.name, onclick: () => onChoose(choice) },
@@ -50,10 +50,15 @@ export function showScores({ accepted, progress }) {
   );
   const squares = `${plural(accepted, "square")} accepted.`;
   $("#accepted").textContent =
-    progress.recent === null ? `${squares} Each new one with flowers gets a score.` : `${squares}${progress.averaged > 1 ? ` The figure is the mean of the last ${progress.averaged} scores.` : ""}`;
+    progress.recent === null ? `${squares} One is scored if it had a map before you drew in it.` : `${squares}${progress.averaged > 1 ? ` The figure is the mean of the last ${progress.averaged} scores.` : ""}`;
 }
 
-export function showCoach(state) {
+/** With a finished map on the screen, its `amounts` are shown instead of advice. */
+export function showCoach(state, amounts) {
+  if (amounts) {
+    const line = ([name, amount]) => element("span", { className: "line" }, `${name}: ${amount}`);
+    return render($("#coach"), amounts, () => [element("b", {}, "The finished map"), ...Object.entries(amounts).map(line)]);
+  }
   render($("#coach"), nextStep(state), ([heading, text]) => [
     element("b", {}, heading),
     // Keys are written {so} in this file's own sentences. Headings hold the names.
@@ -74,7 +79,7 @@ function nextStep({ classes: [ground, ...species], rule, model, accepted, progre
   if (!ground.areas && !accepted && species.some((each) => each.marks || each.areas)) {
     return ["Now paint some ground", "Press {0} and brush over what is not in bloom: leaves, soil, shadow, and whatever the map takes for a flower."];
   }
-  if (!model.version) return model.hint ? ["Label a little more", model.hint] : ["Making the first map", "This one takes some seconds. Label on meanwhile."];
+  if (!model.version) return model.hint ? ["Label a little more", model.hint] : ["Making the map", "This one takes some seconds. Label on meanwhile."];
   if (progress.verdict === "good") return ["Ready to finish", "New squares hardly need correcting. Try the other kinds of place and light, then press Finish."];
   if (progress.verdict === "level") return ["The score has levelled off", "More squares like these will add little. Look for mistaken labels {S}, or press Finish."];
   const reject = model.counted.length ? "right-click false rings" : "paint ground {0} over what is false";
