@@ -15,7 +15,7 @@ from forage.app.pictures import as_argument, key_of
 from forage.app.views import legend
 from forage.classes import GROUND, RULES, ClassList
 from forage.errors import ForageError, ImageError
-from forage.estimation.checks import UNSURE, open_checks
+from forage.estimation.checks import UNSURE, AnswerSheet, open_checks
 from forage.estimation.pictures import SQUARE_MARGIN_PX
 from forage.figures.previews import encode_jpeg
 from forage.labels.annotations import Labels
@@ -53,6 +53,7 @@ class Checking:
             "rule": RULES[sheet.rule],
             "unsure": UNSURE,
             "margin_px": SQUARE_MARGIN_PX,
+            "square_px": AnswerSheet(sheet.folder).design.square_px,
             "counted": sheet.counted,
             "choices": [self._choice(name, meaning) for name, meaning in sheet.choices.items()],
             "checks": [

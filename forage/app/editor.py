@@ -13,7 +13,7 @@ from forage.app.edits import Change, Document, Edit
 from forage.app.live import LiveModel, import_slow_modules
 from forage.app.pictures import Pictures
 from forage.app.scene import Drawn, Mapped, share_right
-from forage.app.store import SCORE_KEY, Contents, Store
+from forage.app.store import SCORE_KEY, Contents, Square, Store
 from forage.classes import RULES, means_ground, means_ignore, name_key
 from forage.errors import UsageError
 from forage.geo.grid import bounds_of, grown, overlap, window_between
@@ -36,8 +36,8 @@ class Editor:
         self._pictures = pictures
         self._live = live
         self._changes: dict[str, Changes] = {}
-        # The model whose map was on the screen when each square was first drawn on.
-        self._first_models: dict[tuple[str, Window], Model | None] = {}
+        # The model whose map of each square was first corrected, and the square as it then was.
+        self._first_seen: dict[tuple[str, Window], tuple[Model, Square]] = {}
 
     def edit(self, edit: Edit) -> Document:
         import_slow_modules()
@@ -101,8 +101,9 @@ class Editor:
         squares = [square for square in squares if area.intersects(shapely.box(*bounds_of(square.window)))]
         shown = self._live.model(edit.model, contents.classes)
         for square in squares:
-            if square.state == "free":
-                _remember(self._first_models, (edit.picture, square.window), shown, _FIRST_MODELS_KEPT)
+            place = edit.picture, square.window
+            if shown and (square.state == "free" or place not in self._first_seen):
+                _remember(self._first_seen, place, (shown, square), _FIRST_MODELS_KEPT)
         return self._store.change(opened, squares, lambda document, chip: edits.drawn(document, edit, chip))
 
     def _accept(self, contents: Contents, edit: Edit) -> tuple[Changes, str | None]:
@@ -120,10 +121,16 @@ class Editor:
                 raise UsageError("The map has changed since you saw that square. Look again, and accept it.")
             taken = Mapped.of(shown, opened.picture, window, classes).corrected(drawn)
 
-        first = shown if square.state == "free" else self._first_models.get((edit.picture, window))
+        seen = None if square.state == "free" else self._first_seen.get((edit.picture, window))
+        first, earlier = seen or (shown, square)
         share = None
-        if first and all(name in classes for name in first.classes):
-            share = share_right(Mapped.of(first, opened.picture, window, classes), drawn.with_map(taken))
+        if (
+            first
+            and square.state != "draft"
+            and all(name in classes for name in [*first.classes, *earlier.species])
+        ):
+            first_map = Mapped.of(first, opened.picture, window, classes)
+            share = share_right(first_map, Drawn.of([earlier], window, classes), drawn.with_map(taken))
 
         def complete(document: Document, _: Window) -> Document:
             if taken:
@@ -138,7 +145,7 @@ class Editor:
             return {}, "There is no imagery in this square."
         if share is None:
             return changes, "Accepted. Whatever is unlabelled in this square now counts as ground."
-        if square.state == "free" and taken:
+        if taken and not seen:
             return changes, "Accepted as it was. If you see a mistake in it, just mend it."
         return changes, f"Accepted. The map of this square was {share:.0%} right before you corrected it."
 

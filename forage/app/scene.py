@@ -132,13 +132,16 @@ class Mapped:
         return np.where(np.isin(self.species, self.counted), GROUND, self.species)
 
 
-def share_right(first: Mapped, final: Drawn) -> float | None:
+def share_right(first: Mapped, earlier: Drawn, final: Drawn) -> float | None:
     """How much of a square's first map its final labels bear out. None if neither has a flower.
 
     It is the mean F1 of the species in either: of blooms where marked or counted, and else of pixels.
+    What was labelled `earlier` is left out, since the model had learned from it.
     """
+    first = first.corrected(earlier)
     is_judged = (final.codes != UNSURE) & (first.species != NO_DATA)
     marks = final.marks.within(first.window)
+    marks = marks[match_blooms(marks, earlier.marks, reach_px=1) < 0]
     blooms = first.blooms[_under(first.blooms, is_judged, first.window)]
     is_hit = match_blooms(blooms, marks) >= 0
     mapped, labelled = first.species[is_judged], final.codes[is_judged]

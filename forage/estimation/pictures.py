@@ -23,7 +23,7 @@ _SURROUNDINGS_PX = _CLOSE_UP_PX * _ZOOM
 _GUTTER_PX = 6
 _ARMS = ((1, 0), (-1, 0), (0, 1), (0, -1))
 
-_SQUARE_MARGIN_PX = 32
+SQUARE_MARGIN_PX = 32
 _SQUARE_SHOWN_PX = 768
 _OUTLINED_WHITE = (((0, 0, 0), 3), ((255, 255, 255), 1))
 _JPEG_QUALITY = 90
@@ -34,8 +34,8 @@ def check_pictures(
 ) -> Iterator[tuple[str, bytes]]:
     """Each check's JPEG, from the top of the photo down, so that a JPEG or strips are decoded once."""
     for kind in (Point, Square):
-        side = _SURROUNDINGS_PX if kind is Point else (square_px or 0) + 2 * _SQUARE_MARGIN_PX
-        margin = _SURROUNDINGS_PX // 2 if kind is Point else _SQUARE_MARGIN_PX
+        side = _SURROUNDINGS_PX if kind is Point else (square_px or 0) + 2 * SQUARE_MARGIN_PX
+        margin = _SURROUNDINGS_PX // 2 if kind is Point else SQUARE_MARGIN_PX
         chosen = [(check.window, name) for name, check in checks.items() if isinstance(check, kind)]
         chosen.sort(key=lambda pair: pair[0].row_off)
         shown = [Window(window.col_off - margin, window.row_off - margin, side, side) for window, _ in chosen]
@@ -111,7 +111,7 @@ def _with_frame(surroundings: Image, square: Window) -> Image:
     """A square, enlarged, in a margin that shows where the centre of a cut bloom lies."""
     zoom = -(-_SQUARE_SHOWN_PX // len(surroundings))
     image = cv2.resize(surroundings, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_CUBIC)
-    first = zoom * _SQUARE_MARGIN_PX
+    first = zoom * SQUARE_MARGIN_PX
     last = first + zoom * square.width, first + zoom * square.height
     for colour, thickness in _OUTLINED_WHITE:
         cv2.rectangle(image, (first - 1, first - 1), last, colour, thickness)

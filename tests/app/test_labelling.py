@@ -14,6 +14,7 @@ from rasterio.windows import Window
 
 import forage
 from forage.classes import UNKNOWN
+from forage.diagnostics.label_errors import RECORD
 from forage.geo.grid import paste
 from tests.app.driver import Server
 from tests.app.scenes import BLOOMS, GRASS, HEIGHT, STANDS, VIOLET, WIDTH, YELLOW, inside
@@ -279,6 +280,25 @@ def test_from_a_few_labels_to_a_counted_map(user, chips, site, server):
     assert f"daisy: {june.areas['daisy']['count']} blooms" in user.page.inner_text("#coach")
     user.point_at(STANDS[-1])
     user.wait_for_text("#pointed", "Map: sage")
+
+
+def test_the_audit_s_suspects_are_visited_in_turn(user, chips, site):
+    user.click((306, 40))
+    user.press("s")
+    user.wait_for_text("#job h2", "Look for mistaken labels?")
+    user.page.click("text=Start the audit")
+    user.page.click("#job >> text=Cancel")
+    user.wait_for_text("#toast", "Cancelled")
+
+    (path,) = chips.glob("june*.json")
+    suspect = {"file_from_audit": f"../chips/{path.name}", "window": [40, 30, 20, 20], "message": HOSTILE}
+    (site / "audit").mkdir(exist_ok=True)
+    (site / "audit" / RECORD).write_text(json.dumps({"suspects": [suspect]}))
+    user.press("s")
+    user.wait_for_text("#toast", f"Suspect 1 of 1. {HOSTILE}")
+    assert user.view[2:] == (306, 40)
+    user.press("s")
+    user.wait_for_text("#toast", "no more")
 
 
 def fetch(server, path, method="GET", body=None, **headers):

@@ -89,6 +89,14 @@ def test_a_square_is_scored_on_its_map_before_the_corrections(mosaic):
     assert page.session.state()["progress"]["scores"] == [1]
 
 
+def test_what_the_model_has_learned_from_is_left_out_of_a_score(mosaic):
+    Page(mosaic).cover("pink", 20, 100, 60, 140)
+    page = Page(mosaic)
+    page.cover("pink", 100, 10, 140, 20)
+    page.do("accept", (100, 100))
+    assert page.session.state()["progress"]["scores"] == [pytest.approx(2 * 400 / (400 + 800), abs=1e-3)]
+
+
 def test_a_held_square_keeps_its_map_while_the_rest_follows(mosaic):
     page = Page(mosaic)
     older = page.session.state()["model"]["version"]

@@ -64,8 +64,10 @@ async function goTo(position) {
   if (shown !== index) return;
   const bounds = L.latLngBounds([0, 0], [picture.naturalHeight, picture.naturalWidth]);
   L.imageOverlay(picture, bounds).addTo(photo);
-  const margin = (picture.naturalWidth * sample.margin_px) / (checks[index].window[2] + 2 * sample.margin_px);
-  frame = L.latLngBounds([margin, margin], [picture.naturalHeight - margin, picture.naturalWidth - margin]);
+  const zoom = picture.naturalWidth / (sample.square_px + 2 * sample.margin_px);
+  const [margin, width, height] = [sample.margin_px, ...checks[index].window.slice(2)].map((length) => length * zoom);
+  const top = picture.naturalHeight - margin;
+  frame = L.latLngBounds([top, margin], [top - height, margin + width]);
   map.fitBounds(bounds, { animate: false, padding: [10, 10] });
   document.body.dataset.shown = checks[index].name;
   for (const far of [...pictures.keys()].filter((other) => Math.abs(other - index) > PRELOADED)) pictures.delete(far);

@@ -50,7 +50,7 @@ export function showScores({ accepted, progress }) {
   );
   const squares = `${plural(accepted, "square")} accepted.`;
   $("#accepted").textContent =
-    progress.recent === null ? `${squares} One is scored if it had a map before you drew in it.` : `${squares}${progress.averaged > 1 ? ` The figure is the mean of the last ${progress.averaged} scores.` : ""}`;
+    progress.recent === null ? `${squares} Each that has flowers and a map gets a score.` : `${squares}${progress.averaged > 1 ? ` The figure is the mean of the last ${progress.averaged} scores.` : ""}`;
 }
 
 /** With a finished map on the screen, its `amounts` are shown instead of advice. */
