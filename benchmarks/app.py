@@ -112,7 +112,7 @@ def time_new_views(user, side, zoom, rng):
     return sharp, mapped
 
 
-def time_edits(user, strokes, count, pause_s=1):
+def time_edits(user, strokes, count):
     """Seconds from the end of a stroke until the map that has learned from it is drawn."""
     seconds = []
     for number in range(count):
@@ -120,7 +120,7 @@ def time_edits(user, strokes, count, pause_s=1):
         stroke = strokes.draw(code)
         user.go_to(*stroke[0])
         user.press(str(code), "b")
-        time.sleep(pause_s)
+        time.sleep(strokes.rng.uniform(0.5, 4))  # so that some edits meet a round that runs in pauses
         user.drag(*stroke)
         started = time.perf_counter()
         user.page.wait_for_function("() => document.querySelector('#map-status').dataset.state !== 'busy'")
@@ -167,7 +167,7 @@ def run(folder, gigapixels, edits):
             page.wait_for_function("() => !document.querySelector('#overview span').textContent")
             report("Overview complete, from the command", [time.perf_counter() - started])
 
-            time_edits(user, strokes, len(strokes.places), pause_s=0)
+            time_edits(user, strokes, len(strokes.places))
             user.wait_for_map()
             report("Map after an edit", time_edits(user, strokes, TIMED), "1.5 s")
             add_edits(server, user, strokes, classes, edits)

@@ -16,8 +16,8 @@ log = logging.getLogger(__name__)
 
 _MODELS_KEPT = 12
 """A page names the model whose map it shows, which may be a few refits old."""
-_IDLE_S = 0.5
-"""The pause in labelling after which further rounds are run on the same labels."""
+_IDLE_S = 2
+"""The pause in labelling after which further rounds are run on the same labels. An edit waits for one."""
 _SLOW_MODULES = ("forage.labelling.chips", "forage.training.live")
 _importing = threading.Lock()
 

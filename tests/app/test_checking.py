@@ -12,28 +12,24 @@ from tests.app.driver import Server
 from tests.ecology.scenes import write_map, write_tiff
 from tests.mapping.rules import add_blooms
 
-POINTS, SQUARES = 40, 10
-
 
 @pytest.fixture
 def sample(tmp_path):
     """Points and squares of a map that counts Acmispon, and labels with one example of each species."""
     rng = np.random.default_rng(0)
-    codes = np.zeros((300, 400), np.uint8)
+    codes = np.zeros((384, 512), np.uint8)
     codes[:100] = 1
     codes[100:150] = 2
-    blooms = [(2, column, row) for column, row in rng.uniform((0, 100), (400, 150), (60, 2))]
+    blooms = [(2, column, row) for column, row in rng.uniform((0, 100), (512, 150), (60, 2))]
     species_map = add_blooms(write_map(tmp_path / "a.species.tif", codes), blooms)
-    write_tiff(tmp_path / "a.tif", rng.integers(30, 220, (3, 300, 400), np.uint8), species_map.grid.transform)
+    write_tiff(tmp_path / "a.tif", rng.integers(30, 220, (3, 384, 512), np.uint8), species_map.grid.transform)
     shapes = [
         {"label": "Salvia", "shape_type": "polygon", "points": [[0, 0], [90, 0], [90, 90]]},
         {"label": "Acmispon", "shape_type": "point", "points": [[200, 120]]},
     ]
     (tmp_path / "chips").mkdir()
     (tmp_path / "chips/a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "../a.tif"}))
-    return forage.sample(
-        species_map, image=tmp_path / "a.tif", points=POINTS, squares=SQUARES, rule="petals"
-    ).folder
+    return forage.sample(species_map, image=tmp_path / "a.tif", points=40, squares=10, rule="petals").folder
 
 
 def shown(page):
@@ -66,11 +62,17 @@ def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
         assert shown(page) == following
     assert list(sheet().loc[names, "species"]) == ["Salvia", "Acmispon", "other"]
 
+    # Most of the rest are answered in a spreadsheet.
+    filled = sheet()
+    is_square = filled.index.str.startswith("S")
+    filled.loc[~is_square & (filled["species"] == "") & (filled.index != following), "species"] = "ground"
+    filled.loc[filled.index[is_square][2:], "count"] = "1"
+    filled.to_csv(sample / "checks.csv")
     with Server(sample.parent, sample.name) as server:
         page.goto(server.url)
         assert shown(page) == following
         squares = []
-        for _ in range(POINTS + SQUARES - 3):
+        for _ in range(3):
             name = shown(page)
             if page.is_visible("#counted"):
                 squares.append(name)
@@ -88,5 +90,5 @@ def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
         page.wait_for_selector("text=Every check is answered")
         page.wait_for_selector("#save-status[data-state=good]")
         assert page.inner_text("#done pre") == f"forage estimate {sample.name}"
-    assert list(sheet().loc[squares, "count"]) == ["2"] * SQUARES
+    assert list(sheet().loc[squares, "count"]) == ["2", "2"]
     assert "Salvia" in str(forage.estimate(sample))
