@@ -113,7 +113,7 @@ def write_layer(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "'crs' was not provided")
                 pyogrio.write_dataframe(
-                    features,
+                    _with_crs_named(features),
                     path,
                     layer,
                     driver="GPKG",
@@ -128,6 +128,15 @@ def write_layer(
         raise write_failure(final_path, str(error)) from error
     if written["features"] != count or not written["capabilities"]["fast_spatial_filter"]:
         raise write_failure(final_path, "the GeoPackage came out incomplete")
+
+
+def _with_crs_named(features: "GeoDataFrame") -> "GeoDataFrame":
+    """GDAL takes any UTM without a code for EPSG's, which is in metres. So one in other units gets a code."""
+    crs = features.crs
+    if not (crs and crs.is_projected) or crs.axis_info[0].unit_conversion_factor == 1:
+        return features
+    named = {"id": {"authority": "CUSTOM", "code": 100_000}, **crs.to_json_dict()}
+    return features.set_crs(type(crs).from_json_dict(named), allow_override=True)
 
 
 def split_layer(source: str | os.PathLike[str]) -> tuple[Path, str | None]:

@@ -1,13 +1,15 @@
 import json
 import socket
 
+import geopandas
+import pyproj
 import pytest
 import shapely
 from geopandas import GeoDataFrame
 
 from forage.errors import SheetError
 from forage.geo import vectors
-from forage.geo.vectors import read_vectors
+from forage.geo.vectors import read_vectors, write_layer
 
 PLOT = shapely.box(434_000, 3_774_000, 434_010, 3_774_020)
 
@@ -74,3 +76,12 @@ def test_no_file_makes_it_fetch_a_url(tmp_path):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
+
+
+def test_a_geopackage_keeps_a_utm_zone_in_feet(tmp_path):
+    in_metres = pyproj.CRS(32632).to_wkt("WKT1_GDAL").replace(',AUTHORITY["EPSG","32632"]', "")
+    in_feet = in_metres.replace('UNIT["metre",1,AUTHORITY["EPSG","9001"]]', 'UNIT["foot",0.3048]')
+    crs = in_feet.replace("500000", repr(500_000 / 0.3048)).replace("WGS 84 / UTM zone 32N", "unknown")
+    point = geopandas.GeoDataFrame(geometry=[shapely.Point(1_640_420, 18_000_000)], crs=crs)
+    write_layer(path := tmp_path / "a.gpkg", "a", [point, point], "Point", final_path=path)
+    assert geopandas.read_file(path).to_crs(4326).geometry.x.tolist() == pytest.approx([9, 9], abs=1e-4)
