@@ -143,7 +143,7 @@ def _compare(
         figures = {
             "before": first.value,
             "after": last.value,
-            "change": value,
+            "change": value + 0.0,  # No negative zero.
             "low": low,
             "high": high,
             "change_percent": 100 * value / np.where(first.value > 0, first.value, np.nan),

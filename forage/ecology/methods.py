@@ -29,10 +29,10 @@ _REFERENCES = {
     "measures: a general approach. Statistics in Medicine, 27, 1693-1702.",
 }
 _KINDS = {
-    "windows": "It describes overlapping windows of the image by colour and texture, classifies them "
+    "windows": "describes overlapping windows of the image by colour and texture, classifies them "
     "with small neural networks (first flower against ground, then the species), and refines the result to "
     "single pixels.",
-    "deep": "It is a convolutional network, fine-tuned on the labels from pretrained weights ({backbone}).",
+    "deep": "is a convolutional network, fine-tuned on the labels from pretrained weights ({backbone}).",
 }
 _FOLD_UNITS = {
     "group": "groups of pictures",
@@ -117,12 +117,14 @@ def _model(maps: Sequence[SpeciesMap]) -> Iterator[str]:
     record = next(filter(None, map(_model_record, maps)), {})
     versions = sorted({each.tags["FORAGE_VERSION"] for each in maps if "FORAGE_VERSION" in each.tags})
     how = (
-        f"with forage {_listed(versions)} and the model {_text(name)}" if name and versions else "by [method]"
+        f'with forage {_listed(versions)} and the model "{_text(name)}"'
+        if name and versions
+        else "by [method]"
     )
     sentences = [f"We mapped {_listed(first.classes[1:])} in {_some(len(maps), 'image')} {how}."]
     if record.get("kind") in _KINDS:
         backbone = (record.get("fine_tuning") or {}).get("backbone", "[backbone]")
-        sentences.append(_KINDS[record["kind"]].format(backbone=backbone))
+        sentences.append("The model " + _KINDS[record["kind"]].format(backbone=backbone))
     if first.counted:
         sentences.append(
             f"It also counted the blooms of {_listed(first.counted)}, a bloom being what was marked once in "
@@ -193,7 +195,7 @@ def _summaries(
     tabulator: Tabulator, settings: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
 ) -> Iterator[str]:
     study, scale = tabulator.study, tabulator.scale
-    yield "Cover is the share of a place's imaged area that was mapped as a species."
+    yield "Cover is the share of a place's imaged area that a species occupies."
     if study.counted.any():
         yield "A bloom was counted in the places that held its centre."
     if "zones" in tables:
@@ -229,27 +231,29 @@ def _summaries(
 def _doubt(study: Study) -> Iterator[str]:
     shares = [100 * each.unfamiliar_share for each in study.maps if each.unfamiliar_share is not None]
     if shares:
-        yield f"At most {max(shares):.1f}% of any image that was scored for it was unlike the training data."
+        yield f"The largest share of an image found to be unlike the training data was {max(shares):.1f}%."
     if doubtful := [study.names[each.path] for each in study.maps if is_doubtful([each])]:
         yield (
             f"Images and places with over {UNFAMILIAR_WARNING_SHARE:.0%} of such imagery were marked "
             "doubtful, and left out of peaks, gaps and changes unless checks adjusted them. The doubtful "
-            f"images were {_listed(doubtful)}."
+            f"{'image was' if len(doubtful) == 1 else 'images were'} {_listed(doubtful)}."
         )
 
 
 def _adjusted(tables: Mapping[str, pd.DataFrame]) -> Iterator[str]:
-    bases = {name: table.filter(regex="^(count_)?basis$") for name, table in tables.items()}
-    adjusted = [
-        name
-        for name, basis in bases.items()
-        if basis.isin(["adjusted", "scaled and adjusted"]).any(axis=None)
-    ]
-    yield (
-        f"Adjusted figures are in the tables of {_listed(adjusted)}."
-        if adjusted
-        else "No figure was adjusted."
-    )
+    adjusted = set()
+    for measure, column in (("area", "basis"), ("count", "count_basis")):
+        bases = {
+            name: table[column] for name, table in tables.items() if column in table and name != "change"
+        }
+        names = [
+            name for name, basis in bases.items() if basis.isin(["adjusted", "scaled and adjusted"]).any()
+        ]
+        adjusted.update(names)
+        if names:
+            yield f"There are adjusted {measure}s in the tables of {_listed(names)}."
+        elif bases:
+            yield f"No {measure} in the tables was adjusted."
     yield "Figures whose basis is given as unadjusted are as mapped, and include the maps' errors."
     if "groups" in adjusted:
         yield "The interval of a group is for its own zones, and leaves out the variation between replicates."

@@ -168,7 +168,7 @@ def phenology(
         }
         for curve in curves.values():
             supply += curve
-            gaps += _gaps(season, curve)
+            gaps += _gaps(season, curve, gap_percent)
         peaks += _peaks(season, study)
         if AREA in curves:
             peaks.append(_peak_of_supply(season, curves[AREA]))
@@ -337,9 +337,10 @@ def _peak(
     return peak._replace(date=found.date, at_end=at_end, unfamiliar_percent=unfamiliar_percent), flight
 
 
-def _gaps(season: Season, curve: Sequence[Supply]) -> Iterator[Gap]:
-    """Doubtful flights are passed over. A gap with one inside it isn't certain."""
-    trusted = (flight for flight in curve if not flight.doubtful)
+def _gaps(season: Season, curve: Sequence[Supply], gap_percent: float) -> Iterator[Gap]:
+    """Doubtful flights are passed over. A gap isn't certain if it spans one, or an interval leaves it."""
+    trusted = [flight for flight in curve if not flight.doubtful]
+    limit = gap_percent / 100 * pd.Series([flight.supply for flight in trusted]).max()
     runs = [list(run) for _, run in groupby(trusted, lambda flight: flight.gap)]
     for position, run in enumerate(runs):
         if not run[0].gap:
@@ -353,7 +354,7 @@ def _gaps(season: Season, curve: Sequence[Supply]) -> Iterator[Gap]:
             last_date=run[-1].date,
             flight_before=runs[position - 1][-1].date if position else None,
             flight_after=runs[position + 1][0].date if position + 1 < len(runs) else None,
-            certain=all(flight.complete and not flight.doubtful for flight in spanned),
+            certain=all(each.complete and not (each.doubtful or each.high > limit) for each in spanned),
             model=model_names(season.maps),
             unfamiliar_percent=pd.Series([flight.unfamiliar_percent for flight in run]).max(),
         )

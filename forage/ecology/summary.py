@@ -131,6 +131,7 @@ class Summary(Result):
     def describe(self) -> list[Part]:
         area = [f"{name}_{self.unit}" for name in ("area", "low", "high")]
         amounts = ["species", *area, "count", "count_low", "count_high", *self.rewards]
+        bases = ["basis", "count_basis"]
         density = ["cover_percent", "count_per_m2"]
         if self.maps["doubtful"].any():
             amounts.append("doubtful")
@@ -152,7 +153,7 @@ class Summary(Result):
         ]
         season = ["site", "season"]
         shown = {
-            "maps": ("Whole maps", ["map", "date", *amounts, "basis", *density, "cover_class", "detected"]),
+            "maps": ("Whole maps", ["map", "date", *amounts, *bases, *density, "cover_class", "detected"]),
             "zones": (
                 "Zones",
                 ["zone", *when, "surveyed_percent", *amounts, *density, "cover_class", "detected"],
@@ -163,7 +164,7 @@ class Summary(Result):
             "rings": ("Rings", ["hive", "inner_m", "outer_m", *seen, *amounts]),
             "season": ("On the area that a site's flights share", [*season, "date", *amounts]),
             "peaks": (
-                "Peaks (all species together are less their false alarms)",
+                "Peaks (unless adjusted, 'all species' leaves out the expected false alarms)",
                 [*season, "species", "date", AREA, COUNT, "at_end"],
             ),
             "gaps": (

@@ -35,12 +35,15 @@ def empty_design(study: Study, seed: int) -> Design:
     """The classes of a new sample. A species is counted only if every map counts it."""
     everywhere = set.intersection(*({name_key(name) for name in each.counted} for each in study.maps))
     counted = tuple(name for name in study.species if name_key(name) in everywhere)
+    pixels = [each.grid.width * each.grid.height for each in study.maps]
+    flights = flights_of(dict(enumerate(study.maps)), study.names)
+    flight_px = min(sum(pixels[position] for position in flight.parts) for flight in flights)
     return Design(
         seed=seed,
         classes=study.classes.names,
         colours=(study.maps[0].colours[GROUND], *study.colours.values()),
         counted=counted,
-        square_px=choose_side_px(study.maps) if counted else None,
+        square_px=choose_side_px(study.maps, flight_px) if counted else None,
     )
 
 

@@ -107,7 +107,7 @@ class Estimate(Result):
     def methods(self) -> tuple[str, list[str]]:
         """A paragraph for a paper, and the references that it cites."""
         design = self.design
-        spread = ", ".join(dict.fromkeys(_DOMAIN_NAMES[domain.kind] for domain in design.domains))
+        spread = " and ".join(dict.fromkeys(_DOMAIN_NAMES[domain.kind] for domain in design.domains))
         maps = f"{len(design.maps):,} maps" if len(design.maps) > 1 else "one map"
         spread = f", spread over {spread}" if len(design.domains) > 1 else ""
         sentences = [
@@ -130,8 +130,8 @@ class Estimate(Result):
         if design.squares:
             sentences += [
                 f"Blooms of {', '.join(design.counted)} were counted by eye in {len(design.squares):,} "
-                f"squares of {design.square_px} pixels, drawn by sequential Poisson sampling with a greater "
-                "chance where more blooms were mapped.",
+                f"squares up to {design.square_px} pixels wide, drawn by sequential Poisson sampling with a "
+                "chance that rose, up to certainty, where more blooms were mapped.",
                 "Counts come from a ratio estimator on the mapped count (Cochran 1977), plus the weighted "
                 "count in squares without mapped blooms. Their 95% intervals use leave-one-out residuals and "
                 "Student's t, and allow for skewness.",
@@ -166,7 +166,7 @@ class Estimate(Result):
     def describe(self) -> list[Part]:
         parts: list[Part] = []
         for flight, table in zip(self.design.flights, self._flight_tables, strict=True):
-            title = ", ".join(filter(None, self._labels(flight).values()))
+            title = self._title(flight)
             if self.design.points:
                 parts += [f"{title}, from {table['points'].sum():,} check points", self._area_table(table)]
             if self.design.points and len(self.design.flights) == 1:
@@ -202,13 +202,16 @@ class Estimate(Result):
             for measure, columns in measures.items():
                 if columns[0] in rows and rows[columns[0]].notna().any():
                     panels[species, measure] = rows[columns].to_numpy(float)
-        flights = [", ".join(filter(None, self._labels(flight).values())) for flight in self.design.flights]
+        flights = list(map(self._title, self.design.flights))
         colours = dict(zip(map(self.classes.spelling, self.design.classes), self.design.colours, strict=True))
         return estimate_figure(flights, panels, colours)
 
     def _labels(self, flight: Domain) -> dict[str, Any]:
         first = self.design.maps[min(flight.parts)]
         return dict(zip(_FLIGHT_COLUMNS, (flight.name, first.site, first.date), strict=True))
+
+    def _title(self, flight: Domain) -> str:
+        return ", ".join(dict.fromkeys(filter(None, self._labels(flight).values())))
 
     @cached_property
     def _recoding(self) -> np.ndarray:

@@ -133,7 +133,7 @@ class Sample(Result):
             )
         if len(too_rare):
             names = ", ".join(too_rare)
-            advice.insert(0, f"Too rare for {wanted}, even with the most points ({MAX_POINTS:,}): {names}.")
+            advice.insert(0, f"Too rare for {wanted} on its area, even with {MAX_POINTS:,} points: {names}.")
         return advice
 
 

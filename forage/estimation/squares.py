@@ -38,8 +38,11 @@ _PLANNED_VARIANCE = 0.3
 _PLANNED_DRIFT = 0.1
 
 
-def choose_side_px(maps: Sequence[SpeciesMap]) -> int:
-    """The largest square in which the median mapped bloom has few enough neighbours to count at a sitting."""
+def choose_side_px(maps: Sequence[SpeciesMap], flight_px: float = np.inf) -> int:
+    """The largest square in which the median mapped bloom has few enough neighbours to count at a sitting.
+
+    The smallest flight, of `flight_px` pixels, must also hold enough squares to be adjusted.
+    """
     every = [species_map.blooms() for species_map in maps]
     for side in _SIDES_PX:
         crowds = []
@@ -48,7 +51,8 @@ def choose_side_px(maps: Sequence[SpeciesMap]) -> int:
             counts = np.unique(squares, return_counts=True)[1]
             crowds.append(counts.repeat(counts))
         crowd = np.concatenate(crowds)
-        if not crowd.size or np.median(crowd) <= _COMFORTABLE_BLOOMS:
+        is_comfortable = not crowd.size or np.median(crowd) <= _COMFORTABLE_BLOOMS
+        if is_comfortable and _FEWEST_PER_DOMAIN * side**2 <= flight_px:
             break
     return side
 

@@ -292,3 +292,12 @@ def test_an_adjusted_date_is_never_set_against_an_unadjusted_one(tmp_path):
     assert column(summary.maps, "basis", map="may") == ["adjusted"] * 2
     assert set(summary.season["basis"]) == set(summary.change["basis"]) == {"unadjusted"}
     assert column(summary.change, "change") == pytest.approx([0, 0])
+
+
+@pytest.mark.parametrize(("gap_percent", "is_certain"), [(23, False), (60, True)])
+def test_a_gap_is_certain_only_if_its_interval_lies_in_it(tmp_path, gap_percent, is_certain):
+    shares = {"2024-05-01": 1, "2024-06-01": 0}
+    truths = {date: flown(tmp_path, date, date, share)[1] for date, share in shares.items()}
+    fill_in(sample := forage.sample(tmp_path), truths)
+    summary = forage.summarize(tmp_path, None, estimates=sample.sheet, gap_percent=gap_percent)
+    assert column(summary.gaps, "certain") == [is_certain]

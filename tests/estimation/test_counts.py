@@ -107,6 +107,16 @@ def test_counting_every_square_gives_the_truth_exactly(meadow):
         assert list(table[name]) == pytest.approx(np.bincount(blooms[:, 0].astype(int))[1:])
 
 
+def test_a_small_flight_gets_squares_enough_to_adjust_its_summary(tmp_path):
+    blooms = np.column_stack([np.ones(40), np.random.default_rng(0).uniform(0, 900, (40, 2))])
+    path = write_map(tmp_path / "a.species.tif", np.zeros((900, 900)), gsd_m=0.01)
+    add_blooms(path, blooms[:30].tolist())
+    count_in(sample := forage.sample(path), blooms)
+    summary = forage.summarize(path, None, estimates=sample.sheet)
+    assert summary.maps["count"][0] == pytest.approx(40)
+    assert "No area in the tables was adjusted. There are adjusted counts" in summary.methods
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
