@@ -95,17 +95,28 @@ def tune_process() -> None:
         libc.mallopt(_M_ARENA_MAX, math.ceil(available_cpus() / 4))
 
 
+def memory_limit_bytes() -> float:
+    """What this job's cgroup allows, as SLURM and containers set it. Infinite if nothing is set."""
+    limits = _cgroup_settings(("memory.limit_in_bytes",), ("memory.max",))
+    return min((limit for (limit,) in limits), default=math.inf)
+
+
 def _cgroup_quotas() -> Iterator[int]:
-    """A quota may be set on this process's group or any above it, in either version of cgroups."""
+    quotas = _cgroup_settings(("cpu.cfs_quota_us", "cpu.cfs_period_us"), ("cpu.max",))
+    return (math.ceil(quota / period) for quota, period in quotas)
+
+
+def _cgroup_settings(first_version: Sequence[str], second_version: Sequence[str]) -> Iterator[list[int]]:
+    """The numbers in some files, wherever they are set: on this process's group, or any above it."""
     for line in _text(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         group = Path(name.lstrip("/"))
         for level in (group, *group.parents):
             folder = _CGROUPS / controllers / level
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            match " ".join(_text(folder / file) for file in files).split():
-                case [quota, period] if quota.isdecimal():
-                    yield math.ceil(int(quota) / int(period))
+            files = first_version if controllers else second_version
+            words = " ".join(_text(folder / file) for file in files).split()
+            if words and all(word.isdecimal() for word in words):
+                yield list(map(int, words))
 
 
 def _text(path: Path) -> str:

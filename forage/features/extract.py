@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,8 +149,11 @@ class BlockFeatures:
 
     def matrix(self, groups: Sequence[FeatureGroup], cells: Cells = slice(None)) -> Values:
         """The feature matrix as classifiers take it: square roots, which let a small share count."""
-        values = np.vstack(self.features(groups, cells))
-        return np.sqrt(np.abs(values, out=values), out=values)
+        parts = self.features(groups, cells)
+        values = np.empty((sum(map(len, parts)), parts[0].shape[1]), np.float32)
+        for part, end in zip(parts, accumulate(map(len, parts)), strict=True):
+            _roots(part, values[end - len(part) : end])
+        return values
 
 
 def extract_features(
@@ -221,13 +225,16 @@ def _box_sum(cells: NDArray, top: int, before: int, tall: int, wide: int, out: N
     down, total = np.empty(rows * columns, np.float32), np.empty(rows * padded, np.float32)
     for channel in range(channels):
         plane = cells[channel].ravel()
-        down[:], total[:] = 0, 0
+        down[:] = 0
         for first in range(top - before, top - before + tall):
             start, stop = max(first, 0), min(first + rows, cells.shape[1])
             _add(plane[start * columns :], down[(start - first) * columns :], (stop - start) * columns)
         for row in range(rows):
             _copy(down[row * columns :], strip[row * padded + before :], columns)
-        for shift in range(wide):
+        total[:] = 0
+        for shift in range(0, wide - 4, 5):
+            _add_five(strip[shift:], total)
+        for shift in range(wide - wide % 5, wide):
             _add(strip[shift:], total, len(total))
         for row in range(rows):
             _copy(total[row * padded :], out[channel, row], columns)
@@ -243,3 +250,20 @@ def _add(source: NDArray, target: NDArray, count: int) -> None:
 def _copy(source: NDArray, target: NDArray, count: int) -> None:
     for index in range(count):
         target[index] = source[index]
+
+
+@kernel
+def _add_five(source: NDArray, target: NDArray) -> None:
+    """Five neighbours at a time, as most windows are a multiple of five cells across."""
+    for index in range(len(target)):
+        target[index] += (
+            source[index] + source[index + 1] + source[index + 2] + source[index + 3] + source[index + 4]
+        )
+
+
+@kernel
+def _roots(values: NDArray, out: NDArray) -> None:
+    for row in range(len(out)):
+        source, target = values[row], out[row]
+        for index in range(len(target)):
+            target[index] = np.sqrt(abs(source[index]))

@@ -4,6 +4,7 @@ Planes are positive, and 0 where there is no data. As in `pyramid`, a neighbour 
 the centre's own value, and every measure is the same whichever way the picture is turned.
 """
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,6 +12,7 @@ from forage.jit import Scalar, kernel
 
 _HALF, _QUARTER = np.float32(0.5), np.float32(0.25)
 _PER_LEVEL = 4
+_SPAN = 256  # Spots measured at a time: their neighbours fit the first-level cache.
 
 
 def measure_count(levels: int) -> int:
@@ -26,9 +28,12 @@ class ScaleSpace:
     """A plane, and the same blurred to twice the scale, again and again."""
 
     def __init__(self, plane: NDArray, levels: int) -> None:
-        self.planes = [plane]
+        # A frame without data spares the measures any special case at the rim.
+        self.frame = frame = 2 ** (levels - 1)
+        self.planes = np.empty((levels + 2, *(side + 2 * frame for side in plane.shape)), np.float32)
+        cv2.copyMakeBorder(plane, frame, frame, frame, frame, cv2.BORDER_CONSTANT, self.planes[0])
         for level in range(levels + 1):
-            self.planes.append(blurred(self.planes[-1], 2**level))
+            _blur(self.planes[level], 2**level, self.planes[level + 1])
 
     def measure(self, rows: NDArray[np.intp], columns: NDArray[np.intp], out: NDArray[np.float32]) -> None:
         """Fill (`measure_count`, spots).
@@ -36,25 +41,25 @@ class ScaleSpace:
         First comes the spot's own value. Each level gives its value, its slope and its two principal
         curvatures. Last comes the value at one level more.
         """
-        own, *levels, widest = self.planes
-        spots = rows * own.shape[1] + columns
-        out[0], out[-1] = own.take(spots), widest.take(spots)
-        for level, plane in enumerate(levels):
-            _measure(plane, 2**level, rows, columns, out[1 + _PER_LEVEL * level :])
+        _measure(self.planes, self.frame, rows, columns, out)
+
+
+def blurred(plane: NDArray[np.float32], step: int) -> NDArray[np.float32]:
+    """One level of the à trous transform: weights of 1, 2, 1 along each axis, `step` spots apart."""
+    out = np.empty_like(plane)
+    _blur(plane, step, out)
+    return out
 
 
 @kernel
-def blurred(plane: NDArray, step: int) -> NDArray:
-    """One level of the à trous transform: weights of 1, 2, 1 along each axis, `step` spots apart."""
+def _blur(plane: NDArray, step: int, out: NDArray) -> None:
     height, width = plane.shape
-    out, blank = np.empty_like(plane), np.zeros(width, np.float32)
-    padded = np.zeros(width + 2 * step, np.float32)
+    blank, padded = np.zeros(width, np.float32), np.zeros(width + 2 * step, np.float32)
     for y in range(height):
         above = plane[y - step] if y >= step else blank
         below = plane[y + step] if y + step < height else blank
         _blend(above, plane[y], below, padded[step:], width)
         _blend(padded, padded[step:], padded[2 * step :], out[y], width)
-    return out
 
 
 @kernel
@@ -71,27 +76,50 @@ def _or(neighbour: Scalar, centre: Scalar) -> Scalar:
 
 
 @kernel
-def _measure(plane: NDArray, step: int, rows: NDArray, columns: NDArray, out: NDArray) -> None:
+def _measure(planes: NDArray, frame: int, rows: NDArray, columns: NDArray, out: NDArray) -> None:
     # Gathering can't be vectorised and the arithmetic can, so they are separate loops.
-    height, width = plane.shape
-    flat, near = plane.ravel(), np.zeros((9, len(rows)), np.float32)
-    for place in range(9):
-        down, across, values = (place // 3 - 1) * step, (place % 3 - 1) * step, near[place]
-        for spot in range(len(rows)):
-            y, x = np.uint64(rows[spot] + down), np.uint64(columns[spot] + across)
-            if y < np.uint64(height) and x < np.uint64(width):
-                values[spot] = flat[y * np.uint64(width) + x]
-    centres, slope, most, least = near[4], out[1], out[2], out[3]
-    out[0] = centres
-    for spot in range(len(rows)):
-        centre = centres[spot]
-        up, below = _or(near[1, spot], centre), _or(near[7, spot], centre)
-        left, right = _or(near[3, spot], centre), _or(near[5, spot], centre)
-        falling = _or(near[0, spot], centre) + _or(near[8, spot], centre)
-        rising = _or(near[2, spot], centre) + _or(near[6, spot], centre)
+    width = planes.shape[2]
+    places = ((rows + frame) * width + columns + frame).astype(np.uint32)
+    near = np.empty(9 * _SPAN, np.float32)
+    _gather(planes[0].ravel(), places, out[0])
+    _gather(planes[-1].ravel(), places, out[-1])
+    for level in range(len(planes) - 2):
+        plane, step = planes[level + 1].ravel(), 1 << level
+        for first in range(0, len(places), _SPAN):
+            some = places[first : first + _SPAN]
+            _gather_neighbours(plane, some, step * width, step, near)
+            _shape(near, len(some), out[1 + _PER_LEVEL * level :], first)
+
+
+@kernel
+def _gather(plane: NDArray, places: NDArray, out: NDArray) -> None:
+    for spot in range(len(places)):
+        out[spot] = plane[places[spot]]
+
+
+@kernel
+def _gather_neighbours(plane: NDArray, places: NDArray, down: int, across: int, near: NDArray) -> None:
+    """Fill nine runs of ``_SPAN``, in reading order."""
+    for spot in range(len(places)):
+        for row in range(3):
+            for column in range(3):
+                place = np.uint64(places[spot] + (row - 1) * down + (column - 1) * across)
+                near[(3 * row + column) * _SPAN + spot] = plane[place]
+
+
+@kernel
+def _shape(near: NDArray, count: int, out: NDArray, first: int) -> None:
+    value, slope, most, least = out[0, first:], out[1, first:], out[2, first:], out[3, first:]
+    for spot in range(count):
+        centre = near[4 * _SPAN + spot]
+        up, below = _or(near[_SPAN + spot], centre), _or(near[7 * _SPAN + spot], centre)
+        left, right = _or(near[3 * _SPAN + spot], centre), _or(near[5 * _SPAN + spot], centre)
+        falling = _or(near[spot], centre) + _or(near[8 * _SPAN + spot], centre)
+        rising = _or(near[2 * _SPAN + spot], centre) + _or(near[6 * _SPAN + spot], centre)
         mean = _HALF * (left + right + up + below) - centre - centre
         skew, twist = _HALF * (left + right - up - below), _QUARTER * (falling - rising)
         spread = np.sqrt(skew * skew + twist * twist)
+        value[spot] = centre
         slope[spot] = np.sqrt((right - left) * (right - left) + (below - up) * (below - up))
         most[spot] = mean + spread
         least[spot] = mean - spread

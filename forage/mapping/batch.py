@@ -207,12 +207,13 @@ def _is_table(images: object) -> bool:
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one input: "mapped", "up to date" or "failed"."""
+    """What became of one input: "mapped", "up to date" or "failed". It may have `retired` earlier maps."""
 
     input: str
     status: str
     map: SpeciesMap | None = None
     error: Exception | None = None
+    retired: tuple[Path, ...] = ()
 
     def result(self) -> SpeciesMap:
         """Return the map, or raise the error."""

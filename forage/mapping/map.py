@@ -5,10 +5,10 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Executor
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +26,7 @@ from forage.mapping.batch import (
 from forage.mapping.job import Job, Place, claim
 from forage.mapping.outdated import EarlierMaps
 from forage.mapping.pipeline import make_map
+from forage.mapping.processes import in_processes
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap, open_map
 from forage.models.model import Model, load_model
 from forage.outputs import needed, staging
@@ -34,6 +35,7 @@ from forage.parallel import (
     Runner,
     Workers,
     dask_runner,
+    memory_limit_bytes,
     run_here,
     run_on,
     thread_count,
@@ -49,6 +51,10 @@ log = logging.getLogger(__name__)
 
 Models = dict[Path | None, Model]
 """By the path that a flight names, or None for the default."""
+
+_PICTURES_PER_PROCESS = 20
+"""Fewer don't repay a process's start."""
+_PROCESS_BYTES = 450e6
 
 
 def map(
@@ -113,9 +119,9 @@ def map(
         nullcontext() if scheduler is None else dask_runner(scheduler) as cluster,
         progress(f"Mapping {what}", sum(each.weight for each in inputs)) as advance,
     ):
-        mapper = _Mapper(output, earlier_maps, models, options, overwrite, advance)
-        batch = mapper.map_all(inputs, threads, cluster)
-    earlier_maps.mark_outdated_results()
+        mapper = _Mapper(output, earlier_maps, models, options, overwrite)
+        batch = _map_all(mapper, inputs, threads, cluster, advance)
+    earlier_maps.mark_outdated_results({path for each in batch.outcomes for path in each.retired})
     _warn_of_doubtful_maps(batch, models)
 
     if is_one_picture(images):
@@ -125,7 +131,56 @@ def map(
     return batch
 
 
-@dataclass
+def _map_all(
+    mapper: "_Mapper", inputs: list[Input], threads: int, cluster: Runner | None, advance: Advance
+) -> MapBatch:
+    """First the small pictures, a core each. Then the large ones in turn, each on all the cores."""
+    stopped = threading.Event()
+
+    def advance_unless_stopped(amount: float) -> None:
+        if stopped.is_set():
+            raise CancelledError
+        advance(amount)
+
+    outcomes: dict[Input, Outcome | None] = {}
+    attempt = partial(mapper.attempt, advance=advance_unless_stopped)
+    with thread_pool(threads) as pool:
+        try:
+            if not cluster and _suits_processes(inputs, threads):
+                outcomes.update(zip(inputs, _map_in_processes(mapper, inputs, pool, advance), strict=True))
+            elif len(inputs) > 1:
+                # With a cluster the threads only write, so each can take a picture of any size.
+                alone = Workers(cluster or run_here, threads=1)
+                map_if_small = partial(attempt, workers=alone, most_px=math.inf if cluster else SMALL_PX)
+                outcomes.update(zip(inputs, pool.map(map_if_small, inputs), strict=True))
+            together = Workers(cluster or partial(run_on, pool, lambda: threads), threads)
+            for each in inputs:
+                outcomes[each] = outcomes.get(each) or attempt(each, together)
+        finally:
+            stopped.set()
+    return MapBatch(tuple(filter(None, outcomes.values())))
+
+
+def _suits_processes(inputs: list[Input], threads: int) -> bool:
+    """Opening, drawing and writing are much of a small picture's time, and threads take turns at them."""
+    return (
+        1 < threads <= len(inputs) / _PICTURES_PER_PROCESS
+        and all(isinstance(each.source, Path) for each in inputs)
+        and (threads + 1) * _PROCESS_BYTES <= memory_limit_bytes()
+    )
+
+
+def _map_in_processes(
+    mapper: "_Mapper", inputs: list[Input], pool: Executor, advance: Advance
+) -> Iterator[Outcome | None]:
+    map_if_small = partial(mapper.attempt, workers=Workers(run_here, threads=1), most_px=SMALL_PX)
+    with in_processes(map_if_small) as elsewhere:
+        for each, outcome in zip(inputs, pool.map(elsewhere, inputs), strict=True):
+            advance(each.weight if outcome else 0)
+            yield outcome
+
+
+@dataclass(frozen=True)
 class _Mapper:
     """What the pictures of one call have in common."""
 
@@ -134,49 +189,29 @@ class _Mapper:
     models: Models
     options: PictureOptions
     overwrite: bool
-    advance: Advance
-    stopped: threading.Event = field(default_factory=threading.Event)
 
-    def map_all(self, inputs: list[Input], threads: int, cluster: Runner | None) -> MapBatch:
-        """First the small pictures, a thread each. Then the large ones in turn, each on all the threads."""
-        outcomes: dict[Input, Outcome | None] = {}
-        with thread_pool(threads) as pool:
-            try:
-                if len(inputs) > 1:
-                    # With a cluster the threads only write, so each can take a picture of any size.
-                    alone = Workers(cluster or run_here, threads=1)
-                    map_if_small = partial(
-                        self._try, workers=alone, most_px=math.inf if cluster else SMALL_PX
-                    )
-                    outcomes.update(zip(inputs, pool.map(map_if_small, inputs), strict=True))
-                together = Workers(cluster or partial(run_on, pool, lambda: threads), threads)
-                for each in inputs:
-                    outcomes[each] = outcomes.get(each) or self._try(each, together)
-            finally:
-                self.stopped.set()
-        return MapBatch(tuple(filter(None, outcomes.values())))
-
-    def _try(self, each: Input, workers: Workers, most_px: float = math.inf) -> Outcome | None:
+    def attempt(
+        self, each: Input, workers: Workers, most_px: float = math.inf, advance: Advance = lambda _: None
+    ) -> Outcome | None:
         """Map one input, or return None if it has more than `most_px` pixels. A failure is an outcome too."""
         done = 0.0
 
-        def advance(share: float) -> None:
+        def advance_by_share(share: float) -> None:
             nonlocal done
-            if self.stopped.is_set():
-                raise CancelledError
             done += share
-            self.advance(share * each.weight)
+            advance(share * each.weight)
 
         try:
             job = self._open(each)
             if job.picture.grid.width * job.picture.grid.height > most_px:
                 return None
-            with claim(job, self.output, each.subfolder, self.overwrite, partial(advance, 0)) as place:
-                status = self._bring_up_to_date(job, place, workers, advance)
-                outcome = Outcome(str(each), status, open_map(place.files.species))
+            still_wanted = partial(advance, 0)
+            with claim(job, self.output, each.subfolder, self.overwrite, still_wanted) as place:
+                status, retired = self._bring_up_to_date(job, place, workers, advance_by_share)
+                outcome = Outcome(str(each), status, open_map(place.files.species), retired=retired)
         except (ForageError, OSError) as error:
             outcome = Outcome(str(each), "failed", error=error)
-        advance(1 - done)
+        advance_by_share(1 - done)
         return outcome
 
     def _open(self, each: Input) -> Job:
@@ -186,9 +221,13 @@ class _Mapper:
         picture.at_resolution(model.gsd_m)  # refuses before any folder is made
         return Job(picture, options, model, each.site, each.date, each.model_from_sheet)
 
-    def _bring_up_to_date(self, job: Job, place: Place, workers: Workers, advance: Advance) -> str:
+    def _bring_up_to_date(
+        self, job: Job, place: Place, workers: Workers, advance: Advance
+    ) -> tuple[str, tuple[Path, ...]]:
+        """Return the map's status, and the earlier maps whose results no longer hold."""
         files, earlier, lock = place
         orphans = self.earlier_maps.orphans_of(job.picture, files)
+        retired = [orphan.files.species for orphan in orphans]
         recorded = {} if earlier else files.read_summary()  # It outlives a raster that was deleted.
         if recorded.get("input", {}).get("fingerprint") == job.picture.fingerprint:
             job = replace(job, site=job.site or recorded.get("site"), date=job.date or recorded.get("date"))
@@ -202,10 +241,11 @@ class _Mapper:
             with staging(files.summary, is_clear=True) as stage:
                 summary = make_map(job, files, stage, workers, advance)
                 lock.require_held()
-                self.earlier_maps.retire(files, earlier, summary)
+                if self.earlier_maps.retire(files, earlier, summary):
+                    retired.append(files.species)
         for orphan in orphans:
             self.earlier_maps.retire_orphan(orphan, files)
-        return "up to date" if changes == [] else "mapped"
+        return "up to date" if changes == [] else "mapped", tuple(path.resolve() for path in retired)
 
 
 def _load_models(inputs: list[Input], default: str | os.PathLike[str] | Model | None) -> Models:

@@ -26,7 +26,6 @@ class EarlierMaps:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._retired: set[Path] = set()
 
     def orphans_of(self, picture: Picture, files: MapFiles) -> list[SpeciesMap]:
         """Maps other than `files` that were made of this picture, under a name that it no longer has."""
@@ -44,10 +43,12 @@ class EarlierMaps:
         _set_aside(
             files, paths, f"their picture was renamed or moved, and its map is now {successor.species}"
         )
-        self._retired.add(files.species.resolve())
 
-    def retire(self, files: MapFiles, earlier: SpeciesMap | None, new_summary: Mapping[str, Any]) -> None:
-        """Before a map is replaced, save any edits to it, and clear away what won't hold for the new one."""
+    def retire(self, files: MapFiles, earlier: SpeciesMap | None, new_summary: Mapping[str, Any]) -> bool:
+        """Before a map is replaced, save any edits to it, and clear away what won't hold for the new one.
+
+        Returns whether the two differ.
+        """
         recorded = files.read_summary()
         try:
             present = _figures({**recorded, "classes": earlier.areas} if earlier else recorded)
@@ -55,19 +56,19 @@ class EarlierMaps:
             present = []
         if recorded and present != _figures(recorded):
             _set_aside(files, [files.species, files.blooms], "they were edited after they were made")
-        if present != _figures(new_summary):
+        if differs := present != _figures(new_summary):
             _set_aside(files, files.derived(), "they were made from the earlier map")
-            self._retired.add(files.species.resolve())
+        return differs
 
-    def mark_outdated_results(self) -> None:
+    def mark_outdated_results(self, retired: set[Path]) -> None:
         """Leave a note in each summary and comparison of a retired map, here or beside the maps' folder."""
-        places = {Path.cwd(), self._folder.resolve(), self._folder.resolve().parent} if self._retired else ()
+        places = {Path.cwd(), self._folder.resolve(), self._folder.resolve().parent} if retired else ()
         patterns = [f"{folders}/{name}" for folders in ("*", "comparison/*") for name in RECORD_NAMES]
         for record in sorted(
             {path for place in places for pattern in patterns for path in place.glob(pattern)}
         ):
             with suppress(OSError):  # It may be someone else's folder.
-                if used := self._retired & inputs_of(record):
+                if used := retired & inputs_of(record):
                     message = (
                         f"{record.parent} is out of date, since {min(used).name} was replaced. Make it again."
                     )

@@ -130,13 +130,17 @@ class RasterFile:
     encoding: Encoding
     masked: bool
     by_rows: bool
-    is_jpeg: bool = False
+    driver: str
     overview_level: int | None = None
 
     @contextmanager
     def opened(self) -> Iterator[Read]:
-        options = {} if self.overview_level is None else {"overview_level": self.overview_level}
-        with _open(self.file, mend_jpeg=self.is_jpeg, **options) as dataset:
+        options: dict[str, Any] = (
+            {} if self.overview_level is None else {"overview_level": self.overview_level}
+        )
+        if self.driver == "GTiff":
+            options["GEOREF_SOURCES"] = "NONE"  # The grid is known, and reading a CRS holds the GIL.
+        with _open(self.file, mend_jpeg=self.driver == "JPEG", **options) as dataset:
             yield partial(self._read, dataset)
 
     def overview(self, factor: float) -> "RasterFile | None":

@@ -20,6 +20,7 @@ from rasterio.windows import Window
 
 from forage.classes import Colour
 from forage.geo.grid import Grid, overlap, shape_of, within
+from forage.jit import kernel
 from forage.raster.pixels import ROW_MULTIPLE_PX, TILE_MULTIPLE_PX, Pixels, PixelSource, Read
 
 Mask = NDArray[np.bool_]
@@ -198,20 +199,17 @@ class _Search:
         """The colours that run on unchanged for long, along some rows or down a single column."""
         if rgb.shape[2] == 1:
             rgb, valid = rgb.swapaxes(1, 2), valid.T
-        red, green, blue = rgb[:, :, ::_RUN_STEP_PX].astype(np.int32)
-        codes = red << 16 | green << 8 | blue
-        if not self.owner.smeared_nodata:
-            codes[~valid[:, ::_RUN_STEP_PX]] = -1
-        goes_on = (codes[:, 1:] == codes[:, :-1]) & (codes[:, 1:] >= 0)
-        colours = set()
-        for steps in (2, 4, 8):
-            # Each pass doubles the length of the run that `goes_on` vouches for.
-            goes_on = goes_on[:, : -(steps // 2)] & goes_on[:, steps // 2 :]
-            for code in np.unique(codes[:, : goes_on.shape[1]][goes_on]).tolist():
-                colour = (code >> 16, code >> 8 & 255, code & 255)
-                if steps * _RUN_STEP_PX >= self._telling_run_px(colour):
-                    colours.add(colour)
-        return colours
+        runs = _runs(
+            np.ascontiguousarray(rgb[:, :, ::_RUN_STEP_PX]),
+            valid[:, ::_RUN_STEP_PX] | self.owner.smeared_nodata,
+        )
+        longest = dict(runs[np.argsort(runs[:, 1])].tolist())
+        lengths = {(code >> 16, code >> 8 & 255, code & 255): steps for code, steps in longest.items()}
+        return {
+            colour
+            for colour, steps in lengths.items()
+            if steps * _RUN_STEP_PX >= self._telling_run_px(colour)
+        }
 
     def _telling_run_px(self, colour: Colour) -> int:
         """The likelier a colour is to be a fill's, the smaller the tip of it that is noticed."""
@@ -407,6 +405,23 @@ class _Fill:
 
 
 _NOTHING = _Chunk(b"", np.zeros(0, np.int32), np.zeros(0, np.int32))
+
+
+@kernel
+def _runs(rgb: NDArray, valid: NDArray) -> NDArray:
+    """(runs, 2) each colour that goes on for at least two steps along a row, as one number, and its steps."""
+    runs = np.empty((valid.size // 3, 2), np.int32)
+    count = 0
+    for y in range(len(valid)):
+        last, steps = -1, 0
+        for x in range(valid.shape[1]):
+            code = np.int32(rgb[0, y, x]) << 16 | np.int32(rgb[1, y, x]) << 8 | np.int32(rgb[2, y, x])
+            steps = steps + 1 if valid[y, x] and code == last else 0
+            last = code if valid[y, x] else -1
+            count += steps == 2
+            if steps >= 2:
+                runs[count - 1, 0], runs[count - 1, 1] = code, steps
+    return runs[:count]
 
 
 def _edges(window: Window) -> list[Window]:

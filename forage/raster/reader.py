@@ -128,7 +128,7 @@ def _open_file(file: Path | bytes, bands: Bands, gsd_m: float | None, full_scale
             encoding,
             masked=mask_flags <= {MaskFlags.per_dataset},
             by_rows=is_by_rows(stored),
-            is_jpeg=dataset.driver == "JPEG",
+            driver=dataset.driver,
         )
         source = WithoutFill(
             Turned(raster, orientation) if orientation else raster,

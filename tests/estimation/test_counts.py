@@ -110,7 +110,7 @@ def test_counting_every_square_gives_the_truth_exactly(meadow):
 def test_a_small_flight_gets_squares_enough_to_adjust_its_summary(tmp_path):
     blooms = np.column_stack([np.ones(40), np.random.default_rng(0).uniform(0, 900, (40, 2))])
     path = write_map(tmp_path / "a.species.tif", np.zeros((900, 900)), gsd_m=0.01)
-    add_blooms(path, blooms[:30].tolist())
+    add_blooms(path, blooms[:30].tolist(), counted=["Salvia", "Acmispon"])
     count_in(sample := forage.sample(path), blooms)
     summary = forage.summarize(path, None, estimates=sample.sheet)
     assert summary.maps["count"][0] == pytest.approx(40)
@@ -152,22 +152,22 @@ def test_running_again_on_a_tiny_map_adds_nothing(tmp_path):
     codes[0, :3] = 1
     add_blooms(write_map(tmp_path / "a.species.tif", codes), [(1, 1, 0)])
     first = forage.sample(tmp_path).design
-    assert len(first.squares) == 4
+    assert len(first.squares) == 16
     assert forage.sample(tmp_path).design == first
 
 
 def test_a_square_is_framed_in_its_picture_and_answered_one_at_a_time(tmp_path):
     photo = np.zeros((600, 700, 3), np.uint8) + np.arange(700, dtype=np.uint8)[:, None] % 2 + 60
-    photo[520:540, 600:620] = 255
+    photo[580:590, 600:620] = 255
     cv2.imwrite(str(tmp_path / "a.png"), photo)
     path = write_map(tmp_path / "a.species.tif", np.zeros((600, 700)), gsd_m=0.01)
-    add_blooms(path, [(1, 610, 530)])
+    add_blooms(path, [(1, 610, 585)])
     checks = open_checks(forage.sample(path, points=10, image=tmp_path / "a.png").folder)
     *_, corner = sorted(
         (each for each in checks.checks() if each.is_square), key=lambda each: each.window.flatten()
     )
-    assert corner.window.flatten() == (512, 512, 188, 88)
-    assert cv2.imread(str(corner.picture))[2 * (32 + 18), 2 * (32 + 98)].min() > 240
+    assert corner.window.flatten() == (576, 576, 124, 24)
+    assert cv2.imread(str(corner.picture))[3 * (32 + 9), 3 * (32 + 34)].min() > 240
 
     for answer in ({"Salvia": 3}, "unsure", None):
         checks.answer(corner.name, answer)

@@ -61,6 +61,12 @@ def test_a_model_makes_the_map_that_it_made(release, kind):
     for layer in ("probability", "unfamiliarity"):
         then, now = (read(release / folder / f"meadow.{layer}.tif") for folder in (kind, "now"))
         np.testing.assert_allclose(now, then, atol=0.02)
+    then, now = (forage.open_map(release / folder) for folder in (kind, "now"))
+    assert now.counted == then.counted
+    if then.counted:
+        assert now.blooms().codes.tolist() == then.blooms().codes.tolist() != []
+        np.testing.assert_allclose(now.blooms().columns, then.blooms().columns, atol=0.5)
+        np.testing.assert_allclose(now.blooms().rows, then.blooms().rows, atol=0.5)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -114,7 +114,11 @@ def test_a_species_of_one_picture_is_still_mapped_and_named_as_unvalidated(tmp_p
         pictures.append(labels_of(tmp_path, name, rgb, codes))
     pictures = [replace(each, pictures=(replace(each[0], classes=CLASSES),)) for each in pictures]
     model = fit_model(ground_of(pictures), QUICK, 0, 2)[0]
-    assert kinds(model) == {("too_few_plants", "yellow"), ("never_predicted", "yellow")}
+    assert kinds(model) == {
+        ("too_few_plants", "yellow"),
+        ("never_predicted", "yellow"),
+        ("nothing_complete", None),
+    }
     assert scores(model, *plot(7)).species["yellow"].iou > 0.8
 
 
@@ -142,7 +146,7 @@ def test_labels_need_both_flowers_and_ground(tmp_path, kept, message):
     rgb, codes = plot(0, species=1)
     with pytest.raises(LabelError, match=message):
         forage.train(
-            np.where(codes == kept, codes, 255).astype(np.uint8),
+            np.where(codes == kept, kept, -1),
             tmp_path / "m",
             image=rgb,
             class_names=CLASSES,

@@ -100,7 +100,7 @@ function showMapStatus() {
   const isLoading = viewsShown < viewsWanted || !view;
   if (viewFailure) show("bad", "The map can't be shown");
   else if (view?.note) show("idle", view.note);
-  else if (showsFinished) show(isLoading ? "busy" : "good", "The finished map");
+  else if (showsFinished) show(...(isLoading ? ["busy", "Drawing the map"] : ["good", "The finished map"]));
   else if (!state.model.version && !state.accepted && !state.classes[0].areas) show("idle", "No map yet");
   else if (state.model.is_behind || outbox.waiting.length) show("busy", "Map is behind the labels");
   else if (state.model.hint) show("idle", state.model.version ? "Map is behind the labels" : "No map yet");

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 MAX_LOGIT = 10
 """Beyond this a classifier is only extrapolating, and would outvote its neighbours."""
-_CELLS_AT_ONCE = 2048
+_CELLS_AT_ONCE = 4096
 # A pixel interpolates between cells, and each of those looks at its neighbours.
 _CELLS_CONSULTED = 2
 _LEAST_SHARE = 0.02
