@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-from speed import SHARED, table
+from measuring import SHARED, table
 
 import forage
 from forage.dataset.augment import GENTLE, HARSH, Augmentation, Crop, jitter_colours

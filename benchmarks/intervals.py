@@ -20,9 +20,9 @@ from pathlib import Path
 import geopandas as gpd
 import numpy as np
 import shapely
+from measuring import SHARED, table
 from PIL import Image
 from scipy.stats import t as student
-from speed import SHARED, table
 
 import forage
 from forage.estimation import points, squares

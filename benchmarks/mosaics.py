@@ -1,5 +1,6 @@
 """Inputs for speed.py. Each is made in a process of its own: python mosaics.py FUNCTION ARGUMENT..."""
 
+import hashlib
 import json
 import shutil
 import sys
@@ -26,6 +27,7 @@ OPTIONS = {
     "16-bit": {**TILED, "dtype": "uint16", "photometric": "rgb", "zlevel": 1},
 }
 WIDE_PX = 50_000
+PHOTO_PX = 1632, 1224
 
 
 def form(target, source, name):
@@ -82,6 +84,25 @@ def photo(target, source, width, height):
     width, height = min(int(width), picture.grid.width), min(int(height), picture.grid.height)
     window = Window((picture.grid.width - width) // 2, (picture.grid.height - height) // 2, width, height)
     Image.fromarray(picture.read(window).rgb.transpose(1, 2, 0)).save(target, quality=92)
+
+
+def photos(target, source, count):
+    """A folder of JPEGs of 2 Mpx, from anywhere."""
+    picture, rng = open_picture(source), np.random.default_rng(0)
+    Path(target).mkdir()
+    for number in range(int(count)):
+        corner = rng.integers(np.subtract(picture.grid.shape[::-1], PHOTO_PX))
+        rgb = picture.read(Window(*corner, *PHOTO_PX)).rgb
+        Image.fromarray(np.dstack(list(rgb))).save(Path(target, f"{number}.jpg"), quality=90)
+
+
+def digest(stem):
+    """Print what is the same only for maps with the same pixels and points."""
+    found, digested = forage.open_map(f"{stem}.species.tif"), hashlib.sha256()
+    for window in found.grid.windows(4096):
+        digested.update(found.read(window))
+    blooms = found.blooms()
+    print(digested.hexdigest(), hashlib.sha256(np.array([blooms.columns, blooms.rows])).hexdigest())
 
 
 def labels(target, source, model):

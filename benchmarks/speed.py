@@ -6,56 +6,16 @@ and kept in the work folder (about 15 GB). Figures are printed as Markdown.
 
 import argparse
 import json
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-SHARED = HERE.parents[1] / "shared"
-FORAGE = [sys.executable, "-m", "forage"]
+from measuring import FORAGE, HERE, SHARED, measure, table
+
+SAMPLES_PER_S = 100
 FORMS = ("jpeg", "lzw", "strips", "rgba", "collar", "16-bit")
-
-
-@dataclass(frozen=True)
-class Timing:
-    seconds: float
-    cpu_s: float
-    peak_mb: float
-    stdout: str
-
-
-def measure(command, cpus=None, repeats=1, **environment):
-    """The fastest of some runs, on `cpus` cores. This process stays small, as children inherit its peak."""
-    cores = sorted(os.sched_getaffinity(0))[:cpus]
-    timings = []
-    for _ in range(repeats):
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                list(map(str, command)), stdout=out, stderr=err, env=os.environ | environment,
-                preexec_fn=lambda: os.sched_setaffinity(0, cores),
-            )  # fmt: skip
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - started, status
-            out.seek(0), err.seek(0)
-            if status:
-                sys.exit(f"{' '.join(map(str, command))} failed:\n{err.read()}")
-            timings.append(Timing(seconds, sum(usage[:2]), usage.ru_maxrss * 1024 / 1e6, out.read()))
-    best = min(timings, key=lambda timing: timing.seconds)
-    return replace(best, peak_mb=max(timing.peak_mb for timing in timings))
-
-
-def table(title, columns, rows):
-    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
-    for row in rows:
-        cells = (f"{cell:,.{2 if cell < 100 else 0}f}" if isinstance(cell, float) else cell for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def megapixels(timing):
@@ -88,9 +48,9 @@ class Benchmark:
             lambda path: [*FORAGE, "train", labels, "--gsd-cm", 0.7, "-o", path, "--overwrite"],
         )
 
-    def floor_mosaic(self, mpx):
+    def floor_mosaic(self, mpx, name="hogweed"):
         return self.made(
-            f"{mpx:g}mpx.tif", lambda path: [sys.executable, SHARED / "floor.py", "make", path, mpx]
+            f"{name}-{mpx:g}.tif", lambda path: [sys.executable, SHARED / "floor.py", "make", path, mpx, name]
         )
 
     def derived(self, name, function, *arguments, source=None):
@@ -119,27 +79,54 @@ class Benchmark:
     def two_threads(self):
         return self.map(self.mosaic, repeats=self.options.repeats)
 
-    @cached_property
-    def one_thread(self):
-        return self.map(self.mosaic, threads=1)
-
     def floor(self):
-        def rows():
-            two, one, read = self.two_threads, self.one_thread, self.read(self.mosaic, self.options.repeats)
-            timings = json.loads(two.stdout)["timings"]
-            serial_s = two.seconds - timings["blocks_s"] + timings["writer_cpu_s"]
-            yield "megapixels", megapixels(two)
-            yield "decoding alone, two threads (s)", read.seconds
-            yield "map, two threads (s)", two.seconds
-            yield "**map / decoding**", two.seconds / read.seconds
-            yield "peak memory (MB)", two.peak_mb
-            yield "map, one thread (s)", one.seconds
-            yield "gain from the second thread", one.seconds / two.seconds
-            yield "serial: start-up, the writer and finishing (s)", serial_s
-            yield "serial share of one thread's time (%)", 100 * serial_s / one.seconds
-            yield "gain on 32 cores by Amdahl's law", one.seconds / (serial_s + (one.seconds - serial_s) / 32)
+        cases = {"stands": (self.mosaic, self.model)}
+        if not self.options.mosaic:
+            cases["counted blooms"] = (
+                self.floor_mosaic(self.options.mpx, "portulaca"),
+                self.trained("portulaca"),
+            )
 
-        return "Against decoding", ("measure", "value"), rows()
+        def rows():
+            for name, (mosaic, model) in cases.items():
+                read, one = self.read(mosaic, self.options.repeats), self.map(mosaic, 1, model=model)
+                made_by_one = self.map_digests(mosaic)
+                two = self.map(mosaic, repeats=self.options.repeats, model=model)
+                is_same = "yes" if self.map_digests(mosaic) == made_by_one else "no"
+                figures = read.seconds, two.seconds, two.seconds / read.seconds, two.peak_mb
+                yield name, *figures, one.seconds / two.seconds, is_same
+
+        columns = "decoding (s)", "map (s)", "map / decoding", "peak MB", "gain from the second thread"
+        return "Against decoding", ("model", *columns, "same map and points"), rows()
+
+    def map_digests(self, mosaic):
+        return measure(
+            [sys.executable, HERE / "mosaics.py", "digest", self.work / "maps" / mosaic.stem]
+        ).stdout
+
+    def serial(self):
+        """What 32 cores couldn't share. The GIL is sampled by py-spy, in the command's own process."""
+        cases = {
+            f"{self.options.sizes[-1]:,g} Mpx": self.floor_mosaic(self.options.sizes[-1]),
+            f"{self.options.photos:,} photos": self.derived("photos", "photos", self.options.photos),
+        }
+
+        def rows():
+            for name, source in cases.items():
+                options = ["-m", self.model, "-o", self.work / "serial", "--overwrite", "--threads", 2]
+                command = [*FORAGE, "map", source, *options]
+                whole = measure(command, 2)
+                with tempfile.NamedTemporaryFile("r") as stacks:
+                    sampling = ["--gil", "--nonblocking", "--rate", SAMPLES_PER_S, "--format", "raw"]
+                    measure(["py-spy", "record", *sampling, "--output", stacks.name, "--", *command], 2)
+                    held_s = sum(int(line.split()[-1]) for line in stacks) / SAMPLES_PER_S
+                shutil.rmtree(self.work / "serial")
+                idle_s = 2 * whole.seconds - whole.cpu_s
+                gain = whole.cpu_s / (held_s + (whole.cpu_s - held_s) / 32)
+                yield name, whole.seconds, whole.cpu_s, idle_s, held_s, 100 * held_s / whole.cpu_s, gain
+
+        columns = "seconds", "CPU s", "idle core s", "GIL held (s)", "% of the CPU time", "gain on 32 cores"
+        return "What can't be shared", ("input", *columns), rows()
 
     def forms(self):
         inputs = [(name, self.derived(f"{name}.tif", "form", name), None) for name in FORMS]
@@ -180,7 +167,8 @@ class Benchmark:
         crop = self.derived("4mpx.jpg", "photo", 2000, 2000)
 
         def rows():
-            ours = megapixels(self.one_thread) / self.one_thread.seconds
+            one_thread = self.map(self.mosaic, threads=1)
+            ours = megapixels(one_thread) / one_thread.seconds
             yield "forage map, the whole job", ours, 1.0
             loop = 4 / float(measure([sys.executable, HERE / "peers.py", "texture", crop], 1).stdout)
             yield "scikit-image GLCM loop, texture alone", loop, ours / loop
@@ -203,7 +191,7 @@ class Benchmark:
 
 
 def main():
-    cases = ("floor", "forms", "sizes", "peers", "start")
+    cases = ("floor", "serial", "forms", "sizes", "peers", "start")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--mosaic", type=Path, help="a tiled, georeferenced RGB mosaic of your own")
@@ -211,6 +199,7 @@ def main():
     parser.add_argument("--soy-model", type=Path, help="default: trained on the soy set")
     parser.add_argument("--mpx", type=float, default=400, help="size of the main mosaic")
     parser.add_argument("--sizes", type=float, nargs="+", default=(200, 2000), metavar="MPX")
+    parser.add_argument("--photos", type=int, default=2000, help="in the batch, of 2 Mpx each")
     parser.add_argument("--repeats", type=int, default=3, help="of the headline timings; the fastest counts")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "forage-speed")
     parser.add_argument("--prepare", action="store_true", help="only make the inputs")

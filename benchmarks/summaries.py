@@ -1,4 +1,4 @@
-"""How far `forage summarize` can be trusted, for docs/forage.md.
+"""How far `forage summarize` can be trusted.
 
     python benchmarks/summaries.py habitats [LAYOUTS]
     python benchmarks/summaries.py detection SET MAPS
@@ -19,12 +19,12 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import shapely
+from measuring import table
 from PIL import Image
 from rasterio import Affine
 from rasterio.crs import CRS
 from scipy.ndimage import gaussian_filter
 from scipy.spatial import KDTree
-from speed import table
 
 import forage
 from forage.geo.grid import Grid

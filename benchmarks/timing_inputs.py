@@ -16,17 +16,19 @@ import mosaics
 import numpy as np
 import pandas as pd
 import shapely
-import variations
-from PIL import Image
+from measuring import SHARED
+from PIL import ExifTags, Image
 from rasterio import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
-from speed import SHARED
 
 import forage
 from forage.geo.crs import extent_of, transformed
 from forage.geo.grid import Grid
+from forage.mapping.bloom_file import writing_blooms
+from forage.models.base import Blooms
 from forage.models.model import Model
+from forage.models.window.mlp import MLP
 from forage.raster.reader import open_picture
 from forage.raster.writer import write_raster, writing_raster
 
@@ -65,33 +67,88 @@ def names_of(species):
 
 
 @kept(".forage")
-def trained(path):
-    forage.train(SOY / "train", path, overwrite=True)
+def trained(path, name):
+    forage.train(SHARED / "data" / name / "train", path, overwrite=True)
 
 
 @kept(".forage")
-def model(path, species):
-    """The soy model, with a last layer of random weights for any number of species."""
-    soy, rng = forage.load_model(trained()), np.random.default_rng(0)
-    stages, look = soy.predictor.stages, soy.predictor.refinement
-    network, zeros = stages.species.network, (0.0,) * species
-    weights = rng.normal(size=(species, network.weights[-1].shape[1])) * network.weights[-1].std()
-    network = replace(
-        network,
-        weights=(*network.weights[:-1], weights.astype(np.float32)),
-        biases=(*network.biases[:-1], np.zeros(species, np.float32)),
-    )
+def model(path, species, name="soy"):
+    """A trained model whose species are copied, with a little noise, to make any number of them."""
+    predictor, rng = forage.load_model(trained(name)).predictor, np.random.default_rng(0)
+    stages, refinement = predictor.stages, predictor.refinement
+    copied = np.arange(species) % stages.species_count
+
+    def with_outputs(network, rows, shift=0.0):
+        weights = network.weights[-1][rows] * rng.normal(1, 0.1, (len(rows), 1)).astype(np.float32)
+        biases = (network.biases[-1][rows] + shift).astype(np.float32)
+        return MLP((*network.weights[:-1], weights), (*network.biases[:-1], biases))
+
+    shares = np.log(np.r_[1, np.full(species, min(stages.species_count / species, 1))])
+    changes = {
+        "species": replace(stages.species, network=with_outputs(stages.species.network, copied)),
+        "spots": with_outputs(stages.spots, np.r_[0, 1 + copied], shares),
+    }
+    if centres := stages.centres:
+        first, *rest = centres.network.weights
+        shared = first.shape[1] - stages.species_count
+        network = MLP((first.take(np.r_[:shared, shared + copied], axis=1), *rest), centres.network.biases)
+        lists = {
+            key: tuple(np.take(getattr(centres.counter, key), copied).tolist())
+            for key in ("diameters_px", "thresholds")
+        }
+        counter = replace(centres.counter, codes=tuple(range(1, 1 + species)), **lists)
+        changes["centres"] = replace(centres, network=network, counter=counter)
+    zeros = (0.0,) * species
     predictor = replace(
-        soy.predictor,
-        stages=replace(stages, species=replace(stages.species, network=network)),
-        refinement=replace(look, species_biases=zeros, species_offsets=zeros, thresholds=zeros),
+        predictor,
+        stages=replace(stages, **changes),
+        refinement=replace(refinement, species_biases=zeros, species_offsets=zeros, thresholds=zeros),
     )
     Model(("ground", *names_of(species)), predictor).save(path, overwrite=True)
 
 
 @kept(".tif")
-def mosaic(path, width, height):
-    mosaics.tile_frames(path, grid_of(width, height), SOY / "val", zlevel=1)
+def mosaic(path, width, height, name="soy"):
+    mosaics.tile_frames(path, grid_of(width, height), SHARED / "data" / name / "val", zlevel=1)
+
+
+@kept()
+def drone_photos(folder, count):
+    """Parts of portulaca's beds, with a real drone's tags, scattered over 500 m."""
+    rng, beds = (
+        np.random.default_rng(0),
+        list(map(Image.open, sorted(SHARED.glob("data/portulaca/val/*.jpg")))),
+    )
+    original = Image.open(SHARED / "data/drone/DJI_0018.JPG")
+    exif, size = original.getexif(), (960, 540)
+    exif.get_ifd(ExifTags.IFD.Exif).update(
+        {ExifTags.Base.ExifImageWidth: size[0], ExifTags.Base.ExifImageHeight: size[1]}
+    )
+    xmp = original.info["xmp"].replace(b"+39.80", b"+03.00")
+    for number in range(count):
+        north, west = rng.uniform(0, (16, 24)).round(3).tolist()
+        exif.get_ifd(ExifTags.IFD.GPSInfo).update({2: (46, 50, north), 4: (91, 59, west)})
+        bed = beds[number % len(beds)]
+        corner = rng.integers(np.subtract(bed.size, size))
+        bed.crop((*corner, *corner + size)).save(folder / f"{number}.jpg", exif=exif, xmp=xmp, quality=90)
+
+
+@kept()
+def maps_of_drone_photos(folder, count):
+    forage.map(drone_photos(count), trained("portulaca"), folder)
+
+
+@kept(".gpkg")
+def habitats(path):
+    """Three strips of land under the drone's photos."""
+    wests = -(91 + 59 / 60) - np.linspace(25, -1, 4) / 3600
+    strips = shapely.box(wests[:-1], 46.833, wests[1:], 46.839)
+    gpd.GeoDataFrame({"habitat": ["heath", "meadow", "verge"]}, geometry=strips, crs=4326).to_file(path)
+
+
+@kept(".csv")
+def hive_among_habitats(path):
+    path.write_text("hive,latitude,longitude\nOak,46.8355,-91.9866\n")
 
 
 @kept()
@@ -108,20 +165,23 @@ def pictures(folder, count):
 
 @kept()
 def maps_of_pictures(folder, count):
-    forage.map(pictures(count), trained(), folder)
+    forage.map(pictures(count), trained("soy"), folder)
 
 
 @kept()
 def tenfold(folder, species):
     """The hogweed frames ten times over, with their outlines dealt out among some species."""
-    variations.tenfold(HOGWEED, folder, None)
     rng = np.random.default_rng(0)
-    for file in sorted(folder.glob("*.json")):
-        document = json.loads(file.read_text())
-        for shape in document["shapes"]:
-            if shape["label"] == "hogweed":
-                shape["label"] = rng.choice(names_of(species))
-        file.write_text(json.dumps(document))
+    for file in sorted((HOGWEED / "train").glob("*.json")):
+        for copy in range(10):
+            # Each copy is saved at another quality, so that no two are the same file.
+            picture = folder / f"{file.stem}{copy}.jpg"
+            Image.open(file.with_suffix(".jpg")).save(picture, quality=85 + copy)
+            document = json.loads(file.read_text()) | {"imagePath": picture.name}
+            for shape in document["shapes"]:
+                if shape["label"] == "hogweed":
+                    shape["label"] = rng.choice(names_of(species))
+            picture.with_suffix(".json").write_text(json.dumps(document))
 
 
 def patchy(width, height, species=4):
@@ -134,6 +194,32 @@ def patchy_map(folder, width, height, species):
     photo = open_picture(mosaic(width, height))
     tags = {"SOURCE": str(photo.path), "SOURCE_FINGERPRINT": photo.fingerprint}
     _write_patchy(folder / "patchy", photo.grid, species, tags)
+
+
+def blooming(width, height, count):
+    """A generated map, with `count` blooms of four species."""
+    return blooming_map(width, height, count) / "patchy.species.tif"
+
+
+@kept()
+def blooming_map(folder, width, height, count):
+    photo, rng = open_picture(mosaic(width, height)), np.random.default_rng(0)
+    tags = {"SOURCE": str(photo.path), "SOURCE_FINGERPRINT": photo.fingerprint}
+    _write_patchy(folder / "patchy", photo.grid, 4, tags | {"COUNTED": json.dumps(names_of(4))})
+    blocks = list(photo.grid.windows(2500))
+    each = count // len(blocks)
+    with writing_blooms(folder / "patchy.blooms.gpkg", photo.grid, ["ground", *names_of(4)]) as write:
+        for block in blocks:
+            codes, places = rng.integers(1, 5, each, np.uint8), 2500 * rng.random((2, each))
+            write(Blooms(codes, *places, rng.random(each, np.float32)).shifted(block.col_off, block.row_off))
+
+
+@kept(".gpkg")
+def clicks(path, width, height, count):
+    """Labels: points, anywhere."""
+    grid, rng = grid_of(width, height), np.random.default_rng(0)
+    points = transformed(shapely.points(rng.uniform(0, (width, height), (count, 2))), grid.transform)
+    gpd.GeoDataFrame({"species": rng.choice(names_of(4), count)}, geometry=points, crs=grid.crs).to_file(path)
 
 
 @kept()

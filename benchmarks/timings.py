@@ -1,7 +1,7 @@
 """Time every command and public function on a usual input, and on one ten times that. For Linux.
 
 Inputs are made once, from the real frames in ../shared, and kept in the work folder (about 3 GB).
-The table is printed as Markdown. docs/speed.md has the method.
+The table is printed as Markdown. docs/benchmarks.md has the method.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from importlib import import_module
 from multiprocessing import get_context
 from pathlib import Path
 
-from speed import FORAGE, SHARED, Timing, measure, table
+from measuring import FORAGE, SHARED, Timing, measure, table
 
 import forage
 
@@ -50,6 +50,10 @@ def compared(make, size, count, species=4):
     return make.patchy(*size, species), make.outlines(*size, count, species), BLANKS_ARE_GROUND
 
 
+def blooming(make, n):
+    return make.blooming(*SIZE[n], 500_000 * n)
+
+
 def hogweed(make, n, species):
     return [make.HOGWEED / "train" if n == 1 else make.tenfold(species)]
 
@@ -66,9 +70,11 @@ ROWS = [
     Row("read_labels", "5,000, 50,000 polygons", lambda make, n: labels_on(make, SIZE[n], 5000 * n)),
     Row("window_features", "5, 50 Mpx", lambda make, n: [make.mosaic(1000 * n, 5000)]),
     Row("chips", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), {"size_px": 512}]),
-    Row("map", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), make.trained()]),
-    Row("map", "15,000, 150,000 px wide", lambda make, n: [make.mosaic(*WIDE[n]), make.trained()]),
+    Row("map", "20, 200 pictures", lambda make, n: [make.pictures(20 * n), make.trained("soy")]),
+    Row("map", "15,000, 150,000 px wide", lambda make, n: [make.mosaic(*WIDE[n]), make.trained("soy")]),
     Row("map", "2, 20 species", lambda make, n: [make.mosaic(*SIZE[1]), make.model(2 * n)]),
+    Row("map", "2, 20 counted species",
+        lambda make, n: [make.mosaic(*SIZE[1], "portulaca"), make.model(2 * n, "portulaca")]),
     Row("explain", "2, 20 species", lambda make, n: [make.mosaic(*SMALL), (4000, 1000), make.model(2 * n)]),
     Row("compare", "20, 200 pictures",
         lambda make, n: [make.maps_of_pictures(20 * n), make.pictures(20 * n)]),
@@ -91,20 +97,35 @@ ROWS = [
     # The functions have by now compiled the commands' kernels.
     Row("forage info", "2, 20 species", lambda make, n: [make.model(2 * n)]),
     Row("forage chips", "50, 500 Mpx", lambda make, n: [make.mosaic(*SIZE[n])]),
-    Row("forage map", "50, 500 Mpx", lambda make, n: [make.mosaic(*SIZE[n]), {"model": make.trained()}]),
+    Row("forage map", "50, 500 Mpx", lambda make, n: [make.mosaic(*SIZE[n]), {"model": make.trained("soy")}]),
+    Row("forage map", "200, 2,000 photos with GPS",
+        lambda make, n: [make.drone_photos(200 * n), {"model": make.trained("portulaca")}]),
     Row("forage explain", "50, 500 Mpx",
-        lambda make, n: [make.mosaic(*SIZE[n]), {"at": "4000,3000", "model": make.trained()}]),
+        lambda make, n: [make.mosaic(*SIZE[n]), {"at": "4000,3000", "model": make.trained("soy")}]),
     Row("forage compare", "50, 500 Mpx with 5,000, 50,000 polygons",
         lambda make, n: compared(make, SIZE[n], 5000 * n)),
+    Row("forage compare", "0.5, 5 million blooms with 5,000, 50,000 points",
+        lambda make, n: [blooming(make, n), make.clicks(*SIZE[n], 5000 * n), BLANKS_ARE_GROUND]),
     Row("forage patches", "50, 500 Mpx with 5,000, 50,000 patches",
         lambda make, n: [make.patchy(*SIZE[n]), {"output": "patches.gpkg"}]),
     Row("forage summarize", "50, 500 Mpx with 5,000, 50,000 zones",
         lambda make, n: [make.patchy(*SIZE[n]), {"zones": make.zones(*SIZE[n], 5000 * n)}]),
+    Row("forage summarize", "0.5, 5 million blooms in 500, 5,000 zones",
+        lambda make, n: [blooming(make, n), {"zones": make.zones(*SIZE[n], 500 * n)}]),
+    Row("forage summarize", "200, 2,000 photos with GPS in habitats",
+        lambda make, n: [make.maps_of_drone_photos(200 * n),
+                         {"habitats": make.habitats(), "hives": make.hive_among_habitats()}]),
+    Row("forage sample", "200, 2,000 photos with GPS",
+        lambda make, n: [make.maps_of_drone_photos(200 * n), {"output": "sample"}]),
+    Row("forage sample", "0.5, 5 million blooms", lambda make, n: [blooming(make, n), {"output": "sample"}]),
     Row("forage sample", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n]), {"output": "sample"}]),
     Row("forage estimate", "500, 5,000 points", lambda make, n: [make.answered(500 * n) / "checks.csv"]),
     Row("forage view", "50, 500 Mpx", lambda make, n: [make.patchy(*SIZE[n]), {"output": "view.html"}]),
+    Row("forage view", "0.5, 5 million blooms", lambda make, n: [blooming(make, n), {"output": "view.html"}]),
     Row("forage demo", "its one size", lambda make, n: [], scales=(1,)),
     Row("forage train", "16, 160 pictures of 1, 20 species", lambda make, n: hogweed(make, n, 20)),
+    Row("forage train", "portulaca's 1,370 clicks",
+        lambda make, n: [SHARED / "data/portulaca/train"], scales=(1,)),
     Row("forage audit", "16, 160 pictures", lambda make, n: hogweed(make, n, 1)),
 ]
 # fmt: on

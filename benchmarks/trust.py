@@ -1,6 +1,6 @@
 """Does the audit catch faults that were planted in the real sets, and do train's scores hold?
 
-Each part prints a table of docs/trust.md, as Markdown.
+Each part prints a table, as Markdown.
 """
 
 import argparse

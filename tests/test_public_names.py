@@ -14,7 +14,7 @@ from forage.cli import app
 from tests.ecology.scenes import write_map
 
 ROOT = Path(__file__).parents[1]
-PAGE = (ROOT / "docs/python.md").read_text("utf-8")
+PAGE = (ROOT / "docs/reference/python.md").read_text("utf-8")
 COMMANDS = typer.main.get_command(app).commands
 FUNCTIONS = {name: each for name in forage.__all__ if inspect.isfunction(each := getattr(forage, name))}
 
@@ -75,7 +75,7 @@ def test_the_manual_and_the_messages_name_only_flags_that_exist():
     of_other_programs = re.compile(r"labelme|benchmarks/|SBATCH|pip |pyproj sync|--lifetime|--labels|--cases")
     unknown = [
         f"{path.name}: {flag}"
-        for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("forage/**/*.py"))
+        for path in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("forage/**/*.py"))
         for line in path.read_text("utf-8").splitlines()
         if not of_other_programs.search(line)
         for flag in re.findall(r"(?<![\w-])--[a-z][a-z0-9-]+", line)

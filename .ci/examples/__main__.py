@@ -50,5 +50,5 @@ def main(pages: list[Path]) -> int:
 
 
 if __name__ == "__main__":
-    manual = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/*.md"))]
+    manual = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     sys.exit(main([Path(name) for name in sys.argv[1:]] or manual))

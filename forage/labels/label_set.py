@@ -49,6 +49,8 @@ class BlankRule:
         Flagged ``complete``, in a source whose blanks are otherwise unknown.
     unfinished_pictures
         Begun but not ticked off, in a source whose blanks are otherwise ground.
+    partial_pictures
+        The same, but meant to be so: the app's squares that have strokes and weren't accepted.
     """
 
     source: str
@@ -56,11 +58,14 @@ class BlankRule:
     reason: str
     complete_pictures: int = 0
     unfinished_pictures: int = 0
+    partial_pictures: int = 0
 
     def __str__(self) -> str:
         text = f"{self.source}: unlabelled pixels are {self.blanks} ({self.reason})."
         if self.complete_pictures:
             text += f" On pictures flagged complete ({self.complete_pictures}) they are ground."
+        if self.partial_pictures:
+            text += f" On partly labelled squares ({self.partial_pictures}) they are unknown."
         if self.unfinished_pictures:
             text += (
                 f" On unfinished pictures ({self.unfinished_pictures}) they are unknown: "
@@ -164,7 +169,9 @@ def _settle(
     if not are_ground:
         return BlankRule(source.name, "unknown", reason, flagged), source.pictures
     pictures = [replace(labels, complete=labels not in unfinished) for labels in source.pictures]
-    return BlankRule(source.name, "ground", reason, unfinished_pictures=len(unfinished)), pictures
+    partial = sum(labels.partial for labels in unfinished)
+    counts = {"unfinished_pictures": len(unfinished) - partial, "partial_pictures": partial}
+    return BlankRule(source.name, "ground", reason, **counts), pictures
 
 
 def _unfinished(pictures: Sequence[Labels], some_are_ticked: bool, unlabelled: str | None) -> set[Labels]:

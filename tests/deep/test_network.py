@@ -15,6 +15,7 @@ from forage.models.deep.fit import best_device
 from forage.models.deep.network import Finished, Segmenter, load_backbone
 from forage.models.deep.objective import VOTES_PX, DecisionRule, LogitMaps, best_rule, thinned, voted
 from forage.models.deep.predictor import SEAM_MARGIN_PX
+from forage.models.deep.quantise import quantised
 
 RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
 
@@ -65,6 +66,19 @@ def test_the_graph_answers_as_the_network_does_wherever_the_picture_is_cut(name,
     assert (
         np.abs(cut - logits[:, :, 96:])[:, :, SEAM_MARGIN_PX:].mean() < 0.02 * logits.std(axis=(1, 2)).min()
     )
+
+
+def test_in_8_bits_a_resnet_is_smaller_and_answers_much_the_same(other_meadow):
+    torch.manual_seed(0)
+    graph = Finished(Segmenter(load_backbone(RESNET), 2), DecisionRule(12, torch.zeros(3))).export()
+    rgb = other_meadow.scene.rgb
+    crops = np.array([np.dstack(list(rgb[:, 400:592, left : left + 192])) for left in (100, 300, 500)])
+    small = quantised(graph, crops)
+    assert len(small.onnx) < len(graph.onnx) / 3
+    exact, rough = (
+        each.logits(rgb[:, 100:388, 200:616], np.ones((288, 416), bool)) for each in (graph, small)
+    )
+    assert (np.abs(rough - exact).mean(axis=(1, 2)) < 0.15 * exact.std(axis=(1, 2))).all()
 
 
 def test_a_folder_of_something_else_is_refused(tmp_path):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from forage.models.deep.fit import DeepSettings, Squares, Trainer, batches, samp
 from forage.models.deep.network import load_backbone
 from forage.models.deep.objective import DecisionRule, best_rule
 from forage.models.deep.predictor import Checkpoint, DeepPredictor, FineTuning, Graph, count_blooms, in_pixels
+from forage.models.deep.quantise import quantised
 from forage.models.window.calibration import codes_with_rims
 from forage.models.window.learner import FittedStages, WindowLearner
 from forage.parallel import in_threads, single_threaded_libraries
@@ -38,6 +40,7 @@ _GATE_EFFORT = 0.3
 _HELD_OUT_TRUST = 0.5
 """A fold's few plants show only roughly how decisions must move on new imagery, so they go half way."""
 _CHECKPOINTS = 6
+_RANGING_BATCHES = 24
 _WATCHED, _CALIBRATED = (1_500_000, 160), (8_000_000, 320)
 """The pixels in each sample, and the side of its squares."""
 _CAUTIOUS_GATE = 0.02
@@ -103,7 +106,9 @@ class DeepLearner(Learner[FittedNetwork]):
             self.steps = self.steps or self._plan_steps(trainer, fold.training, reserved_s=gate_s)
             self._tune(trainer, fold, rng)
             rule = self._decision_rule(trainer, fold, rng)
-            fitted = FittedNetwork(gate, trainer.export(rule), rule.vote_px, counter=None)
+            examples = islice(batches(fold.training, len(classes), self.settings, rng), _RANGING_BATCHES)
+            network = quantised(trainer.export(rule), np.vstack([batch.rgb for batch in examples]))
+        fitted = FittedNetwork(gate, network, rule.vote_px, counter=None)
         return replace(fitted, counter=self._counter(fitted, fold, len(classes), rng))
 
     def calibrate(

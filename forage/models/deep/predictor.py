@@ -53,10 +53,10 @@ class Graph:
         padded = np.empty((1, 3, height + -height % STEP_PX, width + -width % STEP_PX), np.uint8)
         padded[0] = np.reshape(NEUTRAL, (3, 1, 1))
         np.copyto(padded[0, :, :height, :width], rgb, where=valid)
-        runtime = _runtime()
+        library = runtime()
         try:
             with _opening:
-                session = _session(runtime, self.onnx)
+                session = _session(library, self.onnx)
             (found,) = session.run(None, {"rgb": padded})
             count = 1 + self.species_count + self.has_centres
             if found.shape != (1, count, *padded.shape[2:]) or not np.isfinite(found.sum()):
@@ -70,7 +70,7 @@ class Graph:
         return found[0, :, :height, :width]
 
 
-def _runtime() -> Any:
+def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds report to Microsoft otherwise.
     try:
         import onnxruntime
@@ -80,14 +80,14 @@ def _runtime() -> Any:
 
 
 @lru_cache(maxsize=2)
-def _session(runtime: Any, onnx: bytes) -> Any:
+def _session(library: Any, onnx: bytes) -> Any:
     """One for each process, since every block that reaches a Dask worker brings its own copy of the graph."""
-    options = runtime.SessionOptions()
+    options = library.SessionOptions()
     options.intra_op_num_threads = 1  # Blocks are what runs in parallel.
     # Boxes differ in size, and these two would keep memory for each size.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.log_severity_level = 4
-    return runtime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+    return library.InferenceSession(onnx, options, ["CPUExecutionProvider"])
 
 
 def covering_boxes(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Slices]:
