@@ -31,7 +31,7 @@ BLOOM_PX = 30
 class Benchmark:
     def __init__(self, options):
         self.work, self.seeds, self.threads = options.work, range(options.seeds), options.threads
-        self.minutes = options.minutes
+        self.steps = options.steps
         self.work.mkdir(parents=True, exist_ok=True)
 
     def model(self, name, seed, *options, source=None):
@@ -72,7 +72,7 @@ class Benchmark:
         """With --deep, from the first seed."""
         yield "set", "species or measure", "IoU, F1 or error", "area ratio"
         for name in (*MASKED, *COUNTED):
-            maps = self.val_maps(name, 0, "--deep", "--minutes", self.minutes)
+            maps = self.val_maps(name, 0, "--deep", "--steps", self.steps)
             scores = score("score.py" if name in MASKED else "score_points.py", name, maps)
             ratios = area_ratios(name, maps) if name in MASKED else {}
             for key in [*ratios, "mean"] if ratios else ("f1", "count_error"):
@@ -299,7 +299,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--minutes", type=float, default=10, help="for each deep model")
+    parser.add_argument("--steps", type=int, default=6000, help="of each deep model")
     parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "forage-accuracy")
     options = parser.parse_args()
     if not (SHARED / "score_points.py").exists():

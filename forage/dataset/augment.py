@@ -64,7 +64,7 @@ class Augmentation:
 
 
 GENTLE = Augmentation(
-    zoom=(-0.3, 0.25),
+    zoom=(-0.3, 0.4),
     stretch=0.03,
     exposure=0.9,
     contrast=0.05,
@@ -77,7 +77,7 @@ GENTLE = Augmentation(
 """Keeps the fine shades and the leaf sizes in which species differ."""
 
 HARSH = Augmentation(
-    zoom=(-1, 0.1),
+    zoom=(-1, 0.3),
     stretch=0.06,
     exposure=1.0,
     contrast=0.12,
@@ -89,11 +89,11 @@ HARSH = Augmentation(
 )
 """Stands for other cameras, and for plants smaller than the labelled ones."""
 
-SIZE_KEEPING = replace(GENTLE, zoom=(-0.4, 0.5), stretch=0.06, white_balance=0.07, saturation=0.12)
+SIZE_KEEPING = replace(GENTLE, zoom=(-0.7, 0.6), stretch=0.06, white_balance=0.07, saturation=0.12)
 """For the steps at the scale of a flower, to which its size is a clue."""
 
 OTHER_LIGHT = Augmentation(
-    exposure=1.0,
+    exposure=1.5,
     temperature=0.3,
     contrast=0.12,
     white_balance=0.04,

@@ -197,7 +197,7 @@ class _Fitter:
             self.rng,
             class_count=len(self.classes),
             layers=(self.settings.textons,),
-            steps=2500 * self.effort,
+            steps=5000 * self.effort,
             rate=0.015,
         )
         responses = np.maximum(np.tensordot(inputs, network.weights[0].T, 1) + network.biases[0], 0)
@@ -253,7 +253,7 @@ class _Fitter:
             weights,
             self.rng,
             layers=settings.flower_layers,
-            steps=2400 * self.effort,
+            steps=4800 * self.effort,
             rate=0.0045,
             decay=settings.flower_decay,
             start=start.network if start else None,
@@ -272,7 +272,7 @@ class _Fitter:
             self.rng,
             class_count=len(self.classes) - 1,
             layers=settings.species_layers,
-            steps=800 * self.effort,
+            steps=1600 * self.effort,
             rate=0.0045,
             decay=settings.species_decay,
             start=start.network if start else None,

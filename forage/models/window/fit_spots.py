@@ -45,7 +45,7 @@ class SpotFitter:
         """The spot stage's network."""
         classes = range(1 + stages.species_count)
         samples = TrainingSet()
-        for crop, blocks, gate in self._pairs(stages, 160, crowded=_CROWDED_PER_CROP // 2):
+        for crop, blocks, gate in self._pairs(stages, 240, crowded=_CROWDED_PER_CROP // 2):
             codes = at_spots(crop.codes, gate.shape)
             shut = (gate <= GATE_LOGIT) & (self.rng.random(gate.shape, np.float32) > _SHARE_BEHIND_GATE)
             codes[shut & (codes == GROUND)] = UNKNOWN
@@ -58,9 +58,9 @@ class SpotFitter:
             self.rng,
             class_count=len(classes),
             layers=(units,),
-            steps=max(1600 * self.effort, _MIN_STEPS),
+            steps=max(4800 * self.effort, _MIN_STEPS),
             rate=0.007,
-            decay=4e-4,
+            decay=2e-4,
             start=start,
         )
 
@@ -73,7 +73,7 @@ class SpotFitter:
         width = centre_feature_count(counter)
         # One blank spot, so that a spot stage which finds no flower at all leaves something to fit.
         inputs, heats = [np.zeros((1, 2, width), np.float32)], [np.zeros(1)]
-        for crop, blocks, gate in self._pairs(stages, 120, crowded=_CROWDED_PER_CROP):
+        for crop, blocks, gate in self._pairs(stages, 180, crowded=_CROWDED_PER_CROP):
             if crop.centres is not None:
                 lights = [classify_spots(stages.spots, block, gate) for block in blocks]
                 heat = at_spots(crop.centres, gate.shape)[lights[0].rows, lights[0].columns]
@@ -89,9 +89,9 @@ class SpotFitter:
             np.ones(len(targets)),
             self.rng,
             layers=(32,),
-            steps=max(1500 * self.effort, _MIN_STEPS),
+            steps=max(4500 * self.effort, _MIN_STEPS),
             rate=0.008,
-            decay=1e-4,
+            decay=5e-5,
             start=start.network if start and start.network.input_count == width else None,
         )
         return CentreStage(network, counter)
