@@ -1,5 +1,8 @@
 """Apart from the other tests, because it trains a model of its own."""
 
+import os
+import re
+import sys
 from pathlib import Path
 
 import nbformat
@@ -11,8 +14,13 @@ TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.ipynb"
 
 def test_the_tutorial_runs_from_mosaic_to_hive_table(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     notebook = nbformat.read(TUTORIAL, 4)
-    assert not any(cell.get("outputs") for cell in notebook.cells), "store the notebook without outputs"
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in code), "store the notebook with its outputs"
+    assert not any(re.search(r"(from|import) forage\.", cell.source) for cell in code), (
+        "use public names only"
+    )
 
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
 

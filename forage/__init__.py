@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from forage.progress import report_by_default
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 
 report_by_default()
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import typer
@@ -21,7 +22,7 @@ _ONLY_PARSED = re.compile(r"scheduler|#SBATCH|#\$ |--deep|deep=True")
 _COMMAND = re.compile(r"^(\$ )?forage ", re.M)
 _SCRIPT = re.compile(r"^(\$ )?(scripts/|\.ci/|python benchmarks/)", re.M)
 # A block that makes one of these starts without it.
-_PRODUCTS = {"chips": "chips", "train": "*.forage", "sample": "maps/*.sample"}
+_PRODUCTS = {"chips": "chips", "train": "*.forage", "sample": "maps/*.sample checks"}
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,9 @@ class Block:
     def run(self) -> str:
         """Raise if the example is stale. Otherwise say whether it ran or was only checked."""
         for_real = not _ONLY_PARSED.search(self.text)
-        for verb, pattern in _PRODUCTS.items():
+        for verb, patterns in _PRODUCTS.items():
             if re.search(rf"forage[ .]{verb}\b", self.text) and "overwrite" not in self.text:
-                for path in Path().glob(pattern):
+                for path in chain.from_iterable(map(Path().glob, patterns.split())):
                     shutil.rmtree(path) if path.is_dir() else path.unlink()
         if not self.is_python:
             for line in self.text.replace("\\\n", "").splitlines():

@@ -36,6 +36,7 @@ def prepare() -> None:
     forage.chips("ortho.tif", count=12, size_px=CHIP_PX)
     label_chips(Path("chips"))
     forage.sample(species_map)
+    forage.sample(species_map, "checks", points=60)
     answer_check_points()
 
     def layer(shapes: list[shapely.Geometry], **columns: list[str]) -> gpd.GeoDataFrame:
@@ -46,7 +47,8 @@ def prepare() -> None:
     names = [shape["label"] for shape in document["shapes"]]
     plot = shapely.box(100, 100, 1100, 1100)
     layer([plot, *plants], species=["ground", *names]).to_file("plants.gpkg")
-    layer([plot], plot=["A"]).to_file("plots.gpkg")
+    layer([plot], plot=["A"], treatment=["mown"]).to_file("plots.gpkg")
+    layer([plant.centroid for plant in plants], species=names).to_file("blooms.gpkg")
     (hive,) = layer([plot.centroid]).to_crs(4326).geometry
     Path("hives.csv").write_text(f"hive,latitude,longitude\nOak,{hive.y},{hive.x}\n")
     Path("traits.csv").write_text("species,flowers_per_m2,sugar_mg_per_flower\nlupine,300,0.1\n")
@@ -80,7 +82,9 @@ def label_chips(folder: Path) -> None:
 
 
 def answer_check_points() -> None:
-    sheet = Path("maps/ortho.sample/checks.csv")
-    labels, checks = forage.read_labels("ortho.json"), pd.read_csv(sheet)
-    checks["species"] = np.array(labels.classes)[labels[0].rasterise()[checks["row"], checks["column"]]]
-    checks.to_csv(sheet, index=False)
+    """From the generated labels."""
+    labels = forage.read_labels("ortho.json")
+    for sheet in Path().rglob("checks.csv"):
+        checks = pd.read_csv(sheet)
+        checks["species"] = np.array(labels.classes)[labels[0].rasterise()[checks["row"], checks["column"]]]
+        checks.to_csv(sheet, index=False)

@@ -385,12 +385,17 @@ def _season_panels(
         for measure, panel in _panels(summary, table, per_area=False).items():
             totals = supply[(supply["site"] == site) & (supply["measure"] == measure)].set_index("date")
             totals = totals.reindex(flights["date"])
+            is_gap = totals["gap"].to_numpy(bool, na_value=False)
+            if measure == COUNT:  # Few counted blooms are no gap while another species is in flower.
+                areas = supply[(supply["site"] == site) & (supply["measure"] == AREA)].set_index("date")
+                is_low = areas["gap"].reindex(flights["date"]).to_numpy(bool, na_value=False)
+                is_gap = is_gap & (is_low | totals["complete"].to_numpy(bool, na_value=False))
             yield charts.SeasonPanel(
                 site,
                 panel._replace(title=title.strip()),
                 list(flights["date"]),
                 doubtful=totals["doubtful"].fillna(flights.set_index("date")["doubtful"]).to_numpy(bool),
-                gap=totals["gap"].to_numpy(bool, na_value=False),
+                gap=is_gap,
                 faint=is_faint[:, [species.index(each) for each in panel.species]],
             )
 

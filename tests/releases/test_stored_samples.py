@@ -60,3 +60,11 @@ def test_a_sample_adjusts_the_summary_of_its_map(release):
     stored = pd.read_csv(release / "sample/checks.estimate.csv", index_col="species")
     table = forage.summarize(release / "windows", None, estimates=release / "sample/checks.csv").maps
     assert list(table["area_m2"]) == pytest.approx(list(stored["area_m2"][table["species"]]))
+
+
+def test_a_sample_of_points_and_squares_gives_the_estimate_that_it_gave(tmp_path):
+    sample = shutil.copytree(Path(__file__).with_name("format-2"), tmp_path / "release") / "sample"
+    stored = pd.read_csv(sample / "checks.estimate.csv")
+    assert stored["count"].max() > 0
+    forage.estimate(sample)
+    pd.testing.assert_frame_equal(pd.read_csv(sample / "checks.estimate.csv")[stored.columns], stored)

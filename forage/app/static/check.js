@@ -173,9 +173,9 @@ function choiceRow(choice) {
     swatch(choice.colour),
     element("span", { className: "name" }, choice.name),
     element("strong"),
+    element("span", { className: "examples" }, ...choice.examples.map((src) => element("img", { src, alt: "An example" }))),
     choice.key && key(choice.key.toUpperCase()),
     choice.examples.length ? "" : element("span", { className: "note" }, choice.meaning),
-    element("span", { className: "examples" }, ...choice.examples.map((src) => element("img", { src, alt: "An example" }))),
   );
 }
 

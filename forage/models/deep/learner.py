@@ -44,7 +44,8 @@ _RANGING_BATCHES = 24
 _WATCHED, _CALIBRATED = (1_500_000, 160), (8_000_000, 320)
 """The pixels in each sample, and the side of its squares."""
 _CAUTIOUS_GATE = 0.02
-_GATE_THRESHOLDS = (0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.0)
+_GATE_THRESHOLDS = (0.05, 0.02, 0.01, 0.005, 0.002, 0.0)
+"""Higher ones pass on held-out labels too, but lose plants on new ground."""
 _LEAST_KEPT = 0.995
 
 
@@ -170,9 +171,9 @@ class DeepLearner(Learner[FittedNetwork]):
             unseen = trainer.predict(self._squares(fold.held_out, class_count, _CALIBRATED, rng))
             self.vote_px, in_sample = best_rule(seen, unseen)
             is_tested = unseen.shares.any(dim=1)
-            self.offset_shift = (
-                _HELD_OUT_TRUST * is_tested * (unseen.unbiased(self.vote_px).offsets - in_sample)
-            )
+            # Knowing plants by heart makes a network miss new ones. Mapping too much is one fold's quirk.
+            needed = (unseen.unbiased(self.vote_px).offsets - in_sample).clamp(min=0)
+            self.offset_shift = _HELD_OUT_TRUST * is_tested * needed
         return rule
 
     def _counter(
