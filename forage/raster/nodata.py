@@ -415,7 +415,7 @@ def _runs(rgb: NDArray, valid: NDArray) -> NDArray:
     for y in range(len(valid)):
         last, steps = -1, 0
         for x in range(valid.shape[1]):
-            code = np.int32(rgb[0, y, x]) << 16 | np.int32(rgb[1, y, x]) << 8 | np.int32(rgb[2, y, x])
+            code = int(rgb[0, y, x]) << 16 | int(rgb[1, y, x]) << 8 | int(rgb[2, y, x])
             steps = steps + 1 if valid[y, x] and code == last else 0
             last = code if valid[y, x] else -1
             count += steps == 2

@@ -288,7 +288,7 @@ def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]
         position, first = next((cell for cell in cells if not values.is_missing(cell[1])), (0, ""))
         if not first:
             continue
-        if _is_remark(first, position, row, table):
+        if _is_remark(first, position, row, table) or _is_subtotal(first, position, rows):
             comments.append(": ".join(filter(None, map(values.as_text, row))))
         elif first not in filled_header or list(filter(None, map(values.as_text, row))) != filled_header:
             if len(rows) == MAX_ROWS:
@@ -301,7 +301,8 @@ def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]
 
 def _is_remark(first: str, position: int, row: list[Any], table: _Candidate) -> bool:
     """Whether a row is a comment or a total, rather than data whose note starts like one."""
-    is_comment = _COMMENT.fullmatch(first)
+    is_alone = len(table.header) > 1 and not any(row[position + 1 :])
+    is_comment = _COMMENT.fullmatch(first) or (is_alone and re.match(r"#+[a-zA-Z][a-z]", first))
     if not (is_comment or _TOTAL.fullmatch(first)):
         return False
     wanted = table.positions.values()
@@ -309,6 +310,14 @@ def _is_remark(first: str, position: int, row: list[Any], table: _Candidate) -> 
         return True
     filled = [bool(values.as_text(row[each])) for each in wanted]
     return not (any(filled) if is_comment else all(filled))
+
+
+def _is_subtotal(first: str, position: int, rows: dict[int, list[Any]]) -> bool:
+    """Excel names a subtotal after the rows above it: "Salvia Total"."""
+    if not (rows and first.lower().endswith(" total")):
+        return False
+    above = next(reversed(rows.values()))[position : position + 1]
+    return list(map(values.as_text, above)) == [first[: -len(" total")]]
 
 
 def _refuse_spills(name: str, rows: Mapping[int, list[str]], width: int, delimiter: str) -> None:

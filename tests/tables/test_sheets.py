@@ -365,3 +365,9 @@ def test_a_flight_is_its_file_whatever_else_names_it_and_however_its_accents_are
     sheet.with_name("pre\u0301s.tif").touch()
     (flight,) = read_flights(sheet)
     assert flight.mosaic.is_file() and flight.date == "2024-06-03"
+
+
+def test_excels_subtotals_and_a_comment_without_a_space_are_no_data(tmp_path):
+    lines = ["species,area m2", "Salvia,1", "Salvia,2", "Salvia Total,3", "#counted again,", "Lotus total,4"]
+    (tmp_path / "a.csv").write_text("\n".join([*lines, "Grand Total,7"]))
+    assert read_sheet(tmp_path / "a.csv", COLUMNS).texts("species") == ["Salvia", "Salvia", "Lotus total"]
