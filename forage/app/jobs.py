@@ -185,7 +185,7 @@ class Jobs:
     @property
     def audit(self) -> Path | None:
         """The folder of the newest audit."""
-        return next((page.parent for page in self._newest("audit", "report.html")), None)
+        return next((record.parent for record in self._newest("audit", "audit.json")), None)
 
     @property
     def has_maps(self) -> bool:
