@@ -121,9 +121,8 @@ class _ClassedLayer:
         to_cells = ~self.grid.transform @ placement.species_map.grid.transform
         shapes = transformed(placement.shapes, to_cells)
         decays = None if placement.decays is None else placement.decays @ np.reshape(~to_cells, (3, 3))
-        return tally(self, shapes, decays, transformed(placement.left_out, to_cells)) / abs(
-            to_cells.determinant
-        )
+        cells = tally(self, shapes, decays, transformed(placement.left_out, to_cells))
+        return cells / abs(to_cells.determinant)
 
 
 class Study:

@@ -14,7 +14,8 @@ from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN, ClassList, Codes, Colour, class_colours, count_classes
 from forage.errors import ImageError, UsageError
-from forage.evaluation.report import ALL_SPECIES, scored_tag
+from forage.evaluation.base import ALL_SPECIES
+from forage.evaluation.report import scored_tag
 from forage.figures.error_maps import PixelOutcome
 from forage.figures.pages import notebook_frame, render_page
 from forage.figures.previews import encode_jpeg

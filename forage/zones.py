@@ -40,6 +40,7 @@ _ANY_NAME = ("name", "id", "label")
 _HABITAT_HEADINGS = ("habitat", "habitat type", "land cover", "cover type", "land use", "class", "type")
 _SEGMENTS_PER_QUARTER = 90
 MAX_CELLS = 250_000
+MAX_RADIUS_M = 20_000
 # Habitats drawn by hand overlap a little along their borders.
 _SLIP = 0.05
 _NEAR_ENOUGH_TO_METRES = 0.005

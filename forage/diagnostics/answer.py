@@ -126,7 +126,10 @@ def _species_uses(
         # Nobody drew the pixels of a marked species, so its cover has nothing to be tested against.
         if count or (is_complete and name not in validation.marked):
             false = None if precision is None else 1 - precision
-            bias = count.bias if count else None if pixels.area_ratio is None else pixels.area_ratio - 1
+            if count:
+                bias = count.bias
+            elif pixels.area_ratio is not None:
+                bias = pixels.area_ratio - 1
         wrong = max(missed or 0, false or 0)
         if missed is None or name in kinds["too_few_plants"]:
             use = UNTESTED
@@ -165,11 +168,9 @@ def _errors(validation: Validation, uses: Sequence[SpeciesUse], is_complete: boo
         )
     pixels = Confusion(("", *(each.species for each in uses)), np.array(validation.confusion)).species
     by_area = [each.species for each in uses if not each.counted]
-    tp, fp, fn = (
-        np.array([(pixels[name].tp, pixels[name].fp, pixels[name].fn) for name in by_area])
-        .reshape(-1, 3)
-        .sum(0)
-    )
+    tp = sum(pixels[name].tp for name in by_area)
+    fp = sum(pixels[name].fp for name in by_area)
+    fn = sum(pixels[name].fn for name in by_area)
     if tp + fn:
         false = f"{share(fp, tp + fp) or 0:.0%} of what it mapped was false"
         if not is_complete or set(by_area) & set(validation.marked):
@@ -184,9 +185,8 @@ def _next_step(evidence: Evidence, verdicts: Sequence[Verdict]) -> str:
         species.setdefault(verdict.kind, []).extend(verdict.species)
     if not evidence.is_complete:
         species["incomplete"] = []
-    if "suspect_labels" in species and len(evidence.suspects) >= _MANY_SUSPECTS_SHARE * max(
-        evidence.plants, MIN_PLANTS
-    ):
+    many = _MANY_SUSPECTS_SHARE * max(evidence.plants, MIN_PLANTS)
+    if "suspect_labels" in species and len(evidence.suspects) >= many:
         species["many_suspects"] = []
     steps = (
         step.format(_listed(species[kind]) or "flowers")

@@ -30,7 +30,7 @@ from forage.diagnostics.model_checks import (
 )
 from forage.diagnostics.shortcuts import Auc, Shortcut, find_shortcuts
 from forage.labels.label_set import LabelSet
-from forage.mapping.map import UNFAMILIAR_WARNING_SHARE
+from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE
 from forage.models.base import is_unfamiliar
 from forage.models.model import Model
 from forage.models.validation import Finding, Validation

@@ -65,7 +65,9 @@ class Mistake:
 
     @property
     def kind(self) -> str:
-        return FALSE_ALARM if self.labelled == GROUND else MISSED if self.mapped == GROUND else CONFUSED
+        if self.labelled == GROUND:
+            return FALSE_ALARM
+        return MISSED if self.mapped == GROUND else CONFUSED
 
 
 def find_mistakes(maps: Sequence[TileMap]) -> list[Mistake]:

@@ -156,8 +156,11 @@ def _samples(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) 
 
         labels = tile.labels
         planes = _Planes(tile)
-        # A chip was cut from a picture, and a crop's picture is known only by its source.
-        picture = labels.chip.fingerprint if labels.chip else labels.source if labels.cutout else labels
+        picture: Hashable = labels
+        if labels.chip:
+            picture = labels.chip.fingerprint  # That of its mosaic.
+        elif labels.cutout:
+            picture = labels.source  # Nothing else says where a crop came from.
         for code, area in areas:
             own = float(planes.brightness[area.slices][area.mask].mean())
             yield _Sample(code, picture, area.block, own, planes.around(area))

@@ -121,12 +121,12 @@ def _compare(
     models = [
         model_names(before.totals.maps_in(zone) + after.totals.maps_in(zone)) for zone in range(len(zones))
     ]
+    unfamiliar_share = np.fmax(before.totals.unfamiliar_share, after.totals.unfamiliar_share)
     provenance = pd.DataFrame(
         {
             "compared_m2": before.known,
             "model": pd.array(models, "string"),
-            "unfamiliar_percent": 100
-            * np.fmax(before.totals.unfamiliar_share, after.totals.unfamiliar_share),
+            "unfamiliar_percent": 100 * unfamiliar_share,
         }
     )
     zone, column = (index.ravel() for index in np.meshgrid(seen, range(len(species)), indexing="ij"))

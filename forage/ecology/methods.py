@@ -14,13 +14,14 @@ from forage.ecology.habitats import Upscaling
 from forage.ecology.rewards import FROM_COUNTS, FROM_SHEET, Traits
 from forage.ecology.tidy import Tabulator
 from forage.errors import ModelError
+from forage.estimation.estimate import COCHRAN
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap
 from forage.models.model import load_model
 from forage.results import format_number
 from forage.study import CONFIDENT, Study, is_doubtful, model_name
 
 _REFERENCES = {
-    "Cochran 1977": "Cochran, W. G. (1977). Sampling Techniques, 3rd edition. Wiley.",
+    "Cochran 1977": COCHRAN,
     "Daubenmire 1959": "Daubenmire, R. (1959). A canopy-coverage method of vegetational analysis. Northwest "
     "Science, 33, 43-64.",
     "Fay and Feuer 1997": "Fay, M. P. and Feuer, E. J. (1997). Confidence intervals for directly "

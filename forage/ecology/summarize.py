@@ -29,11 +29,18 @@ from forage.progress import progress
 from forage.study import Study, is_doubtful
 from forage.tables.frames import Source, identity_of, name_of
 from forage.tables.schemas import read_species
-from forage.zones import Zones, cells_of, grid_over, read_habitats, read_hives, read_zones, rings_around
+from forage.zones import (
+    MAX_RADIUS_M,
+    Zones,
+    cells_of,
+    grid_over,
+    read_habitats,
+    read_hives,
+    read_zones,
+    rings_around,
+)
 
 log = logging.getLogger(__name__)
-
-MAX_RADIUS_M = 20_000
 
 EstimateLike = Estimate | str | os.PathLike[str]
 

@@ -253,12 +253,10 @@ def _figures(summary: Summary) -> Iterator[tuple[str, Drawing]]:
     for stem, raster in zip(summary.raster_stems, summary.rasters, strict=True):
         species = list(summary.colours)
         cell_m = raster.grid.gsd_m or 1
-        yield (
-            stem,
-            partial(
-                charts.cover_raster_figure, raster.name, raster.percent, species, cell_m, raster.doubtful
-            ),
+        draw = partial(
+            charts.cover_raster_figure, raster.name, raster.percent, species, cell_m, raster.doubtful
         )
+        yield stem, draw
 
 
 def _known_percent(table: pd.DataFrame) -> pd.Series:
@@ -284,9 +282,8 @@ def _panels(
         chosen: NDArray[np.bool_], columns: list[str], basis: str, axis: str, per: NDArray[np.float64] | int
     ) -> charts.Panel:
         names = list(compress(species, chosen))
-        amounts = (np.array([_cells(table, prefix + column, species) for column in columns]) / per)[
-            ..., chosen
-        ]
+        cells = np.array([_cells(table, prefix + column, species) for column in columns])
+        amounts = (cells / per)[..., chosen]
         drawn = table[table["species"].isin(names) & table[prefix + columns[0]].notna()]
         lines = [
             axis,
@@ -372,15 +369,13 @@ def _season_panels(
 ) -> Iterator[charts.SeasonPanel]:
     species = list(summary.colours)
     curves, supply = (table.fillna({"site": ""}) for table in (curves, supply))
-    for (site, name), table in curves[curves["site"].isin(supply["site"])].groupby(
-        ["site", "season"], sort=False
-    ):
+    with_supply = curves[curves["site"].isin(supply["site"])]
+    for (site, name), table in with_supply.groupby(["site", "season"], sort=False):
         if table.reindex(columns=[AREA, COUNT]).isna().all(axis=None):
             continue
         flights = table[:: len(species)]
-        title = (
-            f"{site} {name}: {flights.get('known_m2', flights['surveyed_m2']).iloc[0]:,.0f} m² on every date"
-        )
+        shared_m2 = flights.get("known_m2", flights["surveyed_m2"]).iloc[0]
+        title = f"{site} {name}: {shared_m2:,.0f} m² on every date"
         is_faint = (_cells(table, "detected", species) == 0) & (_cells(table, AREA, species) > 0)
         for measure, panel in _panels(summary, table, per_area=False).items():
             totals = supply[(supply["site"] == site) & (supply["measure"] == measure)].set_index("date")
@@ -403,9 +398,8 @@ def _season_panels(
 def _change_figure(summary: Summary, change: pd.DataFrame) -> Drawing | None:
     """The changes that have an interval, by count if they can be. None if there are none, or too many."""
     tested = change[change["low"].notna() & change["measure"].isin([AREA, COUNT])]
-    tested = tested[
-        (tested["measure"] == COUNT) | ~tested["species"].isin(tested["species"][tested["measure"] == COUNT])
-    ]
+    is_count = tested["measure"] == COUNT
+    tested = tested[is_count | ~tested["species"].isin(tested["species"][is_count])]
     keys = ["level", "site", "place", "date_before", "date_after"]
     rows = tested[keys].drop_duplicates()
     if not 0 < len(rows) <= charts.MOST_BARS:

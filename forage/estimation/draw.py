@@ -21,7 +21,14 @@ from forage.estimation.design import (
     zone_domains,
 )
 from forage.estimation.estimator import Floats, effective_counts
-from forage.estimation.points import FIRST_SPECIES, MAX_POINTS, PixelFrame, Strata, stratum_names
+from forage.estimation.points import (
+    FIRST_SPECIES,
+    MAX_POINTS,
+    PixelFrame,
+    Strata,
+    median_margins,
+    stratum_names,
+)
 from forage.estimation.squares import MAX_SQUARES, SquareFrame, choose_side_px, usual_squares
 from forage.mapping.species_map import SpeciesMap
 from forage.outputs import absolute, path_from
@@ -126,7 +133,7 @@ class Draw:
             flights = self._of_kind("flight")
             sizes = self._pixels.sizes[flights]
             shares = self._effective_points()[flights] / len(design.points)
-            margins[FIRST_SPECIES:] = _median(self._point_margins(len(design.points))[flights])
+            margins[FIRST_SPECIES:] = median_margins(self._point_margins(len(design.points))[flights])
             needed[FIRST_SPECIES:] = pointwise.points_needed(sizes, shares, margin)
         table["expected_margin_percent"] = 100 * margins
         table["points_needed"] = pd.array(np.where(np.isinf(needed), np.nan, needed), "Int64")
@@ -150,7 +157,7 @@ class Draw:
         self, kind: str, total: int, species: Sequence[str], margins: Floats
     ) -> list[tuple[Any, ...]]:
         kinds = dict.fromkeys(domain.kind for domain in self.design.domains)
-        figures: dict[str, Floats] = {each: _median(margins[self._of_kind(each)]) for each in kinds}
+        figures: dict[str, Floats] = {each: median_margins(margins[self._of_kind(each)]) for each in kinds}
         if len({each.date for each in self.design.maps} - {None}) > 1:
             figures["change between flights"] = np.sqrt(2) * figures["flight"]
         return [
@@ -169,9 +176,10 @@ class Draw:
         points = self.design.points
         strata = _strata_of(points)
         weights = np.array([point.weight for point in points])
+        one_class = np.zeros_like(strata)
         shape = self._pixels.sizes.shape[1], 1
         counts = [
-            effective_counts(strata[held], 0 * strata[held], weights[held], shape)[0][:, 0]
+            effective_counts(strata[held], one_class[held], weights[held], shape)[0][:, 0]
             for held in self._pixels.holds(points)
         ]
         return np.array(counts)
@@ -259,8 +267,3 @@ def _updated(records: Sequence[Any], field: str, values: Sequence[Any]) -> tuple
 
 def _larger(total: int, most: int) -> list[int]:
     return sorted({min(multiple * total, most) for multiple in _PLANNED_MULTIPLES})
-
-
-def _median(margins: Floats) -> Floats:
-    """Over the domains in which each species is mapped."""
-    return np.ma.median(np.ma.masked_invalid(margins), axis=0).filled(np.nan)

@@ -42,7 +42,7 @@ _OLOFSSON = (
     "practices for estimating area and assessing accuracy of land change. Remote Sensing of Environment, "
     "148, 42-57."
 )
-_COCHRAN = "Cochran, W. G. (1977). Sampling Techniques, 3rd edition. Wiley."
+COCHRAN = "Cochran, W. G. (1977). Sampling Techniques, 3rd edition. Wiley."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,9 +107,9 @@ class Estimate(Result):
     def methods(self) -> tuple[str, list[str]]:
         """A paragraph for a paper, and the references that it cites."""
         design = self.design
-        spread = " and ".join(dict.fromkeys(_DOMAIN_NAMES[domain.kind] for domain in design.domains))
+        domains = " and ".join(dict.fromkeys(_DOMAIN_NAMES[domain.kind] for domain in design.domains))
+        spread = f", spread over {domains}" if len(design.domains) > 1 else ""
         maps = f"{len(design.maps):,} maps" if len(design.maps) > 1 else "one map"
-        spread = f", spread over {spread}" if len(design.domains) > 1 else ""
         sentences = [
             f"Map errors were corrected with a probability sample of checks from {maps}{spread}.",
             "The checks' pictures and sheet did not show what was mapped.",
@@ -143,7 +143,7 @@ class Estimate(Result):
                 "Dates were sampled independently, and the interval of a change combines those of its two "
                 "dates by the method of variance estimates recovery."
             )
-        cited = {_COCHRAN: design.squares, _OLOFSSON: design.points}
+        cited = {COCHRAN: design.squares, _OLOFSSON: design.points}
         return " ".join(sentences), [reference for reference, checks in cited.items() if checks]
 
     def to_dict(self) -> dict[str, Any]:

@@ -36,9 +36,6 @@ class Interval:
     low: Any
     high: Any
 
-    def scaled(self, factor: float) -> "Interval":
-        return Interval(self.value * factor, self.margin * factor, self.low * factor, self.high * factor)
-
     def minus(self, other: "Interval") -> "Interval":
         """The difference from an independent estimate, by the method of variance estimates recovery.
 
@@ -79,10 +76,6 @@ class StratifiedCounts:
         checked = self._total(code, self.sizes - unchecked)
         value = checked.value + unchecked @ (self.mapped_as == code)
         return Interval(value, checked.margin, checked.low, checked.high + unchecked.sum(axis=-1))
-
-    def cover(self, code: int) -> Interval:
-        """The share of the whole that truly is a class."""
-        return self.area(code).scaled(1 / self.sizes.sum())
 
     def overall_accuracy(self) -> Interval:
         return self._share(self.mapped_as, self.sizes)

@@ -224,6 +224,11 @@ def planned_margins(sizes: Integers, points: NDArray[np.number]) -> Floats:
     return margins
 
 
+def median_margins(margins: Floats) -> Floats:
+    """Of (domains, ..., species) margins, over the domains in which each species is mapped."""
+    return np.ma.median(np.ma.masked_invalid(margins), axis=0).filled(np.nan)
+
+
 def points_needed(sizes: Integers, shares: Floats, margin: float) -> Floats:
     """For each species, the size of the whole sample at which the median domain is planned to reach `margin`.
 
@@ -234,7 +239,7 @@ def points_needed(sizes: Integers, shares: Floats, margin: float) -> Floats:
     margins = [
         planned_margins(size, np.outer(totals, share)) for size, share in zip(sizes, shares, strict=True)
     ]
-    typical = np.ma.median(np.ma.masked_invalid(margins), axis=0).filled(np.nan)
+    typical = median_margins(np.array(margins))
     needed = np.where(typical <= margin, totals[:, None], np.inf).min(axis=0)
     return np.where(np.isnan(typical[0]), np.nan, needed)
 

@@ -42,13 +42,12 @@ from forage.study import Study
 from forage.tables.frames import Source, as_records, write_table
 from forage.tables.schemas import SpeciesTable
 from forage.tables.sheet import heading_key
-from forage.zones import Zones, read_hives, read_zones, rings_around
+from forage.zones import MAX_RADIUS_M, Zones, read_hives, read_zones, rings_around
 
 PAGE_FILE = "points.html"
 
 _STUDY_NAME = "study"
 _ANSWER_COLUMNS = ("species", "count", "notes")
-_MAX_RADIUS_M = 20_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -270,8 +269,8 @@ def _read_reported(
     elif group_field:
         raise UsageError("--group-field names a column of --zones. Give --zones too.")
     if hives is not None:
-        if not 0 < radius_m <= _MAX_RADIUS_M:
-            raise UsageError(f"--radius-m is {radius_m:g}. Give metres, above 0 and up to {_MAX_RADIUS_M:,}.")
+        if not 0 < radius_m <= MAX_RADIUS_M:
+            raise UsageError(f"--radius-m is {radius_m:g}. Give metres, above 0 and up to {MAX_RADIUS_M:,}.")
         require_ground_size(study.maps[0], "--hives")
         reported["hive"] = rings_around(read_hives(hives, study.maps), [radius_m])
     return reported

@@ -47,6 +47,7 @@ def choose_side_px(maps: Sequence[SpeciesMap], flight_px: float = np.inf) -> int
     for side in _SIDES_PX:
         crowds = []
         for blooms in every:
+            # A number for each square. No map is 2**24 squares wide.
             squares = blooms.rows // side * 2**24 + blooms.columns.astype(float) // side
             counts = np.unique(squares, return_counts=True)[1]
             crowds.append(counts.repeat(counts))

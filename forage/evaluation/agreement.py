@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from forage.classes import GROUND
-from forage.evaluation.report import Report, named_scores, plant_sheet, pooled, with_decimals
+from forage.evaluation.base import Report, named_scores, plant_sheet, pooled, with_decimals
 from forage.evaluation.tally import PlantScore, Tally
 from forage.figures.error_maps import LABELLER_WORDING
 from forage.metrics import Confusion, CountScore, share
@@ -108,8 +108,9 @@ class Agreement(Report):
                     "name": tally.name,
                     "first": list(tally.predicted_files),
                     "second": list(tally.reference_files),
+                    "pixels_scored": tally.unseen.pixels,
+                    "mean_iou": tally.unseen.mean_iou,
                 }
-                | {"pixels_scored": tally.unseen.pixels, "mean_iou": tally.unseen.mean_iou}
                 for tally in self.tallies
             ],
             "notes": self.cautions(),

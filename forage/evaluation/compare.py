@@ -284,8 +284,8 @@ def _free_folder(wanted: ResultFolder, subfolder: str, names: Sequence[str]) -> 
     """`wanted` or, if other results there have these names, the first `subfolder` in which none has."""
     if wanted.path.is_file():
         raise OutputError(f"{wanted.path} is a file. Give a folder for the comparison with -o.")
-    subfolders = chain(["", subfolder], (f"{subfolder}-{number}" for number in count(2)))
-    folders = (replace(wanted, path=wanted.path / each) for each in subfolders)
+    candidates = chain(["", subfolder], (f"{subfolder}-{number}" for number in count(2)))
+    folders = (replace(wanted, path=wanted.path / each) for each in candidates)
     return next(folder for folder in folders if folder.is_free(names))
 
 

@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, UNKNOWN, Codes, Colour, look_up
+from forage.evaluation.base import ALL_SPECIES
 from forage.evaluation.counts import FOUND
 from forage.evaluation.pairing import MapSide, Pair
-from forage.evaluation.report import ALL_SPECIES, scored_tag
+from forage.evaluation.report import scored_tag
 from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
@@ -37,19 +38,19 @@ _CLOSE_UPS_ABOVE_PX = 2 * PREVIEW_PX
 _SPARSE_BELOW = 0.25
 _QUICK_TO_SHOW_PX = 4_000_000
 """A GIS needs no overviews of a raster up to this size."""
+_ABSENT, _PRESENT, _UNSAID = range(3)
 _BY_STATES = np.zeros(256, np.uint8)
-# By 3 * reference + predicted, where a side is 0 without the species, 1 with it and 2 if it doesn't know.
-_BY_STATES[:6] = [
-    *(PixelOutcome.NEITHER, PixelOutcome.FALSE_POSITIVE, PixelOutcome.NO_DATA),
-    *(PixelOutcome.FALSE_NEGATIVE, PixelOutcome.BOTH, PixelOutcome.NO_DATA),
-]
+"""The outcome at ``3 * reference + predicted``. Where the reference doesn't say, it is unlabelled."""
+_BY_STATES[:3] = PixelOutcome.NEITHER, PixelOutcome.FALSE_POSITIVE, PixelOutcome.NO_DATA
+_BY_STATES[3:6] = PixelOutcome.FALSE_NEGATIVE, PixelOutcome.BOTH, PixelOutcome.NO_DATA
 
 
 def pixel_outcomes(reference: Codes, predicted: Codes, species: int | None) -> Codes:
     """The `PixelOutcome` on each pixel, for one species' code or for all species."""
     codes = np.arange(256)
-    states = (codes != GROUND if species is None else codes == species).astype(np.uint8)
-    states[UNKNOWN] = 2
+    is_present = codes != GROUND if species is None else codes == species
+    states = np.where(is_present, _PRESENT, _ABSENT).astype(np.uint8)
+    states[UNKNOWN] = _UNSAID
     result = look_up(_BY_STATES, look_up(3 * states, reference) + look_up(states, predicted))
     if species is None:
         result[(result == PixelOutcome.BOTH.value) & (reference != predicted)] = PixelOutcome.WRONG_SPECIES

@@ -27,8 +27,9 @@ from forage.raster.identity import PictureIdentity, shows_the_same
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureOptions
 
-_BLOCK_PX = (512, 4096)
-"""A block is a run of squares, and at most this large."""
+_SQUARE_PX = 512
+_LONGEST_BLOCK_PX = 4096
+"""A block is a run of squares in one row."""
 _REMEDY = "Give both sides for one picture"
 
 
@@ -263,9 +264,8 @@ class Pair:
         if not isinstance(self.predicted, MapSide):
             return self.marked_codes
         known = set(map(self.classes.code, self.predicted.classes[1:]))
-        return (
-            frozenset(map(self.classes.code, self.predicted.species_map.counted)) | self.marked_codes - known
-        )
+        counted = frozenset(map(self.classes.code, self.predicted.species_map.counted))
+        return counted | (self.marked_codes - known)
 
     @property
     def bloom_codes(self) -> frozenset[int]:
@@ -285,7 +285,7 @@ class Pair:
         return sum(block.width * block.height for block in self.blocks)
 
     def blocks_under(self, window: Window) -> set[Window]:
-        squares = self.grid.tiles_under(window, _BLOCK_PX[0])
+        squares = self.grid.tiles_under(window, _SQUARE_PX)
         return {self._block_of[square] for square in squares if square in self._block_of}
 
     def read(self, window: Window) -> tuple[Codes, Codes]:
@@ -306,13 +306,13 @@ class Pair:
     @cached_property
     def _block_of(self) -> dict[Window, Window]:
         """For each square that holds labels, its run of such squares."""
-        side_px, longest_px = _BLOCK_PX
-        windows = (window for part in self.reference.parts for window in part.windows_to_read(side_px))
-        squares = {square for window in windows for square in self.grid.tiles_under(window, side_px)}
+        windows = (window for part in self.reference.parts for window in part.windows_to_read(_SQUARE_PX))
+        squares = {square for window in windows for square in self.grid.tiles_under(window, _SQUARE_PX)}
 
         def run_of(numbered: tuple[int, Window]) -> tuple[int, ...]:
+            """Along unbroken squares, column and number rise together, so their difference stays the same."""
             number, square = numbered
-            return square.row_off, square.col_off // longest_px, square.col_off // side_px - number
+            return square.row_off, square.col_off // _LONGEST_BLOCK_PX, square.col_off // _SQUARE_PX - number
 
         block_of: dict[Window, Window] = {}
         in_rows = sorted(squares, key=lambda square: (square.row_off, square.col_off))

@@ -162,7 +162,6 @@ def confusion_figure(
     *,
     rows: str = "labelled as",
     columns: str = "mapped as",
-    title: str = "Where each class's pixels went",
 ) -> Figure:
     """Draw pixel counts, shaded by their share of the row: else ground would outshine every species."""
     totals = counts.sum(axis=1, keepdims=True)
@@ -178,7 +177,7 @@ def confusion_figure(
     axes.set(xlabel=columns, ylabel=rows)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    figure.suptitle(title, fontweight="bold")
+    figure.suptitle("Where each class's pixels went", fontweight="bold")
 
     if len(classes) <= _MOST_CLASSES_WITH_NUMBERS:
         brief = EngFormatter(sep="", useMathText=False, usetex=False)

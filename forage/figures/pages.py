@@ -21,7 +21,7 @@ def render_page(template: str, *, title: str, **values: object) -> str:
     return _TEMPLATES.get_template(template).render(title=title, **values)
 
 
-def notebook_frame(page: str, height_px: int = 600) -> str:
+def notebook_frame(page: str) -> str:
     """Wrap a page for a notebook, where its scripts and styles must not touch the notebook's own."""
-    style = f"width:100%;height:{height_px}px;border:0"
+    style = "width:100%;height:600px;border:0"
     return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{escape(page)}"></iframe>'

@@ -119,7 +119,12 @@ def scale_bar(width_px: int, gsd_m: float | None, pixels_per_pixel: float = 1) -
     most = width_px * unit / 4
     power = 10 ** math.floor(math.log10(most))
     length = power * max(step for step in (1, 2, 5) if step == 1 or step * power <= most)
-    label = f"{length:g} px" if not gsd_m else f"{length:g} m" if length >= 1 else f"{100 * length:g} cm"
+    if not gsd_m:
+        label = f"{length:g} px"
+    elif length >= 1:
+        label = f"{length:g} m"
+    else:
+        label = f"{100 * length:g} cm"
     return round(length / unit), label
 
 

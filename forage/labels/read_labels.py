@@ -76,7 +76,7 @@ def read_labels(
     species
         A sheet or DataFrame of codes, aliases and colours.
     bands, gsd_cm, full_scale
-        As for `open_picture`.
+        As for `map`.
     site, date
         For pictures that get none from a flight sheet or a chip.
 

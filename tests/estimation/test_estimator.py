@@ -13,7 +13,7 @@ OLOFSSON = StratifiedCounts(
 
 
 def test_the_worked_example_gives_the_published_area():
-    hectares = OLOFSSON.cover(0).scaled(900_000)
+    hectares = OLOFSSON.area(0)
     assert (round(hectares.value), round(hectares.margin)) == (21_158, 6_158)
     # Three of its points are misses in huge strata, so the interval leans upwards.
     hits, points = OLOFSSON.counts[:, 0], OLOFSSON.counts.sum(axis=1)
@@ -22,7 +22,7 @@ def test_the_worked_example_gives_the_published_area():
     limits = np.quantile(shares @ OLOFSSON.sizes, [0.025, 0.975])
     assert (hectares.low, hectares.high) == pytest.approx(limits, rel=0.01)
     assert hectares.high >= 21_158 + 6_158
-    assert sum(OLOFSSON.cover(code).value for code in range(4)) == pytest.approx(1)
+    assert sum(OLOFSSON.area(code).value for code in range(4)) == pytest.approx(900_000)
 
 
 def test_accuracies_equal_the_ratio_estimator_applied_point_by_point():
@@ -56,7 +56,7 @@ def test_accuracies_equal_the_ratio_estimator_applied_point_by_point():
 
 @pytest.mark.parametrize("hits", [1, 3, 40, 150, 197])
 def test_one_stratum_gives_jeffreys_interval(hits):
-    cover = StratifiedCounts(np.array([[200 - hits, hits]]), np.ones(1), np.zeros(1, int)).cover(1)
+    cover = StratifiedCounts(np.array([[200 - hits, hits]]), np.ones(1), np.zeros(1, int)).area(1)
     assert (cover.low, cover.high) == pytest.approx(
         beta.ppf([0.025, 0.975], hits + 0.5, 200.5 - hits), abs=2e-4
     )
@@ -67,7 +67,7 @@ def test_unequal_weights_give_the_weighted_mean_and_its_linearised_error():
     weights = rng.choice([1.0, 9.0], 2000)
     truths = (rng.random(2000) < weights / 20).astype(int)
     counts, squared = effective_counts(np.zeros(2000, int), truths, weights, (1, 2))
-    cover = StratifiedCounts(counts, np.ones(1), np.zeros(1, int), squared).cover(1)
+    cover = StratifiedCounts(counts, np.ones(1), np.zeros(1, int), squared).area(1)
     mean = np.average(truths, weights=weights)
     assert cover.value == pytest.approx(mean)
     assert cover.margin == pytest.approx(
@@ -82,8 +82,8 @@ def test_a_stratum_without_points_may_be_anything():
 
 def test_a_sample_without_one_error_still_leaves_doubt():
     sample = StratifiedCounts(np.array([[200, 0], [0, 50]]), np.array([99.0, 1]), np.arange(2))
-    assert sample.cover(1).margin == 0
-    assert sample.cover(1).high > 0.02
+    assert sample.area(1).margin == 0
+    assert sample.area(1).high > 2
     assert 0.9 < sample.precision(1).low < 0.96
     assert sample.recall(1).low < 0.5
 
@@ -91,4 +91,4 @@ def test_a_sample_without_one_error_still_leaves_doubt():
 def test_what_was_neither_mapped_nor_seen_has_no_accuracy():
     sample = StratifiedCounts(np.array([[200, 0]]), np.array([1.0]), np.array([0]))
     assert sample.precision(1) is None and sample.recall(1) is None
-    assert sample.cover(1).value == sample.cover(1).low == 0 < sample.cover(1).high
+    assert sample.area(1).value == sample.area(1).low == 0 < sample.area(1).high

@@ -57,8 +57,8 @@ def test_intervals_hold_a_rare_species_93_to_99_times_in_100(tmp_path, missed_wh
 
     hits = np.random.default_rng(0).binomial(points, [pixels.mean() for pixels in truths], (4000, 3))
     cover = StratifiedCounts(
-        np.stack([points - hits, hits], axis=-1), sizes[0] * 1.0, np.array([0, 0, 1])
-    ).cover(1)
+        np.stack([points - hits, hits], axis=-1), sizes[0] / sizes.sum(), np.array([0, 0, 1])
+    ).area(1)
 
     assert 0.93 <= np.mean((cover.low <= 0.005) & (cover.high >= 0.005)) <= 0.99
     assert cover.value.mean() == pytest.approx(0.005, rel=0.05)

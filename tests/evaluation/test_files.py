@@ -29,7 +29,7 @@ def inputs(ortho):
 @pytest.fixture
 def plain_confusion(monkeypatch):
     """Drawing the matrix takes longer than all the rest."""
-    monkeypatch.setattr("forage.evaluation.report.Report.confusion_png", lambda report: b"")
+    monkeypatch.setattr("forage.evaluation.base.Report.confusion_png", lambda report: b"")
 
 
 def colours_in(path):
