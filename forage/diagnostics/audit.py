@@ -1,7 +1,7 @@
 """`forage.audit`: should this model be trusted, and which labels should be looked at again?"""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from forage.diagnostics.audit_report import Audit, audit_files, write_audit
 from forage.diagnostics.findings import gather_evidence, reach_verdicts
 from forage.diagnostics.held_out import LABELS, HeldOutMaps, counts_outlines, map_by_folds, map_with_model
 from forage.errors import OutputError
-from forage.evaluation.leakage import TrainingIndex, namesake_caution
+from forage.evaluation.leakage import TrainingIndex, gps_caution, namesake_caution
 from forage.labels.label_set import LabelSet
 from forage.labels.read_labels import read_label_set
 from forage.labels.sources import LabelOptions
@@ -110,16 +110,16 @@ def _map_held_out(
         training = TrainingIndex(model.footprints)
         if not any(map(training.overlaps, labels)):
             maps = map_with_model(labels, model, seed, threads)
-            if names := [
-                each.name for each in labels if training.has_namesake(each.identity, each.require_picture)
-            ]:
-                maps = replace(
-                    maps,
-                    findings=(*maps.findings, Finding("perhaps_trained_on", None, namesake_caution(names))),
-                )
-            return maps
+            return replace(maps, findings=(*maps.findings, *_doubts_of_leakage(training, labels)))
         count = count or counts_outlines(model, labels)
     own_learner = model.predictor.learner() if model else None
     learner = own_learner or WindowLearner()
     maps = map_by_folds(prepare(labels, learner.context_px, group, seed, count), learner, seed, threads)
     return replace(maps, judged=LABELS) if model and not own_learner else maps
+
+
+def _doubts_of_leakage(training: TrainingIndex, labels: LabelSet) -> Iterator[Finding]:
+    if names := [each.name for each in labels if training.has_namesake(each.identity, each.require_picture)]:
+        yield Finding("perhaps_trained_on", None, namesake_caution(names))
+    if names := [each.name for each in labels if training.is_within_gps_error(each.grid)]:
+        yield Finding("perhaps_trained_on", None, gps_caution(names))

@@ -21,6 +21,8 @@ from forage.raster.picture import Picture
 
 _LABELLED_SQUARE_PX = 256
 _SAME_PROPORTIONS = 0.005
+_GPS_ERROR_M = 5
+"""How far a drone's photo may lie from where its tags place it."""
 
 
 class TrainedArea:
@@ -61,7 +63,7 @@ class TrainingIndex:
         self._by_picture: dict[str | None, list[Footprint]] = defaultdict(list)
         for footprint in self._footprints:
             self._by_picture[footprint.fingerprint].append(footprint)
-        self._by_crs: dict[CRS | None, shapely.STRtree] = {}
+        self._by_crs: dict[CRS | None, tuple[shapely.STRtree, NDArray[np.intp]]] = {}
 
     def on_picture(self, grid: Grid, fingerprint: str | None) -> TrainedArea:
         """What was trained on in a whole picture, or in its map."""
@@ -103,6 +105,16 @@ class TrainingIndex:
             and not (footprint.sample_hash and is_at_hand())
             for footprint in self._unplaced(picture.grid, {picture.fingerprint})
         )
+
+    def is_within_gps_error(self, grid: Grid) -> bool:
+        """Whether this is a drone's photo that may show more of the trained places than its tags say."""
+        if not (grid.is_approximate and grid.gsd_m):
+            return False
+        margin = _GPS_ERROR_M / grid.gsd_m
+        reach = shapely.box(-margin, -margin, grid.width + margin, grid.height + margin)
+        index, owners = self._placed_for(grid)
+        near = np.unique(owners[index.query(transformed(reach, grid.transform), "intersects")])
+        return not all(_share_pixels(self._grids[owner], grid) for owner in near)
 
     def _unplaced(self, grid: Grid, fingerprints: Container[str | None]) -> list[Footprint]:
         """Those of other files, with the grid's proportions, that georeferencing can't place on it."""
@@ -152,19 +164,41 @@ class TrainingIndex:
     def _at_the_place_of(self, grid: Grid) -> Shapes:
         if not grid.is_placed:
             return _joined([])
+        index, _ = self._placed_for(grid)
+        return transformed(index.geometries[index.query(extent_of(grid))], ~grid.transform)
+
+    def _placed_for(self, grid: Grid) -> tuple[shapely.STRtree, NDArray[np.intp]]:
+        """The boxes in a grid's CRS, and the position of each one's footprint."""
         if grid.crs not in self._by_crs:
             placed = [_in_crs_of(grid, footprint) for footprint in self._footprints]
-            self._by_crs[grid.crs] = shapely.STRtree(_joined(placed))
-        index = self._by_crs[grid.crs]
-        return transformed(index.geometries[index.query(extent_of(grid))], ~grid.transform)
+            owners = np.repeat(np.arange(len(placed)), [len(boxes) for boxes in placed])
+            self._by_crs[grid.crs] = shapely.STRtree(_joined(placed)), owners
+        return self._by_crs[grid.crs]
 
 
 def namesake_caution(names: Sequence[str]) -> str:
-    more = f" (and {len(names) - 1:,} more)" if len(names) > 1 else ""
     return (
-        f"The model was trained on a picture with the name and shape of {names[0]}{more}, and can't tell "
+        f"The model was trained on a picture with the name and shape of {_first_of(names)}, and can't tell "
         "whether this is a copy. If it is, these scores flatter the model: leave it out."
     )
+
+
+def gps_caution(names: Sequence[str]) -> str:
+    return (
+        f"{_first_of(names)} is placed by its GPS, and lies within {_GPS_ERROR_M} m of where the model was "
+        "trained. It may show the same plants, and then these scores flatter the model: leave it out."
+    )
+
+
+def _first_of(names: Sequence[str]) -> str:
+    return names[0] + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
+
+
+def _share_pixels(first: Grid, second: Grid) -> bool:
+    """Whether they lie whole pixels apart, as a photo and its chips do. These have one error of place."""
+    onto_second = ~second.transform @ first.transform
+    shift = Affine.translation(round(onto_second.c), round(onto_second.f))
+    return first.crs == second.crs and onto_second.almost_equals(shift, precision=1e-4)
 
 
 def _boxes(boxes: Sequence[Sequence[int]]) -> Shapes:

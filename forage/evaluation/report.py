@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 from forage.evaluation.base import Report, named_scores, plant_sheet, pooled, with_decimals
-from forage.evaluation.leakage import namesake_caution
+from forage.evaluation.leakage import gps_caution, namesake_caution
 from forage.evaluation.tally import FOUND_SHARE, BoxScore, PlantScore, Tally
 from forage.figures.error_maps import MAP_WORDING
 from forage.mapping.species_map import SpeciesMap
@@ -134,6 +134,9 @@ class Comparison(Report):
             notes.append(f"{self.trained_on.pixels:,} pixels were trained on, and are scored apart.")
         if namesakes := [tally.name for tally in self.tallies if tally.has_namesake]:
             notes.append(namesake_caution(namesakes))
+        near = [tally.name for tally in self.tallies if tally.is_near_training]
+        if near and not self.trained_on_only:
+            notes.append(gps_caution(near))
         notes += self._label_cautions(self.tallies) + self._count_cautions() + self._ground_cautions()
         if self.unknown_labels:
             notes.append(

@@ -119,6 +119,8 @@ class Tally:
         How many of the label files began as a model's predictions.
     has_namesake
         Whether this may be a copy of a training picture, which nothing can confirm.
+    is_near_training
+        Whether this is a drone's photo within its GPS's error of other pictures that were trained on.
     unknown_labels
         Species that are labelled or were seen, and for which the predicted side has no class.
     """
@@ -137,6 +139,7 @@ class Tally:
     counted: frozenset[str]
     drafted: int
     has_namesake: bool
+    is_near_training: bool
     plants: tuple[PlantScore, ...]
     boxes: tuple[BoxScore, ...]
     unknown_labels: frozenset[str]
@@ -242,6 +245,7 @@ def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: A
         marked=frozenset(classes[code] for code in pair.marked_codes),
         counted=frozenset(classes[code] for code in pair.counted_codes),
         has_namesake=training.has_namesake(pair.predicted.picture, lambda: pair.photo),
+        is_near_training=training.is_within_gps_error(pair.grid),
         drafted=sum(part.labels.drafted for part in pair.reference.parts),
         plants=tuple(_plant_score(pair, *each, row) for each, row in zip(plants, plant_rows, strict=True)),
         boxes=box_scores,

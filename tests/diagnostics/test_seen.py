@@ -9,6 +9,7 @@ from rasterio.warp import transform
 
 import forage
 from forage.dataset.tiles import cut_tiles, footprints
+from forage.diagnostics.audit import _doubts_of_leakage
 from forage.evaluation.leakage import TrainingIndex
 from forage.geo.grid import Grid
 from forage.raster.pixels import HeldPixels
@@ -53,3 +54,16 @@ def test_chips_of_two_plain_photos_are_not_one_place(plots, tmp_path):
     model = trained_on(*labelled_chips(plots[0].picture))
     assert has_seen(model, [plots[0]])
     assert not has_seen(model, labelled_chips(plots[1].picture))
+
+
+@pytest.mark.parametrize(("east_m", "kinds"), [(7.005, ["perhaps_trained_on"]), (20.005, [])])
+def test_a_photo_within_the_gps_error_of_a_trained_place_is_doubted(plots, new_plots, east_m, kinds):
+    def flown(labels, east_m):
+        place = Affine(0.02, 0, 500_000 + east_m, 0, -0.02, 3_774_000)
+        grid = Grid(240, 240, place, CRS.from_epsg(32611), camera_height_m=8)
+        picture = replace(labels.picture, source=HeldPixels(grid, grid.whole, labels.picture.read()))
+        return replace(labels, grid=grid, picture=picture)
+
+    training, pictures = trained_on(flown(plots[0], 0)), [flown(new_plots[0], east_m)]
+    assert not has_seen(training, pictures)
+    assert [finding.kind for finding in _doubts_of_leakage(training, pictures)] == kinds

@@ -11,13 +11,17 @@ from PIL import Image
 from pyproj import Transformer
 from rasterio import Affine
 from rasterio.crs import CRS
+from rasterio.windows import Window
 from sklearn.metrics import confusion_matrix
 
 import forage
 from forage import compare
 from forage.dataset.tiles import cut_tiles, footprints
 from forage.errors import LabelError
+from forage.geo.grid import Grid
 from forage.mapping.species_map import SpeciesMap
+from forage.raster.identity import Footprint
+from forage.raster.writer import write_raster
 from forage.synthetic.shrubs import bloom_scene
 from tests.evaluation.maps import CLASSES, chip, clipped, counts, footprint, labelled, painted, species_map
 from tests.labels.scenes import (
@@ -293,3 +297,36 @@ def test_the_bee_labs_published_map(shared, monkeypatch):
     score = result.classes["Penstemon spectabilis"]
     assert (score.precision, score.recall) == pytest.approx((0.137, 0.278), abs=0.005)
     assert result.sparse_ground
+
+
+def gps_photo(name, east_m, camera_height_m=8):
+    """6 m wide. Only its tags say where it lies."""
+    transform = Affine.translation(east_m, 0) @ TRANSFORM
+    grid = Grid(300, 200, transform, CRS.from_string(UTM), camera_height_m=camera_height_m)
+    write_raster(Path(name), texture(seed=round(east_m)).transpose(2, 0, 1), grid, photo=True)
+    return Path(name)
+
+
+@pytest.mark.parametrize(
+    ("east_m", "camera_height_m", "is_warned"), [(8.005, 8, True), (20.005, 8, False), (8.005, None, False)]
+)
+def test_a_photo_within_the_gps_error_of_a_trained_place_gets_a_caution(east_m, camera_height_m, is_warned):
+    trained, scored = gps_photo("a.tif", 0), gps_photo("b.tif", east_m, camera_height_m)
+    found = species_map("m.tif", MAPPED, scored, FOOTPRINTS=footprint(trained, (0, 0, 300, 200)))
+    result = compare(found, labelled("l.json", SHAPES, scored), None)
+    assert result.trained_on.pixels == 0
+    assert ("placed by its GPS" in str(result)) == is_warned
+
+
+@pytest.mark.parametrize("learned_from", ["a.tif", "chips/a.png"])
+def test_a_photos_own_trained_part_is_placed_exactly(learned_from):
+    whole = gps_photo("a.tif", 0)
+    chip("chips/a.png", whole, 100, 20, [square("poppy", 10, 30, 40)])
+    (part,) = forage.read_labels("chips")
+    picture = part.identity if learned_from.endswith(".png") else part.chip.parent
+    tag = json.dumps([asdict(Footprint.of(picture, [Window(0, 0, 100, 100)]))])
+    result = compare(
+        species_map("m.tif", MAPPED, whole, FOOTPRINTS=tag), labelled("l.json", SHAPES, whole), None
+    )
+    assert result.trained_on.pixels == 100 * 100
+    assert "placed by its GPS" not in str(result)
