@@ -391,10 +391,10 @@ def _extents(first: SpeciesMap, second: SpeciesMap) -> tuple[shapely.Geometry, s
 def _distinct_names(maps: Sequence[SpeciesMap]) -> dict[Path, str]:
     """Each map's name, with its folders where another map has the same."""
     uses = Counter(each.name for each in maps)
-    shared = os.path.commonpath([each.path.resolve().parent for each in maps])
-    return {
-        each.path: (each.path.resolve().parent.relative_to(shared) / each.name).as_posix()
-        if uses[each.name] > 1
-        else each.name
-        for each in maps
-    }
+    names = {each.path: each.name for each in maps}
+    # Maps on two of Windows' drives have no common path, so it is sought only where it is needed.
+    if namesakes := [each for each in maps if uses[each.name] > 1]:
+        shared = os.path.commonpath([each.path.resolve().parent for each in maps])
+        for each in namesakes:
+            names[each.path] = (each.path.resolve().parent.relative_to(shared) / each.name).as_posix()
+    return names
