@@ -95,10 +95,14 @@ def tune_process() -> None:
         libc.mallopt(_M_ARENA_MAX, math.ceil(available_cpus() / 4))
 
 
-def memory_limit_bytes() -> float:
-    """What this job's cgroup allows, as SLURM and containers set it. Infinite if nothing is set."""
+def spare_memory_bytes() -> float:
+    """What this job may use: half of the machine's, or less if SLURM or a container says so. 0 if unknown."""
+    if not hasattr(os, "sysconf"):
+        return 0
     limits = _cgroup_settings(("memory.limit_in_bytes",), ("memory.max",))
-    return min((limit for (limit,) in limits), default=math.inf)
+    return min(
+        [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") / 2, *(limit for (limit,) in limits)]
+    )
 
 
 def _cgroup_quotas() -> Iterator[int]:

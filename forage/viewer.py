@@ -15,7 +15,6 @@ from rasterio.windows import Window
 from forage.classes import GROUND, NO_DATA, UNKNOWN, ClassList, Codes, Colour, class_colours, count_classes
 from forage.errors import ImageError, UsageError
 from forage.evaluation.base import ALL_SPECIES
-from forage.evaluation.report import scored_tag
 from forage.figures.error_maps import PixelOutcome
 from forage.figures.pages import notebook_frame, render_page
 from forage.figures.previews import encode_jpeg
@@ -180,7 +179,7 @@ def _overlays_of(species_map: SpeciesMap, folder: Path) -> list[SpeciesMap]:
     """The newest comparison's overlay for all species, then each species' own. None if the map changed."""
     suffix = f".overlay.{ALL_SPECIES}.tif"
     paths = sorted(folder.rglob(f"[!.]*{suffix}"), key=_modified, reverse=True)
-    scored = scored_tag(species_map) if paths else None
+    scored = species_map.file_digest() if paths else None
     for overall in map(open_map, paths):
         if overall.tags.get("SCORED") == scored:
             stem = overall.path.name.removesuffix(suffix) + ".overlay."

@@ -16,7 +16,7 @@ from forage.classes import GROUND, UNKNOWN
 from forage.dataset.tiles import Tile, class_pixels
 from forage.errors import UsageError
 from forage.geo.crs import transfer_points
-from forage.geo.grid import is_on_earth
+from forage.geo.grid import GPS_ERROR_M, is_on_earth
 from forage.labels.annotations import Labels
 
 SQUARE_PX = 24
@@ -37,6 +37,9 @@ class LabelledSquares:
             [where[known] for where, known in zip(self.centres, self.known, strict=True)]
         )
         self.tile_of = np.repeat(np.arange(len(tiles)), [known.sum() for known in self.known])
+        pictures = [tile.labels.chip or tile.labels.require_picture() for tile in tiles]
+        self.picture_of = np.unique([each.fingerprint for each in pictures], return_inverse=True)[1]
+        self.is_approximate = np.array([each.grid.is_approximate for each in pictures])
 
     def units(self, keys: Sequence[Hashable]) -> NDArray[np.intp]:
         """Number each labelled square by its tile's key. Keys that share a place become one."""
@@ -54,7 +57,8 @@ class LabelledSquares:
         held_frames = np.unique(self.points[held, 2])
         slack = 2 * SQUARE_PX  # Distances are between centres, on grids that may be turned.
         by_tile = np.split(held, np.cumsum([known.sum() for known in self.known])[:-1])
-        for tile, centres, known, its_held in zip(self.tiles, self.centres, self.known, by_tile, strict=True):
+        parts = zip(self.tiles, self.centres, self.known, by_tile, strict=True)
+        for index, (tile, centres, known, its_held) in enumerate(parts):
             own = np.zeros(known.shape, np.bool_)
             own[known] = its_held
             if own.any():
@@ -64,11 +68,26 @@ class LabelledSquares:
             distance = np.full(known.shape, np.inf)
             if centres[0, 0, 2] in held_frames:
                 distance = tree.query(centres, p=np.inf, distance_upper_bound=buffer_px + slack)[0]
+                distance = np.minimum(distance, self._distance_by_gps(index, held, buffer_px + slack))
             if (known & np.isinf(distance)).any():
                 training.append(
                     _masked(tile, np.isfinite(distance), hidden=distance < (buffer_px + slack) / 2)
                 )
         return training, held_out
+
+    def _distance_by_gps(self, index: int, held: NDArray[np.bool_], limit_px: float) -> NDArray | float:
+        """How near a tile may really be to other pictures' `held` squares, if either is placed by its GPS."""
+        gsd_m = self.tiles[index].grid.gsd_m
+        is_uncertain = (self.picture_of != self.picture_of[index]) & (
+            self.is_approximate | self.is_approximate[index]
+        )
+        if not (gsd_m and is_uncertain.any()):
+            return np.inf
+        error_px = GPS_ERROR_M / gsd_m
+        tree = KDTree(self.points[held & is_uncertain[self.tile_of]])
+        return (
+            tree.query(self.centres[index], p=np.inf, distance_upper_bound=limit_px + error_px)[0] - error_px
+        )
 
 
 def _masked(tile: Tile, unlabelled: NDArray[np.bool_], hidden: NDArray[np.bool_] | None = None) -> Tile:

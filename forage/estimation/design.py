@@ -58,7 +58,7 @@ class SampledMap(BaseModel, frozen=True):
         return (
             self.content == content_of(species_map)
             if self.content
-            else self.sha256 == file_digest(species_map)
+            else self.sha256 == species_map.file_digest()
         )
 
     def check_layers(self, species_map: SpeciesMap, counted: Sequence[str]) -> None:
@@ -258,15 +258,10 @@ def read_design(folder: Path, places: Mapping[str, tuple[int, int]]) -> Design:
     return design
 
 
-def file_digest(species_map: SpeciesMap) -> str:
-    with species_map.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def content_of(species_map: SpeciesMap) -> str:
     """What stays the same when a picture is mapped again alike. The file doesn't, since it records paths."""
     if not (species_map.source_fingerprint and species_map.model_digest):
-        return file_digest(species_map)
+        return species_map.file_digest()
     origin = species_map.source_fingerprint, species_map.model_digest, species_map.grid.pixel_area_m2
     return hashlib.sha256(json.dumps([*origin, *species_map.pixel_counts.tolist()]).encode()).hexdigest()
 

@@ -13,7 +13,7 @@ from rasterio.windows import Window
 
 from forage.classes import name_key
 from forage.geo.crs import Shapes, can_transfer, extent_of, reproject, transformed
-from forage.geo.grid import Grid, bounds_of, overlap, shape_of, shifted, window_on, within
+from forage.geo.grid import GPS_ERROR_M, Grid, bounds_of, overlap, shape_of, shifted, window_on, within
 from forage.labels.annotations import Labels
 from forage.labels.shapes import Area
 from forage.raster.identity import Footprint, PictureIdentity, difference_hash, hashes_match
@@ -21,8 +21,6 @@ from forage.raster.picture import Picture
 
 _LABELLED_SQUARE_PX = 256
 _SAME_PROPORTIONS = 0.005
-_GPS_ERROR_M = 5
-"""How far a drone's photo may lie from where its tags place it."""
 
 
 class TrainedArea:
@@ -110,7 +108,7 @@ class TrainingIndex:
         """Whether this is a drone's photo that may show more of the trained places than its tags say."""
         if not (grid.is_approximate and grid.gsd_m):
             return False
-        margin = _GPS_ERROR_M / grid.gsd_m
+        margin = GPS_ERROR_M / grid.gsd_m
         reach = shapely.box(-margin, -margin, grid.width + margin, grid.height + margin)
         index, owners = self._placed_for(grid)
         near = np.unique(owners[index.query(transformed(reach, grid.transform), "intersects")])
@@ -185,7 +183,7 @@ def namesake_caution(names: Sequence[str]) -> str:
 
 def gps_caution(names: Sequence[str]) -> str:
     return (
-        f"{_first_of(names)} is placed by its GPS, and lies within {_GPS_ERROR_M} m of where the model was "
+        f"{_first_of(names)} is placed by its GPS, and lies within {GPS_ERROR_M} m of where the model was "
         "trained. It may show the same plants, and then these scores flatter the model: leave it out."
     )
 

@@ -18,7 +18,6 @@ from forage.classes import GROUND, UNKNOWN, Codes, Colour, look_up
 from forage.evaluation.base import ALL_SPECIES
 from forage.evaluation.counts import FOUND
 from forage.evaluation.pairing import MapSide, Pair
-from forage.evaluation.report import scored_tag
 from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
@@ -157,7 +156,7 @@ class Overlays:
         excerpts = self.photo.excerpts(pair.blocks) if self.photo else repeat(None)
         tags = {"CLASS_NAMES": json.dumps(self.wording.outcomes)}
         if isinstance(pair.predicted, MapSide):
-            tags["SCORED"] = scored_tag(pair.predicted.species_map)
+            tags["SCORED"] = pair.predicted.species_map.file_digest()
         pixels = pair.grid.width * pair.grid.height
         is_sparse = pixels <= _QUICK_TO_SHOW_PX or pair.block_pixels < _SPARSE_BELOW * pixels
         writing = partial(writing_raster, grid=pair.grid, colours=COLOURS, sparse=is_sparse, threads=threads)

@@ -1,6 +1,5 @@
 """How well maps match labels, and what flatters that score."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +10,6 @@ from forage.evaluation.base import Report, named_scores, plant_sheet, pooled, wi
 from forage.evaluation.leakage import gps_caution, namesake_caution
 from forage.evaluation.tally import FOUND_SHARE, BoxScore, PlantScore, Tally
 from forage.figures.error_maps import MAP_WORDING
-from forage.mapping.species_map import SpeciesMap
 from forage.metrics import Confusion, CountScore, mean_f1, share
 from forage.results import Part, Table
 
@@ -291,12 +289,6 @@ class Comparison(Report):
             cells["false alarms %"] = score.false_alarm_rate and 100 * score.false_alarm_rate
             rows.append((name, *(cells[column.lower()] for column in columns)))
         return [Table(("class", *columns), rows), *([_PIXEL_TERMS] if flattered else [])]
-
-
-def scored_tag(species_map: SpeciesMap) -> str:
-    """How an overlay names its map: by content, so that it survives a move and not an edit."""
-    with species_map.path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _plant_counts(plants: Sequence[PlantScore]) -> dict[str, Any]:

@@ -38,6 +38,9 @@ _EARTH_CENTRED = "EPSG:4978"
 # A CRS made for the place, such as UTM, is taken at its word, so that areas agree with the user's GIS.
 _TRUE_ENOUGH = 0.0015
 
+GPS_ERROR_M = 5
+"""How far a drone's photo may lie from where its tags place it."""
+
 
 @dataclass(frozen=True)
 class Grid:

@@ -9,6 +9,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote
 
@@ -138,6 +139,7 @@ def _describe(database: sqlite3.Connection, grid: Grid, srs_id: int) -> None:
         database.execute(f"CREATE TRIGGER rtree_blooms_geom_{name} AFTER {trigger} END")
 
 
+@lru_cache(maxsize=8)
 def _srs_row(crs: CRS | None) -> tuple[str, int, str, int, str]:
     if crs is None:
         return _NO_CRS
@@ -277,6 +279,12 @@ def _reading(path: Path) -> Iterator[sqlite3.Connection]:
     is_open_elsewhere = Path(f"{path}-wal").exists()
     try:
         with closing(_connect(path, "mode=ro" if is_open_elsewhere else "immutable=1")) as database:
+            layers = database.execute("SELECT table_name FROM gpkg_geometry_columns").fetchall()
+            if other := next((name for (name,) in layers if name != "blooms"), None):
+                raise ImageError(
+                    f"{path} has a layer {other!r}, and only the layer 'blooms' is counted. Save your edits "
+                    "in that one, and keep other layers in another file."
+                )
             yield database
     except sqlite3.DatabaseError as error:
         raise ImageError(f"{path} is damaged ({error}). Map the picture again, with --overwrite.") from error

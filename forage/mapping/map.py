@@ -26,7 +26,7 @@ from forage.mapping.batch import (
 from forage.mapping.job import Job, Place, claim
 from forage.mapping.outdated import EarlierMaps
 from forage.mapping.pipeline import make_map
-from forage.mapping.processes import in_processes
+from forage.mapping.processes import WorkerDied, in_processes
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap, open_map
 from forage.models.model import Model, load_model
 from forage.outputs import needed, staging
@@ -35,9 +35,9 @@ from forage.parallel import (
     Runner,
     Workers,
     dask_runner,
-    memory_limit_bytes,
     run_here,
     run_on,
+    spare_memory_bytes,
     thread_count,
     thread_pool,
 )
@@ -112,16 +112,14 @@ def map(
     models = _load_models(inputs, model)
     options = PictureOptions(bands, gsd_cm, full_scale)
     output = needed(output)
-    earlier_maps = EarlierMaps(output)
 
     what = inputs[0] if len(inputs) == 1 else f"{len(inputs):,} pictures"
     with (
         nullcontext() if scheduler is None else dask_runner(scheduler) as cluster,
         progress(f"Mapping {what}", sum(each.weight for each in inputs)) as advance,
     ):
-        mapper = _Mapper(output, earlier_maps, models, options, overwrite)
+        mapper = _Mapper(output, EarlierMaps(output), models, options, overwrite)
         batch = _map_all(mapper, inputs, threads, cluster, advance)
-    earlier_maps.mark_outdated_results({path for each in batch.outcomes for path in each.retired})
     _warn_of_doubtful_maps(batch, models)
 
     if is_one_picture(images):
@@ -158,15 +156,20 @@ def _map_all(
                 outcomes[each] = outcomes.get(each) or attempt(each, together)
         finally:
             stopped.set()
+            retired = {path for outcome in filter(None, outcomes.values()) for path in outcome.retired}
+            mapper.earlier_maps.mark_outdated_results(retired)
     return MapBatch(tuple(filter(None, outcomes.values())))
 
 
 def _suits_processes(inputs: list[Input], threads: int) -> bool:
-    """Opening, drawing and writing are much of a small picture's time, and threads take turns at them."""
+    """Opening, drawing and writing are much of a small picture's time, and threads take turns at them.
+
+    Windows, whose memory is unknown here, keeps to threads. A worker there can deadlock as it loads a DLL.
+    """
     return (
         1 < threads <= len(inputs) / _PICTURES_PER_PROCESS
         and all(isinstance(each.source, Path) for each in inputs)
-        and (threads + 1) * _PROCESS_BYTES <= memory_limit_bytes()
+        and (threads + 1) * _PROCESS_BYTES <= spare_memory_bytes()
     )
 
 
@@ -175,7 +178,14 @@ def _map_in_processes(
 ) -> Iterator[Outcome | None]:
     map_if_small = partial(mapper.attempt, workers=Workers(run_here, threads=1), most_px=SMALL_PX)
     with in_processes(map_if_small) as elsewhere:
-        for each, outcome in zip(inputs, pool.map(elsewhere, inputs), strict=True):
+
+        def attempt(each: Input) -> Outcome | None:
+            try:
+                return elsewhere(each)
+            except WorkerDied as error:
+                return Outcome(str(each), "failed", error=error)
+
+        for each, outcome in zip(inputs, pool.map(attempt, inputs), strict=True):
             advance(each.weight if outcome else 0)
             yield outcome
 

@@ -27,6 +27,10 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 
+class WorkerDied(ForageError):
+    """The thread's next call gets a new one."""
+
+
 @contextmanager
 def in_processes(work: Callable[[Item], Value]) -> Iterator[Callable[[Item], Value]]:
     """Yield `work` as it runs in a process of each calling thread's own. It is pickled once a process."""
@@ -39,7 +43,11 @@ def in_processes(work: Callable[[Item], Value]) -> Iterator[Callable[[Item], Val
             own.worker = worker
             worker.send(work)
         own.worker.send(item)
-        return own.worker.result()
+        try:
+            return own.worker.result()
+        except WorkerDied:
+            del own.worker
+            raise
 
     try:
         yield call
@@ -54,7 +62,7 @@ class _Worker:
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,  # Ctrl-C is for the parent to answer.
         )
 
@@ -67,9 +75,9 @@ class _Worker:
             try:
                 message = pickle.load(self._process.stdout)
             except (EOFError, pickle.UnpicklingError) as error:
-                raise ForageError(
-                    "A worker process was killed, perhaps for lack of memory. Finished maps are kept. "
-                    "Run again with more memory or fewer --threads."
+                raise WorkerDied(
+                    "its worker process died, perhaps for lack of memory. Run again, with more memory or "
+                    "fewer --threads."
                 ) from error
             if isinstance(message, BaseException):
                 raise message

@@ -1,5 +1,6 @@
 """A species map on disk."""
 
+import hashlib
 import json
 import logging
 import os
@@ -124,6 +125,11 @@ class SpeciesMap(Result):
     @property
     def source_options(self) -> dict[str, Any]:
         return json.loads(self.tags.get("SOURCE_OPTIONS", "{}"))
+
+    def file_digest(self) -> str:
+        """Of the species raster as it now is, so that it survives a move and not an edit."""
+        with self.path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     @property
     def model_digest(self) -> str | None:

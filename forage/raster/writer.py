@@ -192,7 +192,9 @@ def _read_back(path: Path, threads: int, tiles: Sequence[Window] | None = None, 
                 dataset.read(window=tile)
 
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(check, range(threads)))
+        others = pool.map(check, range(1, threads))
+        check(0)
+        list(others)
 
 
 @contextmanager

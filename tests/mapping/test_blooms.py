@@ -150,3 +150,10 @@ def test_a_full_disk_and_a_damaged_file_are_named():
     path.write_bytes(path.read_bytes()[:5000])
     with pytest.raises(ImageError, match="damaged"):
         read_blooms(path, grid, CLASSES)
+
+
+def test_edits_saved_as_a_second_layer_are_not_passed_over(mosaic):
+    found = forage.map(mosaic(), colour_model(CountingRule()))
+    gpd.read_file(found.files.blooms)[:3].to_file(found.files.blooms)
+    with pytest.raises(ImageError, match="only the layer 'blooms' is counted"):
+        forage.open_map(found.path).blooms()

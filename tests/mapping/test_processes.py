@@ -15,6 +15,8 @@ from forage.errors import ForageError
 from forage.mapping.processes import in_processes
 from tests.mapping.rules import CountingRule, GatedRule, colour_model, wait_for
 
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows keeps to threads")
+
 GATED_COMMAND = """
 import signal, sys, forage.cli, forage.mapping.map
 from tests.mapping.rules import GatedRule, colour_model
@@ -72,16 +74,17 @@ def test_a_job_with_little_memory_keeps_to_threads(photos, tmp_path, monkeypatch
     assert mappers() == {os.getpid()}
 
 
-def test_a_workers_error_is_raised_and_its_death_is_explained():
+def test_a_workers_error_is_raised_and_a_dead_one_is_replaced():
     with in_processes(int) as elsewhere:
         with pytest.raises(ValueError, match="seven"):
             elsewhere("seven")
         assert elsewhere("7") == 7
-    with in_processes(os._exit) as elsewhere, pytest.raises(ForageError, match="lack of memory"):
-        elsewhere(1)
+    with in_processes(eval) as elsewhere:
+        with pytest.raises(ForageError, match="lack of memory"):
+            elsewhere("__import__('os')._exit(1)")
+        assert elsewhere("3 + 4") == 7
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 @pytest.mark.parametrize("sign", ["SIGKILL", "SIGINT"])
 def test_workers_end_with_their_job_and_leave_nothing_hidden(photos, sign):
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])}

@@ -1,7 +1,11 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.spatial import KDTree
 
+from forage.dataset.splits import LabelledSquares
 from forage.dataset.tiles import class_pixels
 from forage.errors import UsageError
 from tests.training.plots import ground_of, labels_of, plot
@@ -116,3 +120,20 @@ def test_past_the_budget_rare_species_are_kept_and_weights_restore_the_areas(tmp
     assert sum(tile.valid.size for tile in tiles) < 9_500_000
     areas = [tile.weight for tile in tiles] @ class_pixels(tiles, 3)
     np.testing.assert_allclose(areas, np.bincount(codes.ravel()), rtol=0.2)
+
+
+def test_photos_within_their_gps_error_of_held_out_ones_dont_train(tmp_path):
+    """Each is 4 m wide, and the first two are 4 m apart: beyond a window, but not beyond GPS."""
+
+    def trained_with_first_held_out(**placing):
+        tiles = []
+        for seed, east_m in enumerate((0, 8, 40)):
+            (tile,) = ground_of([labels_of(tmp_path, f"p{seed}", *plot(seed, 400, 400), east_m=east_m)]).tiles
+            picture = tile.labels.picture
+            picture = replace(picture, source=SimpleNamespace(grid=replace(picture.grid, **placing)))
+            tiles.append(replace(tile, labels=replace(tile.labels, picture=picture)))
+        squares = LabelledSquares(tiles, 3)
+        return [tile.labels.name for tile in squares.divide(squares.tile_of == 0, 300)[0]]
+
+    assert trained_with_first_held_out() == ["p1", "p2"]
+    assert trained_with_first_held_out(camera_height_m=10) == ["p2"]
