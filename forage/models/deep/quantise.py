@@ -21,13 +21,12 @@ _OPERATORS = ("Conv", "Add", "Relu", "Resize", "BatchNormalization")
 
 def quantised(graph: Graph, crops: NDArray[np.uint8]) -> Graph:
     """The (n, side, side, 3) `crops` set the range of each layer. Only a ResNet has such a middle."""
-    model = onnx.load_from_string(graph.onnx)
-    nodes = model.graph.node
+    nodes = onnx.load_from_string(graph.onnx).graph.node
     first, end = (
         next((index for index, node in enumerate(nodes) if any(name in each for each in node.input)), None)
         for name in (_FIRST_WEIGHTS, _END_WEIGHTS)
     )
-    if first is None:
+    if first is None or end is None:
         return graph
 
     runtime()
@@ -35,9 +34,10 @@ def quantised(graph: Graph, crops: NDArray[np.uint8]) -> Graph:
 
     inputs = ({"rgb": np.ascontiguousarray(crop.transpose(2, 0, 1)[None])} for crop in crops)
     with TemporaryDirectory() as folder, _without_root_logging():
+        (path := Path(folder, "network.onnx")).write_bytes(graph.onnx)
         quantize_static(
-            model,
-            path := Path(folder, "network.onnx"),
+            path,
+            path,
             SimpleNamespace(get_next=lambda: next(inputs, None)),
             nodes_to_quantize=[node.name for node in nodes[first:end] if node.op_type in _OPERATORS],
             per_channel=True,
