@@ -70,7 +70,9 @@ def test_the_graph_answers_as_the_network_does_wherever_the_picture_is_cut(name,
 
 def test_in_8_bits_a_resnet_is_smaller_and_answers_much_the_same(other_meadow):
     torch.manual_seed(0)
-    graph = Finished(Segmenter(load_backbone(RESNET), 2), DecisionRule(12, torch.zeros(3))).export()
+    graph = Finished(
+        Segmenter(load_backbone("microsoft/resnet-18"), 2), DecisionRule(0, torch.zeros(3))
+    ).export()
     rgb = other_meadow.scene.rgb
     crops = np.array([np.dstack(list(rgb[:, 400:592, left : left + 192])) for left in (100, 300, 500)])
     small = quantised(graph, crops)
