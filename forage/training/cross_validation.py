@@ -106,7 +106,7 @@ def _nothing_complete(dataset: Dataset) -> Iterator[Finding]:
         "nothing_complete",
         None,
         "No square is labelled completely, so nothing shows how common each species is: mapped areas may be "
-        "off by a factor of two or more, and the scores flatter. Label every flower in a few squares, "
+        "several times too large or small, and the scores flatter. Label every flower in a few squares, "
         f"starting on {richest.labels.name}, around column {column:.0f} and row {row:.0f}.",
     )
 
