@@ -163,6 +163,24 @@ class Benchmark:
         columns = "Mpx", "map (s)", "ms per Mpx", "map / decoding", "peak MB", "compare (s)", "its peak MB"
         return "Size", columns, rows()
 
+    def deep(self):
+        """Soy's plants are everywhere, so the gate saves little. It needs the deep extra."""
+        labels = SHARED / "data/soy/train"
+        models = {
+            "default": self.options.soy_model or self.trained("soy"),
+            "deep": self.options.deep_model
+            or self.made("deep.forage", lambda path: [*FORAGE, "train", labels, "--deep", "-o", path]),
+        }
+        mosaic = self.derived("soy.tif", "frames", SHARED / "data/soy/val", source=self.floor_mosaic(50))
+
+        def rows():
+            read = self.read(mosaic)
+            for name, model in models.items():
+                run = self.map(mosaic, model=model)
+                yield name, run.seconds, run.seconds / read.seconds, run.peak_mb
+
+        return "50 Mpx of soy", ("model", "seconds", "map / decoding", "peak MB"), rows()
+
     def peers(self):
         crop = self.derived("4mpx.jpg", "photo", 2000, 2000)
 
@@ -191,12 +209,13 @@ class Benchmark:
 
 
 def main():
-    cases = ("floor", "serial", "forms", "sizes", "peers", "start")
+    cases = ("floor", "serial", "forms", "sizes", "deep", "peers", "start")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--mosaic", type=Path, help="a tiled, georeferenced RGB mosaic of your own")
     parser.add_argument("--model", type=Path, help="default: trained on the hogweed set")
     parser.add_argument("--soy-model", type=Path, help="default: trained on the soy set")
+    parser.add_argument("--deep-model", type=Path, help="default: the same, with --deep")
     parser.add_argument("--mpx", type=float, default=400, help="size of the main mosaic")
     parser.add_argument("--sizes", type=float, nargs="+", default=(200, 2000), metavar="MPX")
     parser.add_argument("--photos", type=int, default=2000, help="in the batch, of 2 Mpx each")

@@ -33,7 +33,7 @@ from forage.raster.picture import Picture
 from forage.raster.writer import Write, writing_raster
 
 # Each halo is measured twice, so blocks are as large as memory allows.
-BLOCK_PX = 2960
+BLOCK_PX = 2600
 """The side of a block with its halo, in the model's pixels."""
 _SOURCE_CORE_PX = 4400
 """The side of a core in the picture's own pixels, where those are finer."""

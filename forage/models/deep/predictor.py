@@ -87,7 +87,10 @@ def _session(library: Any, onnx: bytes) -> Any:
     # Boxes differ in size, and these two would keep memory for each size.
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.log_severity_level = 4
-    return library.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+    # That pass would move a quantised network's first pooling into 8 bits, where it is twenty times slower.
+    return library.InferenceSession(
+        onnx, options, ["CPUExecutionProvider"], disabled_optimizers=["QDQPropagationTransformer"]
+    )
 
 
 def covering_boxes(open_cells: NDArray[np.bool_], tile_cells: int, stride_px: int) -> Iterator[Slices]:
