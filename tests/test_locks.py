@@ -30,7 +30,7 @@ def test_holders_take_turns(tmp_path):
 
 
 @pytest.mark.parametrize("content", ["0000beef-7-abc", "", "7\nnode3\n"])
-@pytest.mark.parametrize(("age_s", "silence_s"), [(0, 0.05), (time.time(), 3600), (-3600, 0.05)])
+@pytest.mark.parametrize(("age_s", "silence_s"), [(0, 0.05), (10**9, 3600), (-3600, 0.05)])
 def test_the_lock_of_a_job_killed_on_another_node_is_taken_over(
     tmp_path, monkeypatch, content, age_s, silence_s
 ):
