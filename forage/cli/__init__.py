@@ -1,6 +1,5 @@
 """The ``forage`` command. Each subcommand parses its options, calls the Python API and prints."""
 
-import io
 import logging
 import os
 import signal
@@ -69,17 +68,11 @@ def _stop_at_once_on_signals() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _print_any_name() -> None:
-    """Windows would write redirected output in a code page that lacks most letters."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-
-
 def main(arguments: list[str] | None = None) -> None:
     if arguments is None:
         _stop_at_once_on_signals()
-        _print_any_name()
+        for stream in (sys.stdout, sys.stderr):  # Windows would redirect them in a code page.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
         tune_process()
     logging.getLogger("forage").handlers = [Stderr()]
     try:

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 from collections.abc import Callable
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -15,8 +16,25 @@ from forage.errors import UsageError
 from forage.results import Result
 
 Shown = TypeVar("Shown", bound=Result)
+Command = Callable[..., None]
+
+COMMANDS: list[Command] = []
 
 
+def _command(*shared: str) -> Callable[[Command], Command]:
+    """List a command, with ``--json`` and these of `options.SHARED`, which it takes as ``**shared``."""
+
+    def register(command: Command) -> Command:
+        *own, _ = signature(command).parameters.values()
+        added = [options.SHARED[name] for name in (*shared, "as_json")]
+        command.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+        COMMANDS.append(command)
+        return command
+
+    return register
+
+
+@_command(*options.FLIGHT)
 def label(
     images: Annotated[
         list[Path],
@@ -27,12 +45,7 @@ def label(
     port: Annotated[int | None, Option(metavar="N", help="Default: the first free one from 8642.")] = None,
     browser: Annotated[bool, Option(help="Open the app in a browser.")] = True,
     size_px: Annotated[int, Option(help="Side of a square, in the mosaic's pixels.")] = 512,
-    site: options.Site = None,
-    date: options.Date = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Label in a browser and watch the map appear, or answer a sample's checks."""
     app = _run(forage.label, locals())
@@ -42,11 +55,9 @@ def label(
     app.wait()
 
 
+@_command(*options.FLIGHT, "seed", "threads")
 def chips(
-    images: Annotated[
-        list[Path],
-        Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights."),
-    ],
+    images: options.Images,
     model: Annotated[
         Path | None,
         Option("--model", "-m", help="Choose places where this model struggles, and draft their labels."),
@@ -54,35 +65,16 @@ def chips(
     output: Annotated[Path, Option("--output", "-o", help="Folder for the chips.")] = Path("chips"),
     count: Annotated[int, Option("--count", "-n", help="How many chips to add.")] = 20,
     size_px: Annotated[int, Option(help="Side of a chip, in the mosaic's pixels.")] = 1024,
-    seed: options.Seed = 0,
-    threads: options.Threads = None,
-    site: options.Site = None,
-    date: options.Date = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Cut small pictures to label in LabelMe. Earlier chips and labels are never changed."""
     _run(forage.chips, locals())
 
 
+@_command(*options.LABELS, "group", "seed", "threads", "overwrite")
 def train(
-    sources: Annotated[
-        list[Path], Argument(metavar="SOURCE", help="Label files, folders of them, or a sheet of flights.")
-    ],
+    sources: options.Sources,
     output: Annotated[Path, Option("--output", "-o", help="The model file.")] = Path("model.forage"),
-    image: options.Image = None,
-    unlabelled: options.Unlabelled = None,
-    class_field: options.ClassField = None,
-    extent: options.Extent = None,
-    species: options.SpeciesTable = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
-    site: options.Site = None,
-    date: options.Date = None,
-    group: options.Group = None,
     count: Annotated[
         bool, Option("--count", help="Also count the species whose outlines are single things.")
     ] = False,
@@ -99,56 +91,40 @@ def train(
     steps: Annotated[
         int | None, Option(help="With --deep: the steps to take, in place of --minutes.")
     ] = None,
-    seed: options.Seed = 0,
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
-    """Fit a model to labels, and score it on held-out ground."""
+    """Fit a model to labels, and score it on held-out labels."""
     _run(forage.train, locals())
 
 
+@_command()
 def info(
     model: Annotated[
         Path | None, Argument(metavar="MODEL", help="Default: ./model.forage, then $FORAGE_MODEL.")
     ] = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Show what a model was trained on, and how it scored."""
-    _show(forage.load_model(model), as_json)
+    _show(forage.load_model(model), shared["as_json"])
 
 
+@_command(*options.LABELS, "group", "seed", "threads", "overwrite")
 def audit(
-    sources: Annotated[
-        list[Path], Argument(metavar="SOURCE", help="Label files, folders of them, or a sheet of flights.")
-    ],
+    sources: options.Sources,
     model: Annotated[
         Path | None, Option("--model", "-m", help="A model to judge. Default: models fitted to the labels.")
     ] = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the report.")] = Path("audit"),
-    image: options.Image = None,
-    unlabelled: options.Unlabelled = None,
-    class_field: options.ClassField = None,
-    extent: options.Extent = None,
-    species: options.SpeciesTable = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
-    site: options.Site = None,
-    date: options.Date = None,
-    group: options.Group = None,
     count: Annotated[
         bool, Option("--count", help="Also test counts of outlined species, as in train.")
     ] = False,
-    seed: options.Seed = 0,
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
-    """Say whether to trust a model, and which labels to check."""
+    """Say whether to trust a model, and which labels to look at again."""
     _run(forage.audit, locals())
 
 
+@_command(*options.PICTURE, "seed", "threads", "overwrite")
 def explain(
     image: Annotated[Path, Argument(metavar="IMAGE", help="A picture or mosaic.")],
     at: Annotated[
@@ -159,13 +135,7 @@ def explain(
         "explanations"
     ),
     units: Annotated[options.Units | None, Option(help="What --at is in, where it could be either.")] = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
-    seed: options.Seed = 0,
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Show why a model gives one place its class."""
     given = dict(locals())
@@ -178,33 +148,25 @@ def explain(
     _run(forage.explain, given, at=place)
 
 
+@_command(*options.FLIGHT, "threads", "overwrite")
 def map(
-    images: Annotated[
-        list[Path],
-        Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights."),
-    ],
+    images: options.Images,
     model: options.ModelPath = None,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the maps.")] = Path("maps"),
-    threads: options.Threads = None,
-    overwrite: options.Overwrite = False,
-    site: options.Site = None,
-    date: options.Date = None,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the classifying.")
     ] = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Map the species in pictures or mosaics."""
     try:
         _run(forage.map, locals(), images=images[0] if len(images) == 1 else images)
     except forage.IncompleteBatch as incomplete:
-        _show(incomplete.batch, as_json)
+        _show(incomplete.batch, shared["as_json"])
         raise
 
 
+@_command(*options.LABELS, "threads")
 def compare(
     maps: Annotated[
         Path, Argument(metavar="MAP", help="A species map, a folder of them, or the first labeller's labels.")
@@ -218,45 +180,34 @@ def compare(
     output: Annotated[Path, Option("--output", "-o", help="Folder for tables and overlays.")] = Path(
         "comparison"
     ),
-    image: options.Image = None,
-    unlabelled: options.Unlabelled = None,
-    class_field: options.ClassField = None,
-    extent: options.Extent = None,
-    species: options.SpeciesTable = None,
-    site: options.Site = None,
-    date: options.Date = None,
     other_flight: Annotated[
         bool, Option("--other-flight", help="Use labels of another date or picture, on the same grid.")
     ] = False,
-    bands: options.Bands = None,
-    gsd_cm: options.GsdCm = None,
-    full_scale: options.FullScale = None,
     overlays: Annotated[bool, Option(help="Draw overlays, which takes longer than scoring.")] = True,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace other inputs' results, rather than using a subfolder.")
     ] = False,
-    threads: options.Threads = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Score maps against labels, or two labellers against each other."""
-    labels = labels or None
-    _run(forage.compare, locals())
+    _run(forage.compare, locals(), labels=labels or None)
 
 
+@_command("overwrite")
 def patches(
-    species_map: Annotated[list[Path], Argument(metavar="MAP", help="Species maps, or folders of them.")],
+    species_map: options.Maps,
     output: Annotated[Path, Option("--output", "-o", help="The GeoPackage.")] = Path("{map}.patches.gpkg"),
     min_area_m2: Annotated[float, Option(help="Leave out smaller patches.")] = 0,
     simplify_m: Annotated[float, Option(help="Let outlines stray this far from the pixels.")] = 0,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Outline and measure each patch of bloom."""
     _run(forage.patches, locals())
 
 
+@_command("species", "overwrite")
 def summarize(
-    maps: Annotated[list[Path], Argument(metavar="MAP", help="Species maps, or folders of them.")],
+    maps: options.Maps,
     output: Annotated[Path, Option("--output", "-o", help="Folder for tables and figures.")] = Path(
         "summary"
     ),
@@ -276,7 +227,9 @@ def summarize(
             help="Outer radius of each ring. Default: 250,500,1000.",
         ),
     ] = None,
-    alpha_m: Annotated[float, Option(help="Forage is weighted by exp(-distance / alpha).")] = 500,
+    alpha_m: Annotated[
+        float, Option(help="Bloom counts for less with distance from a hive: by exp(-distance / alpha).")
+    ] = 500,
     habitats: Annotated[
         Path | None,
         Option(metavar="POLYGONS", help="Scale scattered photos up to these habitats, and to hives."),
@@ -288,7 +241,6 @@ def summarize(
     counts: Annotated[
         Path | None, Option(help="Sheet of flowers counted in plots or on marked plants.")
     ] = None,
-    species: options.SpeciesTable = None,
     estimates: Annotated[
         list[Path] | None, Option(metavar="SHEET", help="Filled checks, to take out the maps' errors.")
     ] = None,
@@ -302,8 +254,7 @@ def summarize(
     gap_percent: Annotated[
         float, Option(help="A flight with at most this % of peak supply is in a gap.")
     ] = 10,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Add up bloom by map, plot, grid cell, habitat, hive and date."""
     _run(
@@ -316,8 +267,9 @@ def summarize(
     )
 
 
+@_command("seed", "overwrite")
 def sample(
-    species_map: Annotated[list[Path], Argument(metavar="MAP", help="Species maps, or folders of them.")],
+    species_map: options.Maps,
     output: Annotated[Path, Option("--output", "-o", help="Folder for the sheet.")] = Path("{map}.sample"),
     points: Annotated[
         int | None,
@@ -336,28 +288,25 @@ def sample(
         Option(metavar="petals|plants", help="What the labels cover. Default: as recorded, or else plants."),
     ] = None,
     image: options.MovedPhoto = None,
-    seed: options.Seed = 0,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Draw random checks, or add to them, for figures that can be published."""
     _run(forage.sample, locals())
 
 
+@_command("species")
 def estimate(
     sheet: Annotated[Path, Argument(metavar="SHEET", help="A sample's folder, or its sheet, filled in.")],
     sample: Annotated[Path | None, Option(help="The sample's folder, if the sheet isn't in it.")] = None,
-    species: options.SpeciesTable = None,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Turn a sample's answers into adjusted areas and counts, with 95% intervals."""
     _run(forage.estimate, locals())
 
 
+@_command("overwrite")
 def view(
-    species_map: Annotated[
-        list[Path], Argument(metavar="MAP", help="Each .species.tif from `forage map`, or folders of them.")
-    ],
+    species_map: options.Maps,
     output: Annotated[Path, Option("--output", "-o", help="The page.")] = Path("{map}.view.html"),
     part: Annotated[
         str | None,
@@ -367,45 +316,27 @@ def view(
     comparison: Annotated[
         Path | None, Option(help="Folder from `forage compare`. Default: ./comparison, if it has this map.")
     ] = None,
-    overwrite: options.Overwrite = False,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Make one offline page that shows a map over its photo."""
     _run(forage.view, locals())
 
 
+@_command("seed")
 def demo(
     folder: Annotated[Path, Argument(metavar="DIR", help="A new folder for it all.")] = Path("forage-demo"),
-    seed: options.Seed = 0,
-    as_json: options.AsJson = False,
+    **shared: Any,
 ) -> None:
     """Train, map and compare on a synthetic meadow."""
     from forage.synthetic.demo import run_demo
 
-    _show(run_demo(folder, seed=seed), as_json)
-
-
-COMMANDS = (
-    label,
-    chips,
-    train,
-    info,
-    audit,
-    explain,
-    map,
-    compare,
-    patches,
-    summarize,
-    sample,
-    estimate,
-    view,
-    demo,
-)
+    _show(run_demo(folder, seed=shared["seed"]), shared["as_json"])
 
 
 def _run(function: Callable[..., Shown], given: dict[str, Any], **parsed: Any) -> Shown:
     """Call a function with the options as they were `given`, or as `parsed`, and print its result."""
-    arguments = given | parsed
+    arguments = given | given["shared"] | parsed
+    del arguments["shared"]
     as_json = arguments.pop("as_json")
     result = function(**arguments)
     _show(result, as_json)
