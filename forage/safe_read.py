@@ -122,6 +122,8 @@ def local_path(written: str, folder: Path) -> Path:
     if is_remote or len(path) > _LONGEST_PATH_BYTES or max(map(len, parts)) > _LONGEST_NAME_BYTES:
         path = parts[-1][:_LONGEST_NAME_BYTES]
     text = path.decode(errors="ignore")
+    if text.startswith("~/"):
+        folder, text = Path.home(), text.lstrip("~").lstrip("/")
     # A Mac stores an accent apart from its letter, and the name stays so when the file is copied.
     spellings = () if text.isascii() else (folder / text, folder / unicodedata.normalize("NFD", text))
     return next(filter(os.path.exists, spellings), folder / text)

@@ -37,12 +37,21 @@ _MONTHS = (
 )
 _WEEKDAY_OR_TIME = re.compile(r"^[^\W\d]+[.,]* (?=\d+[./-]\d+[./-]\d)|(?<![T ,])[T ,]+\d{1,2}:\d\d.*")
 _YEAR_FIRST = re.compile(r"(\d{4})[\W_]+(\d\d?)[\W_]+(\d\d?)\W*|(\d{4})(\d\d)(\d\d)")
-_IN_ANY_ORDER = re.compile(r"(\d\d?)([./ -])[./ -]*(\d\d?)[./ -]+(\d{4}|(?<=[./])\d\d)\.?")
+_IN_ANY_ORDER = re.compile(r"(\d\d?)([./ -])[./ -]*(\d\d?)[./ -]+(\d{4}|\d\d)\.?")
 _ORDERS = ("day/month/year", "month/day/year", "year/month/day")
 # Few write a short year first, so that reading is dropped where it gives no plausible drone study.
 _FIRST_DRONE_YEAR = 2010
 _LONGEST_STUDY_YEARS = 10
 _SPREADSHEET_EPOCH = dt.date(1899, 12, 30)
+
+
+class AmbiguousDate(ValueError):
+    """A date that can be read in several orders, which give different `days` (as YYYY-MM-DD)."""
+
+    def __init__(self, readings: dict[str, dt.date]) -> None:
+        self.days = tuple(sorted({day.isoformat() for day in readings.values()}))
+        orders = " or ".join(readings) if _ORDERS[2] in readings else "day/month or month/day"
+        super().__init__(f"could be {orders}. Write {' or '.join(self.days)}")
 
 
 def as_text(cell: object) -> str:
@@ -167,8 +176,7 @@ def day_parser(column: Iterable[str]) -> Callable[[str], dt.date]:
             return _plain_day(text)
         readings = {order: readings[order] for order in fitting.get(separator, ())} or readings
         if len(set(readings.values())) > 1:
-            orders = " or ".join(readings) if _ORDERS[2] in readings else "day/month or month/day"
-            raise ValueError(f"could be {orders}. Write it as YYYY-MM-DD")
+            raise AmbiguousDate(readings)
         return next(iter(readings.values()))
 
     return cache(parse)
@@ -194,8 +202,11 @@ def _readings(text: str) -> tuple[str, dict[str, dt.date]]:
 def _orders_that_fit(every: list[dict[str, dt.date]]) -> list[str]:
     orders = [order for order in _ORDERS if all(order in readings for readings in every)]
     if _ORDERS[2] in orders[1:]:
-        years = [readings[_ORDERS[2]].year for readings in every]
-        if max(years) - min(years) > _LONGEST_STUDY_YEARS:
+        years_last, years_first = ([each[order].year for each in every] for order in (orders[0], orders[-1]))
+        if (
+            min(years_last) >= _FIRST_DRONE_YEAR
+            and max(years_first) - min(years_first) > _LONGEST_STUDY_YEARS
+        ):
             orders.pop()
     return orders
 

@@ -1,10 +1,11 @@
 """The sheets and columns that several commands read: species, flights and coordinates."""
 
+import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from pyproj import CRS
 
+log = logging.getLogger(__name__)
 
 SPECIES_HEADINGS = (
     "flower species",
@@ -304,13 +306,23 @@ def _crs(sheet: Sheet, frame: Frame, northing: float) -> str | None:
         return _code(_only(sheet, {datum, *geographic})) or "EPSG:4326"
     projected = _only(sheet, {crs for crs in stated if crs and not crs.is_geographic})
     datum = _only(sheet, {datum, *(crs for crs in stated if crs and crs.is_geographic)})
-    if projected is None:
-        projected = _only(
-            sheet, set(sheet.parsed("utm zone", cache(partial(_parse_utm_zone, datum, northing))))
-        )
+    projected = projected or _utm_zone(sheet, frame, datum, northing)
     if projected is None and datum and frame == "map" and not _is_modern(datum):
         raise SheetError(f"{sheet.name} gives the datum {datum.name} but no projection. Add a column 'epsg'.")
     return _code(projected or (datum if frame == "unstated" else None))
+
+
+def _utm_zone(sheet: Sheet, frame: Frame, datum: "CRS | None", northing: float) -> "CRS | None":
+    """A column headed just Zone may name plots, so it counts only if it holds one UTM zone."""
+    parse = cache(partial(_parse_utm_zone, datum, northing))
+    keys = list(map(heading_key, sheet.header))
+    if frame == "map" and "zone" in keys and not sheet.has("utm zone"):
+        with suppress(SheetError):
+            zones = replace(sheet, positions={"zone": keys.index("zone")}).parsed("zone", parse)
+            if crs := _only(sheet, set(zones)):
+                log.info("%s: by its zone, the coordinates are taken to be in %s.", sheet.name, _code(crs))
+                return crs
+    return _only(sheet, set(sheet.parsed("utm zone", parse)))
 
 
 def _only(sheet: Sheet, stated: "set[CRS | None]") -> "CRS | None":

@@ -202,6 +202,7 @@ class _Cells:
     """Each row with its number, as the user's editor shows it."""
     delimiter: str | None = None
     worksheet: str | None = None
+    text: str = ""
 
 
 def _readings(source: "Path | DataFrame") -> list[_Cells]:
@@ -216,7 +217,7 @@ def _readings(source: "Path | DataFrame") -> list[_Cells]:
 
         return [_Cells(rows, worksheet=title) for title, rows in worksheets(source).items()]
     text = read_text(source)
-    return [_Cells(_split(source, text, delimiter), delimiter) for delimiter in _DELIMITERS]
+    return [_Cells(_split(source, text, each), each, text=text) for each in _DELIMITERS]
 
 
 def _split(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[Any]]]:
@@ -294,8 +295,10 @@ def _body(name: str, table: _Candidate) -> tuple[dict[int, list[Any]], list[str]
             if len(rows) == MAX_ROWS:
                 raise SheetError(f"{name} has more than {MAX_ROWS:,} rows, which is the limit. Split it.")
             rows[number] = row
-    if table.cells.delimiter:
-        _refuse_spills(name, rows, len(table.header), table.cells.delimiter)
+    if delimiter := table.cells.delimiter:
+        if _has_row_names(name, list(rows.values()), len(table.header), delimiter, table.cells.text):
+            rows = {number: row[1:] for number, row in rows.items()}
+        _refuse_spills(name, rows, len(table.header), delimiter)
     return rows, comments
 
 
@@ -318,6 +321,29 @@ def _is_subtotal(first: str, position: int, rows: dict[int, list[Any]]) -> bool:
         return False
     above = next(reversed(rows.values()))[position : position + 1]
     return list(map(values.as_text, above)) == [first[: -len(" total")]]
+
+
+def _has_row_names(name: str, rows: list[list[str]], width: int, delimiter: str, text: str) -> bool:
+    """R's write.table starts each row with a name of its own, and gives those no heading.
+
+    A heading that was forgotten, or a delimiter after each row, also makes the header one short. Only R
+    shows which it is, by putting quotes round the numbers of its rows.
+    """
+    names = {row[0] for row in rows}
+    if {len(row) for row in rows} != {width + 1} or len(names) < len(rows):
+        return False
+    are_numbers = all(map(str.isdigit, names))
+    start = text.find(f'\n"{rows[0][0]}"{delimiter}') + 1
+    all_quoted_then_empty = "".join(f'"{cell}"{delimiter}' for cell in rows[0][:-1])
+    if start and are_numbers and not re.match(rf"{re.escape(all_quoted_then_empty)}(\r|\n|$)", text[start:]):
+        return True
+    if start or are_numbers:
+        raise SheetError(
+            f"{name} has one heading too few, so the first cell of each row may be a row name, as R writes "
+            "them. If so, save it with row.names = FALSE. If not, give the last column a heading, and put "
+            f"quotes around any value that contains {delimiter!r}."
+        )
+    return False
 
 
 def _refuse_spills(name: str, rows: Mapping[int, list[str]], width: int, delimiter: str) -> None:

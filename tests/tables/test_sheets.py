@@ -85,6 +85,12 @@ HABITS = {
     "a comma after every row": "species,area m2,date\nBärenklau,1.5,2024-06-03,\nSalvia,1200,2024-06-25,",
     "notes that start like comments": "note,species,area m2,date\n# of stems 8,Bärenklau,1.5,2024-06-03\n"
     "# checked, twice\ntotal,Salvia,1200,2024-06-25\nTotal,,1201.5,",
+    "R's row names": '"species"\t"area m2"\t"date"\n"1"\t"Bärenklau"\t1.5\t2024-06-03\n'
+    '"7"\t"Salvia"\t1200\t2024-06-25',
+    "R's row names and no notes": '"species","area m2","date","note"\r\n"1","Bärenklau",1.5,2024-06-03,\r\n'
+    '"2","Salvia",1200,2024-06-25,\r\n',
+    "R's row names and empty notes": '"species","area m2","date","note"\n'
+    '"1","Bärenklau","1.5","2024-06-03",""\n"2","Salvia","1200","2024-06-25",""',
     "a note of two lines": CLEAN.replace("date", "date,note").replace("-03", '-03,"tall,\nwhite"'),
 }
 
@@ -125,6 +131,10 @@ def test_workbooks_and_dataframes(tmp_path):
         ("species,area m2,note\na,1,250,\nb,80,", "row 2 has 4 cells under 3 headings"),
         ("species,area m2,note\na,1,5,", "row 2 has 4 cells under 3 headings"),
         ("species,note,date\na,tall, white,\nb,,", "row 2 has 4 cells under 3 headings"),
+        ("species\tarea m2\tnote\n1\ta\t5\t\n2\tb\t6\t", "may be a row name"),
+        ('"species","area m2","note"\n"p1","a",5,\n"p2","b",6,', "may be a row name"),
+        ('"id","species"\n"1","a",\n"2","b",', "may be a row name"),
+        ("id,species,area m2\n1,a,1,5\n2,b,2,5", "one heading too few"),
         ("species,area m2\n#REF!,1", "row 2: the formula under 'species' has no value"),
         ("species,date\na,24/06/03", "could be day/month/year or year/month/day"),
         ("species,date\na,24.06.03", "could be day/month/year or year/month/day"),
@@ -136,7 +146,9 @@ def test_workbooks_and_dataframes(tmp_path):
         ("species,area m2\na,inf", "not a number"),
         ("species,date\na,03/04/2024", "could be day/month or month/day"),
         ("species,date\na,2024-02-30", "not a date"),
-        ("species,date\na,24-06-03", "not a date"),
+        ("species,date\na,24-06-03", "could be day/month/year or year/month/day"),
+        ("species,date\na,25-06-24", "Write 2024-06-25 or 2025-06-24"),
+        ("species,date\na,13-06-03\nb,24-06-10", "could be day/month/year or year/month/day"),
         ("species,date\na,June 2024", "not a date"),
         ("species,Species\na,b", "two columns"),
         ('species,date\n"a,2024-01-01\nb,2024-01-02', "row 2: a quotation mark is never closed"),
@@ -171,14 +183,17 @@ def test_numbers_in_any_locale(cents, marks):
         ("2024年6月4日", "2024-06-04"),
         ("04.06.24", "2024-06-04"),
         ("6/25/98", "1998-06-25"),
+        ("6-25-24", "2024-06-25"),
+        ("24-06-24", "2024-06-24"),
     ],
 )
 def test_dates_that_can_be_only_one_day(typed, meant):
     assert parse_date(typed) == meant
 
 
-def test_a_season_of_short_dates_shows_where_the_year_is(saved):
-    dates = contents(saved("species,date\na,14/05/24\nb,28/06/24"))[2]
+@pytest.mark.parametrize("separator", "/-.")
+def test_a_season_of_short_dates_shows_where_the_year_is(saved, separator):
+    dates = contents(saved("species,date\na,14/05/24\nb,28/06/24".replace("/", separator)))[2]
     assert dates == [dt.date(2024, 5, 14), dt.date(2024, 6, 28)]
 
 
@@ -255,6 +270,12 @@ def test_sites_whose_names_differ_stay_apart(saved):
         ("easting,northing,UTM zone,datum\n1,2,11 north,NAD27", 26711),
         ("easting,northing,UTM zone\n434000,3774000,11S", 32611),
         ("easting,northing,UTM zone\n434000,6200000,34S", 32734),
+        ("easting,northing,Zone,datum\n1,2,11N,NAD27", 26711),
+        ("easting,northing,Zone\n434000,3774000,11S", 32611),
+        ("easting,northing,Zone\n1,2,1N\n3,4,2N", None),
+        ("easting,northing,Zone\n1,2,Meadow", None),
+        ("easting,northing,Zone,epsg\n1,2,3C,27700", 27700),
+        ("x,y,Zone\n1,2,3C", None),
         ("easting,northing,Datum\n1,2,03.06.2024", None),
         ("easting,northing,datum\n1,2,WGS 1984", None),
         ("lon,lat,Horizontal Datum\n1,2,4267", 4267),
@@ -331,6 +352,14 @@ def test_flights(saved, tmp_path):
 def test_unclear_flights(saved, text, message):
     with pytest.raises(SheetError, match=message):
         read_flights(saved(text))
+
+
+def test_a_path_may_start_from_the_home_folder(saved, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    (flight,) = read_flights(saved("mosaic,labels\n~/may/o.tif,~\\chips; ~old"))
+    assert flight.mosaic == tmp_path / "home/may/o.tif"
+    assert flight.labels == (tmp_path / "home/chips", tmp_path / "~old")
 
 
 def test_the_date_option():
