@@ -125,6 +125,19 @@ def test_a_seasons_sheet_gives_a_flight_only_the_rows_of_its_week(sheet, image):
             read_labels(file, image=image, date=date)
 
 
+def test_a_layers_dates_are_heeded_when_their_order_is_unclear(image):
+    def read(heading, *dates, flown=None):
+        plants = layer([shapely.Point(9, 9), shapely.Point(90, 9)], species="a", **{heading: dates})
+        return read_labels(plants, image=image, unlabelled="ground", date=flown)
+
+    with pytest.raises(LabelError, match="'03/06/2024' could be day/month or month/day"):
+        read("date", "03/06/2024", "05/08/2024")
+    with pytest.raises(LabelError, match="could be day/month"):
+        read("flight date", "03/06/2024", "03/06/2024", flown="2024-08-05")
+    assert read("date", "03/06/2024 10:15", "03/06/2024 10:20")
+    assert read("flight date", "03/06/2024", "03/06/2024", flown="2024-06-03")
+
+
 # On the mosaic a metre is 50 pixels. The line runs 5 m east, so its left is up.
 LINE = "transect,start x,start y,end x,end y,step,side,species"
 

@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from forage.geo.vectors import VECTOR_SUFFIXES, read_vectors
 from forage.labels.formats.field_sheets import DAYS_FROM_FLIGHT
 from forage.labels.shapes import Area, Shape
 from forage.labels.sources import Context, Format, Kind, LabelFile, LabelSource
-from forage.tables.parse import as_text, day_parser, is_missing
+from forage.tables.parse import AmbiguousDate, as_text, day_parser, is_missing
 from forage.tables.schemas import (
     FLIGHT_DATE_HEADINGS,
     FLIGHT_HEADINGS,
@@ -115,9 +114,18 @@ def _check_dates(file: str, written: set[str], flown: str | None) -> None:
     """Features aren't picked by date, as a sheet's rows are, since it may be the day that they were drawn."""
     parse_day = day_parser(written)
     dates = []
-    for text in written:
-        with suppress(ValueError):
+    unclear = {}
+    for text in sorted(written):
+        try:
             dates.append(parse_day(text))
+        except AmbiguousDate as cause:
+            unclear[cause.days] = f"{file}: the date {text!r} {cause}."
+        except ValueError:
+            continue
+    for days, message in unclear.items():
+        # Which day it is doesn't matter if it is the only one, and may be the flight's.
+        if dates or len(unclear) > 1 or flown not in (None, *days):
+            raise LabelError(message)
     if dates and (max(dates) - min(dates)).days > 2 * DAYS_FROM_FLIGHT:
         raise LabelError(
             f"{file} has features dated from {min(dates)} to {max(dates)}, but labels hold for one flight. "
