@@ -36,8 +36,8 @@ from forage.labels.shapes import (
 from forage.raster.identity import PictureIdentity
 from forage.raster.picture import Picture
 from forage.raster.pixels import PixelSource, Read
-from forage.safe_read import local_path
-from forage.tables.parse import LARGEST, parse_date
+from forage.safe_read import LARGEST, local_path
+from forage.tables.parse import parse_date
 
 PNG_KEY = "forage-chip"
 CHECKED_FLAG = "checked"
@@ -79,15 +79,9 @@ class Chip:
 
     @classmethod
     def cut_from(cls, picture: Picture, window: Window, site: str | None, date: str | None) -> "Chip":
-        return cls(
-            mosaic=picture.path or Path(picture.name),
-            fingerprint=picture.fingerprint,
-            grid=picture.grid,
-            window=window,
-            full_scale=picture.full_scale,
-            site=site,
-            date=date or picture.date,
-        )
+        mosaic = picture.path or Path(picture.name)
+        date = date or picture.date
+        return cls(mosaic, picture.fingerprint, picture.grid, window, picture.full_scale, site, date)
 
     @property
     def parent(self) -> PictureIdentity:
@@ -101,16 +95,10 @@ class Chip:
         mosaic = self.mosaic.resolve()
         if mosaic.drive == folder.resolve().drive:
             mosaic = Path(os.path.relpath(mosaic, folder.resolve()))
+        place = grid.width, grid.height, grid.transform[:6], grid.crs and grid.crs.to_wkt()
         record = {
             "mosaic": mosaic.as_posix(),
-            "grid": [
-                grid.width,
-                grid.height,
-                grid.transform[:6],
-                grid.crs and grid.crs.to_wkt(),
-                grid.stated_gsd_m,
-                grid.camera_height_m,
-            ],
+            "grid": [*place, grid.stated_gsd_m, grid.camera_height_m],
             "window": self.window.flatten(),
         }
         return json.dumps(vars(self) | record)

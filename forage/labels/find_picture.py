@@ -64,6 +64,7 @@ def likely_paths(file: Path, written: str, homes: Sequence[str], subfolder: str 
     """
     *tails, name = _tails(local_path(written, Path()))
     inside = local_path(subfolder.lstrip("/\\"), Path())
+    in_subfolder = [inside / name] if inside.parts else []
     here = absolute(file).parent
     tops = [here, *here.parents]
     yield local_path(written, file.parent)
@@ -71,17 +72,11 @@ def likely_paths(file: Path, written: str, homes: Sequence[str], subfolder: str 
     yield file.parent / name
     for top in tops:
         below = here.relative_to(top).parts
-        endings = [
-            *tails,
-            *([inside / name] if inside.parts else []),
-            Path(*below, name),
-            Path(*below[1:], name),
-        ]
+        endings = [*tails, *in_subfolder, Path(*below, name), Path(*below[1:], name)]
         if below and below[0].lower() in LABEL_FOLDERS:
             endings.append(name)
         yield from (top / home / ending for ending in endings for home in homes)
-        if inside.parts:
-            yield top / inside / name
+        yield from (top / ending for ending in in_subfolder)
 
 
 def _tails(path: Path) -> list[Path]:
@@ -304,7 +299,7 @@ class PictureFinder:
         if claimed and not any(_are_one(picture, self.image, plants) for picture in claimed):
             raise LabelError(
                 f"{file} was drawn on {claimed[0]}, and {self.image} is another picture. Labels hold for one "
-                "flight only: leave out --image or, if both show one flight, move the first out of reach."
+                "flight only: leave out --image or, if both show one flight, move the first elsewhere."
             )
 
     def _claimed_paths(self, file: Path, written: str, subfolder: str = "") -> list[Path]:

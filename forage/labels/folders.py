@@ -63,7 +63,7 @@ def read_folder(folder: Path, context: Context, read_file: ReadFile = read_drawn
     held_out = set() if context.all_splits else _held_out(folder, paths)
     source = _read(folder, [path for path in paths if path not in held_out], context, read_file)
     if held_out and not (source.pictures or source.drafts):
-        log.warning("%s has labels only in a validation or test split, so those are used.", folder)
+        log.warning("%s has only labels that were set aside for testing, so those are used.", folder)
         return _read(folder, paths, context, read_file)
     return replace(source, held_out=[path for path in sorted(held_out) if _may_hold_labels(path)])
 
@@ -77,28 +77,22 @@ def announce_unread(sources: Sequence[LabelSource]) -> None:
             [path for path in paths if inside.isdisjoint((path, *path.parents))]
             for paths in (source.held_out, source.unread)
         )
-        _announce(replace(source, held_out=held_out, unread=unread))
-
-
-def _announce(source: LabelSource) -> None:
-    if source.held_out:
-        labelled = [path for path in source.held_out if path.suffix.lower() not in PICTURE_SUFFIXES]
-        log.warning(
-            "%s: its validation and test splits are left out, so that they can score a model (%s). "
-            "To use one, name it too.",
-            source.name,
-            some_of(dict.fromkeys(path.parent for path in labelled or source.held_out)),
-        )
-    pictures = [path for path in source.unread if path.suffix.lower() in PICTURE_SUFFIXES]
-    if others := [path for path in source.unread if path.suffix.lower() not in PICTURE_SUFFIXES]:
-        log.warning(
-            "%s: %s is not read as part of it. If it holds labels, name it too.", source.name, some_of(others)
-        )
-    if pictures:
-        # Chips wait in their folder until someone gets round to them.
-        level = logging.INFO if Chip.of(pictures[0]) else logging.WARNING
-        text = "%s: pictures without labels are not used (%d): %s."
-        log.log(level, text, source.name, len(pictures), some_of(pictures))
+        if held_out:
+            labelled = [path for path in held_out if not _is_picture(path)] or held_out
+            log.warning(
+                "%s: labels set aside for testing are left out, so that they can score a model (%s). "
+                "To use such a folder, name it too.",
+                source.name,
+                some_of(dict.fromkeys(path.parent for path in labelled)),
+            )
+        if others := [path for path in unread if not _is_picture(path)]:
+            text = "%s: %s is not read as part of it. If it holds labels, name it too."
+            log.warning(text, source.name, some_of(others))
+        if pictures := list(filter(_is_picture, unread)):
+            # Chips wait in their folder until someone gets round to them.
+            level = logging.INFO if Chip.of(pictures[0]) else logging.WARNING
+            text = "%s: pictures without labels are not used (%d): %s."
+            log.log(level, text, source.name, len(pictures), some_of(pictures))
 
 
 def polygons_as_boxes(source: LabelSource) -> LabelSource:
@@ -138,6 +132,10 @@ def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from _files_under(path, (*above, real))
 
 
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in PICTURE_SUFFIXES
+
+
 def _may_hold_labels(path: Path) -> bool:
     return path.suffix.lower() in _LABEL_SUFFIXES and not _OWN_OUTPUT.fullmatch(path.name)
 
@@ -148,11 +146,8 @@ def _held_out(folder: Path, paths: Sequence[Path]) -> set[Path]:
     listed: defaultdict[bool, set[str]] = defaultdict(set)
     named_folders: defaultdict[bool, set[str]] = defaultdict(set)
     for path in paths:
-        if (
-            path.suffix == ".txt"
-            and (path.stem == "train" or _HELD_OUT.fullmatch(path.stem))
-            and path.stat().st_size
-        ):
+        is_list = path.suffix == ".txt" and (path.stem == "train" or _HELD_OUT.fullmatch(path.stem))
+        if is_list and path.stat().st_size:
             listed[path.stem == "train"].update(map(picture_name, read_text(path, LabelError).splitlines()))
         elif path.suffix in yolo.SETTINGS_SUFFIXES and path.parent == folder and path.stat().st_size:
             for split, place in yolo.read_settings(path).items():
@@ -184,9 +179,7 @@ def _read(folder: Path, paths: Sequence[Path], context: Context, read_file: Read
                 f"{folder} has several GIS files, such as {layers[0].path}. Name those with labels."
             )
         source = replace(gis.LAYER.read(layers[0], context), name=str(folder), rule=source.rule)
-    elif found := images.read_pictures(
-        folder, [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES], context
-    ):
+    elif found := images.read_pictures(folder, list(filter(_is_picture, paths)), context):
         source = replace(found, rule=source.rule)
     return replace(source, unread=_unread([path for path in paths if path not in drawn], source))
 
@@ -240,7 +233,5 @@ def _unread(paths: Sequence[Path], source: LabelSource) -> list[Path]:
     used = set(map(absolute, (*used, *map(Path, source.drafts))))
     # A picture beside its label file may have given way to an embedded copy.
     used |= {path.with_suffix(suffix) for path in used for suffix in (".png", ".jpg")}
-    expected = {
-        path for path in paths if images.is_export_extra(path) or _NOTES_AND_LISTS.fullmatch(path.name)
-    }
-    return [path for path in paths if path not in expected and absolute(path) not in used]
+    others = (path for path in paths if not images.is_export_extra(path) and absolute(path) not in used)
+    return [path for path in others if not _NOTES_AND_LISTS.fullmatch(path.name)]

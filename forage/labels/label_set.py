@@ -89,9 +89,7 @@ class Extent:
         name = str(source) if isinstance(source, str | os.PathLike) else "given"
         features = read_vectors(source)
         if features.empty or (shapely.get_dimensions(features.geometry.array) < 2).any():
-            raise LabelError(
-                f"{name}: an extent must hold polygons, and nothing else. Draw the area searched."
-            )
+            raise LabelError(f"The extent {name} must hold only polygons. Draw the area that was searched.")
         return cls(name, features)
 
     def shapes_on(self, labels: Labels) -> tuple[Shape, ...]:
@@ -160,9 +158,8 @@ def _settle(
         return BlankRule(source.name, "unknown", reason, flagged), pictures
     finished = [labels for labels in source.pictures if labels not in unfinished]
     if not finished:
-        return BlankRule(
-            source.name, "unknown", f"no picture of it is ticked {COMPLETE_FLAG!r}"
-        ), source.pictures
+        reason = f"no picture of it is ticked {COMPLETE_FLAG!r}"
+        return BlankRule(source.name, "unknown", reason), source.pictures
     # Where ground is drawn, pictures are meant to be left unticked.
     deciding = replace(source, pictures=source.pictures if draws_ground else finished)
     are_ground, reason = _decide(deciding, draws_ground, lacks, unlabelled)
@@ -396,12 +393,8 @@ class LabelSet(Result, Sequence[Labels]):
         codes = ([*(plant.code for plant in labels.plants), *labels.marks.codes.tolist()] for labels in self)
         plants = np.array([np.bincount(np.array(each, int), minlength=len(self.classes)) for each in codes])
         pictures = (pixels + plants > 0).sum(axis=0).tolist()
-        columns = (
-            self.classes,
-            pixels.sum(axis=0).tolist(),
-            [None, *plants.sum(axis=0)[1:].tolist()],
-            pictures,
-        )
+        plant_counts = [None, *plants.sum(axis=0)[1:].tolist()]
+        columns = self.classes, pixels.sum(axis=0).tolist(), plant_counts, pictures
         return Table(["class", "pixels", "plants", "pictures"], list(zip(*columns, strict=True)))
 
     def mark_counts(self) -> dict[str, int]:

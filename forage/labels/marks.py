@@ -61,15 +61,8 @@ class Marks:
         corners = np.array([mark.bounds for mark in marks]).reshape(-1, 2, 2).clip(0, size)
         columns, rows = np.minimum(corners.mean(axis=1), size - 10.0**-_DECIMALS).round(_DECIMALS).T
         widths, heights = (corners[:, 1] - corners[:, 0]).round(_DECIMALS).T
-        found = cls(
-            codes=np.array(codes, np.uint8),
-            columns=columns,
-            rows=rows,
-            widths=widths,
-            heights=heights,
-            files=np.array(files, object),
-            numbers=np.array(numbers, np.int64),
-        )
+        origins = np.array(files, object), np.array(numbers, np.int64)
+        found = cls(np.array(codes, np.uint8), columns, rows, widths, heights, *origins)
         return found[np.lexsort((found.codes, columns, rows))]
 
     @classmethod
@@ -114,8 +107,8 @@ def tidy_marks(shapes: Sequence[Shape]) -> list[Shape]:
     if crowds:
         first = min(crowds, key=lambda shape: shape.number)
         log.warning(
-            "%s: boxes that hold many blooms (%d, first number %d) are not counted as one, and are left "
-            "unknown. Mark each bloom, or outline the stand with a polygon.",
+            "%s: boxes that hold many blooms (%d; the first is number %d) are not counted as one, and "
+            "are left unknown. Mark each bloom, or outline the stand with a polygon.",
             first.file,
             len(crowds),
             first.number,
@@ -152,12 +145,8 @@ def _without_repeats(shapes: Sequence[Shape]) -> list[Shape]:
     repeats = {marked[old]: marked[new] for old, new in enumerate(successor.tolist()) if old != new}
     renamed = [old for old, new in repeats.items() if old.name != new.name]
     if renamed:
-        log.warning(
-            "%s: blooms marked as two species (%d, first number %d) are taken as the later one.",
-            renamed[0].file,
-            len(renamed),
-            renamed[0].number,
-        )
+        text = "%s: blooms marked as two species (%d; the first is number %d) are taken as the later one."
+        log.warning(text, renamed[0].file, len(renamed), renamed[0].number)
     if len(repeats) > len(renamed):
         log.info("%s: blooms marked twice (%d) count once.", marked[0].file, len(repeats) - len(renamed))
     return [shape for shape in shapes if shape not in repeats]

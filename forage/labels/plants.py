@@ -109,7 +109,7 @@ def with_hidden_plants_raised(shapes: Sequence[Shape], grid: Grid) -> list[Shape
         elif cover:
             order[shape] = (*order[cover], *order[shape])
     if erased:
-        text = "%s: shapes wholly under later ground (%d, first number %d) are ground."
+        text = "%s: shapes wholly under later ground (%d; the first is number %d) are ground."
         log.warning(text, erased[-1].file, len(erased), erased[-1].number)
     return sorted(shapes, key=order.__getitem__)
 

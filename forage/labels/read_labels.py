@@ -114,7 +114,7 @@ def read_label_set(
     if isinstance(sources, LabelSet):
         return sources
     listed = _listed(sources)
-    context = replace(_context(options, grids or {}, sole=len(listed) == 1), all_splits=all_splits)
+    context = replace(_context(options, grids, sole=len(listed) == 1), all_splits=all_splits)
     read = [source for item in listed for source in _read_item(item, context)]
     _refuse_nothing(read)
     announce_unread(read)
@@ -122,7 +122,7 @@ def read_label_set(
         source.pictures = [_without_strays(labels) for labels in source.pictures]
     names = Names(read, context.species)
     names.point_out_doubts()
-    labels = _assembled(read, names, options, context)
+    labels = _assembled(read, names, context, options.unlabelled, options.extent)
     for rule in labels.rules:
         rule.announce()
     return replace(labels, pictures=tuple(map(_tidied, labels)))
@@ -134,16 +134,15 @@ class LabelFolder:
     It gives what `read_labels` would, or an empty set. Unchanged labels stay the same objects.
     """
 
-    def __init__(self, folder: Path, options: LabelOptions | None = None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.options = options or LabelOptions()
         self._files: dict[Path, tuple[object, LabelSource | None]] = {}
         self._tidied: dict[object, Labels] = {}
 
     def read(self) -> LabelSet:
-        context = _context(self.options, {}, sole=False)
+        context = _context(LabelOptions())
         sources = [read_folder(self.folder, context, self._read_file)] if self.folder.is_dir() else []
-        labels = _assembled(sources, Names(sources, context.species), self.options, context)
+        labels = _assembled(sources, Names(sources, context.species), context)
         keys = [self._key(each) for each in labels]
         self._tidied = {
             key: self._tidied.get(key) or _tidied(each) for key, each in zip(keys, labels, strict=True)
@@ -168,21 +167,27 @@ class LabelFolder:
 
 def read_chip(path: Path) -> Labels:
     """The labels of one LabelMe file by itself, even if it is a draft. Its blanks are as its flags say."""
-    context = _context(LabelOptions(), {}, sole=False)
+    context = _context(LabelOptions())
     labels = labelme.read_labelme(LabelFile(path), context.finder)
     names = Names([LabelSource(str(path), Kind.DRAWN, [labels])], context.species)
     return _tidied(names.applied_to(labels))
 
 
-def _assembled(sources: list[LabelSource], names: Names, options: LabelOptions, context: Context) -> LabelSet:
+def _assembled(
+    sources: list[LabelSource],
+    names: Names,
+    context: Context,
+    unlabelled: str | None = None,
+    extent: Any = None,
+) -> LabelSet:
     labelled = [source for source in sources if source.pictures]
-    rules, pictures = settle_blanks(labelled, names, options.unlabelled, options.extent)
+    rules, pictures = settle_blanks(labelled, names, unlabelled, extent)
     classes = (GROUND_NAME, *names.species)
     return LabelSet(
         pictures=tuple(
             replace(
                 labels,
-                site=labels.site or options.site,
+                site=labels.site or context.site,
                 date=labels.date or context.date or (labels.picture.date if labels.picture else None),
             )
             for labels in _merged(pictures)
@@ -209,19 +214,13 @@ def _listed(sources: Any) -> list[Any]:
     return [source.name if isinstance(source, DatasetReaderBase) else source for source in listed]
 
 
-def _context(options: LabelOptions, grids: Mapping[str, Grid], sole: bool) -> Context:
+def _context(options: LabelOptions, grids: Mapping[str, Grid] | None = None, sole: bool = False) -> Context:
     date = parse_date(options.date)
     finder = PictureFinder(
-        options.picture, image=options.given_picture(), folder=options.given_folder(), grids=grids, sole=sole
+        options.picture, options.given_picture(), options.given_folder(), grids or {}, sole
     )
-    return Context(
-        finder=finder,
-        species=read_species(options.species),
-        class_field=options.class_field,
-        class_names=options.class_names,
-        site=options.site,
-        date=date,
-    )
+    species = read_species(options.species)
+    return Context(finder, species, options.class_field, options.class_names, options.site, date)
 
 
 def _read_item(item: Any, context: Context) -> list[LabelSource]:
@@ -269,8 +268,8 @@ def _read_path(file: LabelFile, context: Context) -> LabelSource:
         return found
     if found.lost:
         raise LabelError(
-            f"{path}: its picture {found.lost[0]!r} was not found, and YOLO's numbers are shares of its "
-            "size. Give the pictures' folder with --image."
+            f"{path}: its picture {found.lost[0]!r} was not found, and YOLO labels can't be placed "
+            "without it. Give the pictures' folder with --image."
         )
     if any(map(Chip.of, found.unread[:1])):
         raise LabelError(
@@ -369,7 +368,8 @@ def _without_strays(labels: Labels) -> Labels:
         )
     if missed:
         share = f"{len(missed)} of {len(numbers)} shapes"
-        log.warning("%s: %s cover no pixel of %s, first number %d.", labels.file, share, where, min(missed))
+        text = "%s: %s cover no pixel of %s, and are left out. The first is number %d."
+        log.warning(text, labels.file, share, where, min(missed))
     return replace(labels, shapes=shapes)
 
 

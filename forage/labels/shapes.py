@@ -19,7 +19,6 @@ from forage.geo.grid import Grid, bounds_of, overlap, shifted, window_between, w
 from forage.geo.zonal import edges_of
 
 Mask = NDArray[np.bool_]
-Slices = tuple[slice, slice]
 
 IGNORE_NAME = "__ignore__"
 HOLE_NAME = "_background_"
@@ -329,10 +328,10 @@ class Canvas:
         pixel_centres = shapely.box(left + 0.5, top + 0.5, right - 0.5, bottom - 0.5)
         return sorted(self._index.query(pixel_centres).tolist())
 
-    def masks(self, window: Window, wanted: Mask | None = None) -> Iterator[tuple[int, Slices, Mask]]:
-        """For the `wanted` shapes in a window: each one's position, where it lies there, and its pixels."""
+    def masks(self, window: Window) -> Iterator[tuple[int, tuple[slice, slice], Mask]]:
+        """For the shapes in a window: each one's position, where it lies there, and its pixels."""
         for position in self.touching(window):
-            if (wanted is None or wanted[position]) and (part := overlap(self.windows[position], window)):
+            if part := overlap(self.windows[position], window):
                 yield position, within(part, window), self.shapes[position].region.mask(part)
 
     def paint(self, pixels: NDArray, window: Window, values: NDArray | range) -> None:

@@ -40,11 +40,8 @@ class LabelOptions:
 
     def given_folder(self) -> Path | None:
         """`image`, if it is a folder of pictures."""
-        return (
-            Path(self.image)
-            if isinstance(self.image, str | os.PathLike) and Path(self.image).is_dir()
-            else None
-        )
+        path = Path(self.image) if isinstance(self.image, str | os.PathLike) else None
+        return path if path and path.is_dir() else None
 
     def given_picture(self) -> Picture | None:
         """`image`, opened, if it is one picture."""

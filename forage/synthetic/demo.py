@@ -38,7 +38,6 @@ from forage.synthetic.shrubs import (
 
 log = logging.getLogger(__name__)
 
-
 _GSD_M = 0.015
 _CRS = "EPSG:32611"
 _FIRST_CORNER = 434_000, 3_774_000
@@ -219,12 +218,7 @@ class Demo(Result):
 def run_demo(folder: str | os.PathLike[str] = "forage-demo", *, seed: int = 0) -> Demo:
     """Generate two meadows, train on one, map the other and compare that map with its labels.
 
-    Parameters
-    ----------
-    folder
-        A new or empty folder, or that of an earlier demo.
-    seed
-        Of the meadows and of training.
+    `folder` must be new, empty, or that of an earlier demo.
     """
     from forage.training.train import train
 

@@ -179,19 +179,8 @@ def bloom_scene(seed: int = 0, size_px: int = 1000) -> Scene:
     """Generate three species that share one foliage, among the same shrubs not in bloom.
 
     Blooms are 3-8 px across and cover a tenth of a plant, which is 50-140 px across. The ground has green
-    grass, straw and bloom-sized pale stones. There are about 45 shrubs to a megapixel.
-
-    Parameters
-    ----------
-    seed
-        Scenes of different seeds show different places of the same kind.
-    size_px
-        The side of the square scene. From 400 px up it has every species.
-
-    Returns
-    -------
-    Scene
-        ``rgb`` (3, size, size), ``truth`` (size, size) and ``classes``. Shrubs not in bloom are ground.
+    grass, straw and bloom-sized pale stones. There are about 45 shrubs to a megapixel, and a scene of 400 px
+    or more has every species.
     """
     canvas = Canvas(np.random.default_rng(seed), size_px, size_px)
     draw_ground(canvas)

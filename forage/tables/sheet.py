@@ -155,7 +155,7 @@ def read_sheet(
     name, folder = (str(table), table.parent) if isinstance(table, Path) else ("The DataFrame", Path())
     found = [_Candidate.find(cells, columns, required) for cells in _readings(table)]
     if not found:
-        raise SheetError(f"{name} has no visible worksheet.")
+        raise SheetError(f"{name} has no visible worksheet. Unhide the one with your table.")
     best = max(found, key=lambda candidate: candidate.score)
     rivals = [str(other.cells.worksheet) for other in found if other.score[:2] == best.score[:2]]
 

@@ -55,7 +55,7 @@ def test_an_export_is_trained_on_without_its_held_out_split_and_scored_with_it(t
     folder = export(tmp_path / "export", layout)
     (labels,) = read_labels(folder)
     assert (labels.picture.name, labels.complete, marks(labels)) == ("plot", True, [BOX])
-    assert len(caplog.records) == 2 and "validation and test splits are left out" in caplog.text
+    assert len(caplog.records) == 2 and "set aside for testing are left out" in caplog.text
 
     held_out = open_picture(next(folder.rglob("other.png")))
     mapped = tmp_path / "other.species.tif"
@@ -77,7 +77,7 @@ def test_a_folder_with_nothing_but_a_test_split_is_used_and_says_so(tmp_path, ca
     photo(tmp_path / "test/plot.png")
     voc(tmp_path / "test/plot.xml", ("a", 30, 20, 60, 40))
     assert marks(read_labels(tmp_path)[0]) == [BOX]
-    assert "only in a validation or test split" in caplog.text
+    assert "only labels that were set aside for testing" in caplog.text
 
 
 def test_roboflows_augmented_copies_are_one_validation_group(tmp_path):

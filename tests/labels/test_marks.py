@@ -93,7 +93,7 @@ def test_a_bloom_that_is_marked_twice_counts_once(drawn, caplog):
         ("a", 117, 117, 30, 30),
         ("b", 200.5, 150, 0, 0),
     ]
-    assert "marked as two species (1, first number 5)" in caplog.text
+    assert "marked as two species (1; the first is number 5)" in caplog.text
 
 
 @pytest.mark.parametrize(

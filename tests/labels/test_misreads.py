@@ -199,7 +199,7 @@ def test_a_plant_wholly_under_a_later_species_is_still_a_plant(tmp_path, image, 
         "b",
         "ground",
     ]
-    assert "wholly under later ground (1, first number 3)" in caplog.text
+    assert "wholly under later ground (1; the first is number 3)" in caplog.text
 
 
 def test_class_0_is_never_quietly_ground(tmp_path, image, caplog):

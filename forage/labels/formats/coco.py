@@ -54,7 +54,8 @@ def _read(file: LabelFile, context: Context) -> LabelSource:
             )
         numbered[_field(annotation, "image_id")].append((number, annotation))
 
-    found = _find_pictures(path, by_id, context.finder)
+    written = {key: _field(image, "file_name") for key, image in by_id.items()}
+    found = _find_pictures(path, written, context.finder)
     # People copy a few of an export's pictures, and the file goes on listing all of them.
     at_hand = {key: labels for key, labels in found.items() if labels} or found
     pictures = []
@@ -62,14 +63,13 @@ def _read(file: LabelFile, context: Context) -> LabelSource:
         size = stated_size(by_id[key].get("width"), by_id[key].get("height"))
         shapes = []
         for number, annotation in numbered[key]:
+            name = names[_field(annotation, "category_id")]
             with faults_of(f"{path}, annotation {number}"):
-                shapes += _shapes(
-                    annotation, names[_field(annotation, "category_id")], size, str(path), number
-                )
-        on = labels or without_picture(path, picture_name(_file_name(by_id[key])), size, shapes)
+                shapes += _shapes(annotation, name, size, str(path), number)
+        on = labels or without_picture(path, picture_name(written[key]), size, shapes)
         drafted = any(annotation.get("score") is not None for _, annotation in numbered[key])
         pictures.append(replace(drawn_on(on, path, size, shapes), drafted=drafted))
-    lost = [_file_name(by_id[key]) for key in found if key not in at_hand]
+    lost = [written[key] for key in found if key not in at_hand]
     return LabelSource(file.name, Kind.DRAWN, pictures, lost=lost, listed_names=set(names.values()))
 
 
@@ -89,19 +89,16 @@ def _field(record: Record, key: str) -> str:
     return as_text(value) if type(value) in (str, int, float) else ""
 
 
-def _file_name(image: Record) -> str:
-    return _field(image, "file_name")
-
-
-def _find_pictures(path: Path, images: dict[str, Record], finder: PictureFinder) -> dict[str, Labels | None]:
-    written = [_file_name(image) for image in images.values()]
+def _find_pictures(path: Path, names: dict[str, str], finder: PictureFinder) -> dict[str, Labels | None]:
+    written = list(names.values())
     if not written or not all(map(picture_name, written)):
         raise LabelError(f"{path} doesn't give the file name of each picture. Export it again.")
     if finder.image and finder.sole:
+        keys = list(names)
         ((labels, _, rows),) = finder.for_rows(str(path), written)
-        return {list(images)[row]: labels for row in rows}
+        return {keys[row]: labels for row in rows}
     found = finder.all_named(path, written, subset_of(path))
-    return {key: found[name] for key, name in zip(images, written, strict=True)}
+    return {key: found[name] for key, name in names.items()}
 
 
 def _shapes(annotation: Record, name: str, size: Size | None, file: str, number: int) -> list[Shape]:

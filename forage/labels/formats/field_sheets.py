@@ -41,8 +41,7 @@ from forage.tables.sheet import SHEET_SUFFIXES, Sheet, read_sheet
 
 log = logging.getLogger(__name__)
 
-
-COLUMNS = {
+_COLUMNS = {
     "species": (*SPECIES_HEADINGS, "label"),
     "mosaic": ("map", *MOSAIC_HEADINGS, *PICTURE_HEADINGS),
     "flight": FLIGHT_HEADINGS,
@@ -59,20 +58,16 @@ _EDGES = {
     "y2": ("ymax", "max y", "bottom"),
 }
 MARKED_PLANT_COLUMNS = {
-    **COLUMNS,
+    **_COLUMNS,
     "corner 1": ("crop box coordinate 1", "top left"),
     "corner 2": ("crop box coordinate 2", "bottom right"),
     **_EDGES,
     **PLACE_COLUMNS,
 }
 
-
-STEP_M = 1.0
-REACH_M = 1.0
-
 _ENDS = {"start": "1", "end": "2"}
 _TRANSECT_COLUMNS = {
-    **COLUMNS,
+    **_COLUMNS,
     "transect": ("transect id", "transect name", "transect number", "line"),
     "step": ("box", "box number", "step number", "quadrat"),
     "metre": ("meter", "metres", "meters", "distance", "distance m", "m"),
@@ -154,14 +149,10 @@ def _near_flight(sheet: Sheet, rows: list[int], flown: str | None) -> list[int]:
 
 def _read_marked_plants(sheet: Sheet, context: Context) -> list[Labels]:
     boxes = read_boxes(sheet)
-    places = (
-        read_places(sheet)
-        if has_places(sheet) or not any(boxes)
-        else Places([None] * len(sheet), "pixels", None)
-    )
-    typed = sheet.texts("species")
+    has_only_boxes = any(boxes) and not has_places(sheet)
+    places = Places([None] * len(sheet), "pixels", None) if has_only_boxes else read_places(sheet)
     ground = _ground_names(sheet, context.species)
-    species = [GROUND_NAME if text in ground else text for text in typed]
+    species = [GROUND_NAME if text in ground else text for text in sheet.texts("species")]
     placed = [index for index in range(len(sheet)) if boxes[index] or places.points[index]]
     if not placed:
         raise LabelError(f"{sheet.name}: no row has a box or a point. Fill in where the plants are.")
@@ -214,7 +205,7 @@ def _ground_names(sheet: Sheet, table: SpeciesTable) -> set[str]:
     ground = {text for text, name in names.items() if means_no_flowers(name) and name != "0"}
     if "0" in names.values() and not all(names[text].isdigit() for text in set(names) - ground):
         raise sheet.error(
-            sheet.texts("species").index(next(text for text in names if names[text] == "0")),
+            [names.get(text) for text in sheet.texts("species")].index("0"),
             "the species 0 could be a code or mean ground. Write 'none', or list it in a --species table.",
         )
     return ground
@@ -276,7 +267,7 @@ class _Line:
             )
         sizes = np.array(labels.grid.pixel_size_m)
         length_m = math.hypot(*(end - start) * sizes)
-        if length_m < STEP_M / 2:
+        if length_m < 0.5:
             raise LabelError(
                 f"{file}: a transect is {length_m:.2f} m long on {labels.name}. Check its two ends."
             )
@@ -288,13 +279,13 @@ class _Line:
     @property
     def steps(self) -> int:
         """A tape and a mosaic rarely agree exactly, so a last box that is mostly there counts."""
-        return round(self.length_m / STEP_M)
+        return round(self.length_m)
 
     def box(self, step: int, side: str) -> Area:
-        """The box of a step, counted from 0."""
+        """The box of a step, counted from 0. It is a metre long, and reaches a metre from the line."""
         left, right = {"left": (-1, 0), "right": (0, 1), "both": (-1, 1)}[side]
         corners = np.array([(step, left), (step + 1, left), (step + 1, right), (step, right)])
-        return Area.inside(self.start + corners @ np.array([STEP_M * self.along, REACH_M * self.right]))
+        return Area.inside(self.start + corners @ np.array([self.along, self.right]))
 
 
 def _read_transects(sheet: Sheet, context: Context) -> list[Labels]:

@@ -30,16 +30,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_CLASS_HEADINGS = (
-    "species",
-    *SPECIES_HEADINGS,
-    "label",
-    "class name",
-    "classname",
-    "category",
-    "type",
-    "name",
-)
+_CLASS_HEADINGS = ("species", *SPECIES_HEADINGS, "label", "class name", "category", "type", "name")
 _BOOKKEEPING = re.compile("(f|object|group)?id|notes?|comments?|date|mosaic|imagepath?|filename")
 
 
@@ -141,16 +132,12 @@ def _check_dates(file: str, written: set[str], flown: str | None) -> None:
 def _class_field(file: str, columns: dict[str, list[str]], chosen: str | None) -> str:
     listed = ", ".join(columns) or "none"
     if chosen is not None:
-        matches = (
-            [chosen]
-            if chosen in columns
-            else [name for name in columns if heading_key(name) == heading_key(chosen)]
-        )
+        matches = [name for name in columns if heading_key(name) == heading_key(chosen)]
         if not matches:
             raise LabelError(
                 f"{file} has no field {chosen!r}; its fields are: {listed}. Correct --class-field."
             )
-        return matches[0]
+        return chosen if chosen in matches else matches[0]
     filled = [
         name
         for name, texts in columns.items()

@@ -52,7 +52,7 @@ def _read_file(file: LabelFile, context: Context) -> LabelSource:
             f"{file.path} is a picture, not labels. Give its labels, and the picture with --image. "
             f"A mask in colour needs CVAT's {_COLOUR_LIST} and SegmentationClass folder."
         )
-    return _read_class_rasters(file.name, [file.path], context, alone=True)
+    return _source(file.name, [_read_class_raster(file.path, context, alone=True)])
 
 
 CLASS_RASTER = Format(PICTURE_SUFFIXES, _read_file)
@@ -80,13 +80,13 @@ def read_pictures(folder: Path, pictures: list[Path], context: Context) -> Label
     export = next((name for name in classes.values() if _NOT_SPECIES.fullmatch(name.lower())), None)
     # One grey picture among many crops is a bad crop, not a mask.
     if rasters and (export or len(classes) < len(pictures) or 2 * len(rasters) >= len(candidates)):
-        return _read_class_rasters(str(folder), rasters, context, alone=False)
+        return _source(str(folder), [_read_class_raster(path, context, alone=False) for path in rasters])
     if export:
         raise LabelError(
             f"{folder} has no label files or class rasters that forage knows, and {folder / export} is not a "
             "species. For crops, give the folder that has one folder a species."
         )
-    crops = [read_crop(path, name, context) for path, name in classes.items()]
+    crops = [_read_crop(path, name, context) for path, name in classes.items()]
     return LabelSource(str(folder), Kind.CROPS, crops) if crops else None
 
 
@@ -96,12 +96,6 @@ def _is_class_raster(path: Path, context: Context) -> bool:
         return dataset.driver != "JPEG" and (
             dataset.count == 1 or (in_colour and bool(_colour_names(path, context)))
         )
-
-
-def _read_class_rasters(name: str, paths: list[Path], context: Context, alone: bool) -> LabelSource:
-    """`alone` says that the file was named by itself, rather than found in a folder."""
-    masks = [_read_class_raster(path, context, alone) for path in paths]
-    return _source(name, masks)
 
 
 def _source(name: str, masks: list[Labels]) -> LabelSource:
@@ -119,6 +113,7 @@ def _source(name: str, masks: list[Labels]) -> LabelSource:
 
 
 def _read_class_raster(path: Path, context: Context, alone: bool) -> Labels:
+    """`alone` says that the file was named by itself, rather than found in a folder."""
     finder = context.finder
     name = _NAME_ENDING.sub("", path.stem)
     with open_raster(path) as dataset:
@@ -293,7 +288,7 @@ def _colour_value(red: Any, green: Any, blue: Any) -> Any:
     return _COLOUR + (red * 256 + green) * 256 + blue
 
 
-def read_crop(path: Path, name: str, context: Context) -> Labels:
+def _read_crop(path: Path, name: str, context: Context) -> Labels:
     """A crop of a species labels its heart; one of ground labels all of it. Padding is no data."""
     picture = context.finder.open(path)
     if picture.grid.width * picture.grid.height > MAX_CROP_PX:
@@ -306,14 +301,8 @@ def read_crop(path: Path, name: str, context: Context) -> Labels:
     is_ground = means_ground(context.species.resolve(name))
     region = Area.rectangle(*bounds_of(content)) if is_ground else Ellipse.heart_of(*bounds_of(content))
     picture = replace(picture, source=_Unpadded(picture.source, content))
-    return Labels(
-        picture.name,
-        picture.grid,
-        picture,
-        str(path),
-        shapes=(Shape(name, region, str(path), 1),),
-        cutout=True,
-    )
+    shapes = (Shape(name, region, str(path), 1),)
+    return Labels(picture.name, picture.grid, picture, str(path), shapes=shapes, cutout=True)
 
 
 def _content(pixels: Pixels, lossy: bool) -> Window:

@@ -97,11 +97,8 @@ def regions_of(entry: dict[str, Any]) -> list[Region]:
 
 def _flag(document: dict[str, Any], name: str) -> bool | None:
     flags = document.get("flags")
-    ticks = (
-        [tick for flag, tick in flags.items() if flag.strip().lower() == name]
-        if isinstance(flags, dict)
-        else []
-    )
+    named = flags.items() if isinstance(flags, dict) else ()
+    ticks = [tick for flag, tick in named if flag.strip().lower() == name]
     return str(ticks[0]).lower() in ("true", "1") if ticks else None
 
 

@@ -187,20 +187,14 @@ def _voc_shape(item: Element, name: str, file: str, number: int) -> Shape:
     """Roboflow adds an outline to an object's box, and roLabelImg turns the box."""
     if (corners := len(item.findall("polygon/*")) // 2) >= 3:
         numbers = [(each.text or "").replace(",", ".") for each in item.findall("polygon/*")]
-        return Shape(
-            name,
-            Area.inside(as_points(np.reshape(numbers[: 2 * corners], (-1, 2)))),
-            file,
-            number,
-            f"#{number}",
-        )
+        area = Area.inside(as_points(np.reshape(numbers[: 2 * corners], (-1, 2))))
+        return Shape(name, area, file, number, f"#{number}")
     if (box := item.find("robndbox")) is not None:
         centre, size, (angle, _) = _points(box, [("cx", "cy"), ("w", "h"), ("angle", "angle")])
         turned = _turned(centre + size * _UNIT_BOX, angle)
         return Shape.box(name, turned, file, number, Area.inside(turned))
-    return Shape.box(
-        name, _points(item, [("bndbox/xmin", "bndbox/ymin"), ("bndbox/xmax", "bndbox/ymax")]), file, number
-    )
+    upright = _points(item, [("bndbox/xmin", "bndbox/ymin"), ("bndbox/xmax", "bndbox/ymax")])
+    return Shape.box(name, upright, file, number)
 
 
 def _counter_name(kind: Element) -> str:
