@@ -20,8 +20,9 @@ from forage.classes import GROUND
 from forage.errors import ImageError, OutputError, UsageError
 from forage.figures.error_maps import contact_sheet
 from forage.figures.previews import encode_png
-from forage.labelling.selection import Place, PlaceStatistics, choose, measure, places_in, sampled
+from forage.labelling.selection import Place, PlaceStatistics, measure, most_useful, places_in, sampled
 from forage.labels.annotations import CHECKED_FLAG, COMPLETE_FLAG, MODEL_LABELLED, PNG_KEY, Chip
+from forage.labels.find_picture import some_of
 from forage.labels.plants import MIN_PLANT_PX
 from forage.labels.shapes import HOLE_NAME
 from forage.mapping.batch import Images, Input, find_inputs
@@ -89,11 +90,13 @@ class Chips(Result):
         kept = f", beside the {self.earlier} already there" if self.earlier else ""
         heading = f"Chips cut into {self.folder}{kept}: {len(self.chips)}. The most useful come first."
         folder = shlex.quote(str(self.folder))
-        steps = f"  labelme {folder} --flags {COMPLETE_FLAG}\n  forage train {folder}"
+        label = f"  labelme {folder} --flags {COMPLETE_FLAG}"
         if self.chips[0].drafted_shapes is None:
             table = Table(["chip"], [[chip.path.name] for chip in self.chips])
             advice = (
                 f"Outline or click every plant in bloom. Tick {COMPLETE_FLAG!r} on each chip that you finish."
+                f"\n{label}\nThen either train on them or test a map with them, but never both:\n"
+                f"  forage train {folder}\n  forage compare maps {folder}"
             )
         else:
             rows = [
@@ -101,16 +104,15 @@ class Chips(Result):
                 for chip in self.chips
             ]
             table = Table(["chip", "uncertainty", "unfamiliar share", "drafted shapes"], rows)
-            advice = f"A draft is used only once you have corrected it and ticked {CHECKED_FLAG!r}."
-            steps += " --overwrite"
-        return [heading, table, f"{advice}\n{steps}"]
+            advice = (
+                f"A draft is used only once you have corrected it and ticked {CHECKED_FLAG!r}. Drafts are "
+                f"for training, as they would flatter a test.\n{label}\n  forage train {folder} --overwrite"
+            )
+        return [heading, table, advice]
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "folder": str(self.folder),
-            "earlier": self.earlier,
-            "chips": [chip.to_dict() for chip in self.chips],
-        }
+        chips = [chip.to_dict() for chip in self.chips]
+        return {"folder": str(self.folder), "earlier": self.earlier, "chips": chips}
 
     def illustration(self) -> bytes:
         thumbnails = [
@@ -184,7 +186,13 @@ def chips(
     most_px = _MOST_MEASURED_PX / (model.predictor.relative_cost if model else 1)
     most = max(count, min(MAX_PLACES, int(most_px / size_px**2)))
     measured = measure(sampled(places, most, seed), model, threads)
-    chosen = _most_useful(measured, count, list(pictures.values()))
+    chosen = {place: measured[place] for place in most_useful(measured, count)}
+    if not chosen:
+        left = "has all been cut or trained on already" if measured else "has no place that is mostly imagery"
+        raise ImageError(f"{some_of(pictures.values())} {left}. Give another mosaic, or a smaller --size-px.")
+    if len(chosen) < count:
+        text = "There is room for only %d of %d new chips. A smaller --size-px gives more."
+        log.warning(text, len(chosen), count)
     return Chips(folder, _write(folder, chosen, flights, model), len(earlier))
 
 
@@ -201,23 +209,6 @@ def _places(
             for place in places_in(picture, size_px, cut, model)
         ]
     return places
-
-
-def _most_useful(
-    measured: Mapping[Place, PlaceStatistics], count: int, pictures: Sequence[Picture]
-) -> dict[Place, PlaceStatistics]:
-    places = list(measured)
-    if all(place.taken for place in places):
-        left = "has all been cut or trained on already" if places else "has no place that is mostly imagery"
-        raise ImageError(
-            f"{', '.join(map(str, pictures[:3]))} {left}. Give another mosaic, or a smaller --size-px."
-        )
-    chosen = choose(list(measured.values()), [place.taken for place in places], count)
-    if len(chosen) < count:
-        log.warning(
-            "There is room for only %d of %d new chips. A smaller --size-px gives more.", len(chosen), count
-        )
-    return {places[index]: measured[places[index]] for index in chosen}
 
 
 def _write(

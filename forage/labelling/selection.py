@@ -1,6 +1,6 @@
 """Which places of a mosaic to label next."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
@@ -22,6 +22,7 @@ from forage.raster.picture import Picture
 from forage.raster.pixels import HeldPixels
 
 MIN_VALID_SHARE = 0.5
+_PLACES_FOR_NEXT = 40
 _COLOUR_BINS = 6
 # Counts are compared on a logarithmic scale above this share, so that a few blooms set a place apart.
 _RARE_SHARE = 2e-4
@@ -57,20 +58,12 @@ class PlaceStatistics:
 
 
 def next_place(
-    picture: Picture,
-    model: Model | None,
-    taken: Iterable[Window],
-    size_px: int,
-    most_places: int = 40,
-    seed: int = 0,
+    picture: Picture, model: Model | None, taken: Iterable[Window], size_px: int, seed: int = 0
 ) -> Window | None:
-    """The square that `chips` would cut first, among a sample of `most_places`. None if none is left."""
+    """The square that `chips` would cut first, among a small sample. None if none is left."""
     places = list(places_in(picture, size_px, taken, model))
-    measured = measure(sampled(places, most_places, seed), model, thread_count(None))
-    if all(place.taken for place in measured):
-        return None
-    (index,) = choose(list(measured.values()), [place.taken for place in measured], 1)
-    return list(measured)[index].window
+    measured = measure(sampled(places, _PLACES_FOR_NEXT, seed), model, thread_count(None))
+    return next((place.window for place in most_useful(measured, 1)), None)
 
 
 def places_in(picture: Picture, size_px: int, cut: Iterable[Window], model: Model | None) -> Iterator[Place]:
@@ -151,6 +144,12 @@ def _statistics(place: Place, model: Model | None) -> PlaceStatistics | None:
 
 def _presence(shares: np.ndarray) -> NDArray[np.float64]:
     return np.log1p(shares.astype(np.float64) / _RARE_SHARE)
+
+
+def most_useful(measured: Mapping[Place, PlaceStatistics], count: int) -> list[Place]:
+    places = list(measured)
+    chosen = choose(list(measured.values()), [place.taken for place in places], count) if places else []
+    return [places[index] for index in chosen]
 
 
 def choose(places: Sequence[PlaceStatistics], taken: Sequence[bool], count: int) -> list[int]:

@@ -70,6 +70,11 @@ def test_a_few_chips_show_every_kind_of_place_with_the_mosaics_own_pixels(ortho)
     assert result.illustration().startswith(b"\x89PNG")
 
 
+def test_the_next_step_allows_for_chips_that_are_meant_for_a_test(ortho):
+    advice = str(cut(ortho, count=1, output="other_labels"))
+    assert "never both" in advice and "forage compare maps other_labels" in advice
+
+
 def test_a_chip_remembers_its_place_when_it_is_renamed_and_its_mosaic_is_gone(ortho, tmp_path):
     (chip,) = cut(ortho, count=1, site="Hill", date="2024-06-03").chips
     fingerprint = open_picture(ortho).fingerprint
