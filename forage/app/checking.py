@@ -15,18 +15,19 @@ from forage.app.pictures import as_argument, key_of
 from forage.app.views import legend
 from forage.classes import GROUND, RULES, ClassList
 from forage.errors import ForageError, ImageError
-from forage.estimation.checks import UNSURE, AnswerSheet, open_checks
+from forage.estimation.checks import UNSURE, AnswerSheet, open_checks, picture_name
 from forage.estimation.pictures import SQUARE_MARGIN_PX
 from forage.figures.previews import encode_jpeg
 from forage.labels.annotations import Labels
 from forage.labels.read_labels import read_labels
 from forage.mapping.species_map import NO_IMAGERY
+from forage.outputs import safe_name
 from forage.raster.picture import Picture
 from forage.raster.pixels import Pixels
 
 _EXAMPLES = 4
 _EXAMPLE_PX = 72
-_SEARCHED_PX, _MOST_SEARCHED = 512, 60
+_SCANNED_PX, _MOST_SCANNED = 512, 60
 _OTHER_COLOUR = (150, 150, 150)
 
 
@@ -37,8 +38,7 @@ class Checking:
         self.folder = folder
         self._labels = labels.absolute()
         self._sheet = open_checks(folder.absolute())
-        self._pictures = [check.picture for check in self._sheet.checks()]
-        if not all(self._pictures):
+        if not all(check.picture for check in self._sheet.checks()):
             raise ImageError(f"{folder} has no pictures of its checks. Run `forage sample` with --image.")
 
     def close(self) -> None:
@@ -46,8 +46,6 @@ class Checking:
 
     def sample(self) -> dict[str, Any]:
         sheet = self._sheet
-        checks = sheet.checks()
-        self._pictures = [check.picture for check in checks]
         return {
             "id": key_of(self.folder),
             "rule": RULES[sheet.rule],
@@ -63,35 +61,22 @@ class Checking:
                     "window": each.window.flatten(),
                     "answer": each.answer,
                 }
-                for each in checks
+                for each in sheet.checks()
             ],
             "next": command_line(["estimate", as_argument(self.folder)]),
         }
 
     def _choice(self, name: str, meaning: str) -> dict[str, Any]:
-        classes = self._sheet.classes
-        if name not in classes:
-            key = "x" if name == UNSURE else "o"
-            return {
-                "name": name,
-                "meaning": meaning,
-                "key": key,
-                "colour": _OTHER_COLOUR,
-                "has_examples": False,
-            }
-        code = classes.index(name)
-        key = str(code) if code < 10 else ""
-        return {
-            "name": name,
-            "meaning": meaning,
-            "key": key,
-            "colour": legend(ClassList(classes))[code]["colour"],
-            "has_examples": code != GROUND,
-        }
+        classes = ClassList(self._sheet.classes)
+        code = classes.names.index(name) if name in classes.names else None
+        key, colour = "x" if name == UNSURE else "o", _OTHER_COLOUR
+        if code is not None:
+            key, colour = str(code) if code < 10 else "", legend(classes)[code]["colour"]
+        return {"name": name, "meaning": meaning, "key": key, "colour": colour, "has_examples": bool(code)}
 
-    def picture(self, index: int) -> bytes | None:
-        path = self._pictures[index] if index < len(self._pictures) else None
-        return path.read_bytes() if path else None
+    def picture(self, name: str) -> bytes | None:
+        path = self._sheet.folder / picture_name(safe_name(name))
+        return path.read_bytes() if path.is_file() else None
 
     def answer(self, name: str, answer: str | dict[str, int] | None) -> dict[str, Any]:
         self._sheet.answer(name, answer)
@@ -120,7 +105,7 @@ class Checking:
         labelled.sort(key=lambda labels: labels.drafted)
         examples = []
         for name in self._sheet.classes[GROUND + 1 :]:
-            in_turn = zip_longest(*(_examples_in(labels, name) for labels in labelled[:_MOST_SEARCHED]))
+            in_turn = zip_longest(*(_examples_in(labels, name) for labels in labelled[:_MOST_SCANNED]))
             places = (place for one_of_each in in_turn for place in one_of_each if place)
             # One at a picture's edge is cut off, and comes last.
             close_ups = sorted(
@@ -142,7 +127,7 @@ def _examples_in(labels: Labels, name: str) -> Iterator[tuple[Picture, int, int]
     code, picture, marks = classes.code(name), labels.require_picture(), labels.marks
     for column, row in zip(marks.columns[marks.codes == code], marks.rows[marks.codes == code], strict=True):
         yield picture, int(column), int(row)
-    for window in labels.labelled_windows(_SEARCHED_PX)[:_MOST_SEARCHED]:
+    for window in labels.labelled_windows(_SCANNED_PX)[:_MOST_SCANNED]:
         if (inside := labels.rasterise(window) == code).any():
             depth = cv2.distanceTransform(np.pad(inside, 1).view(np.uint8), cv2.DIST_L2, 3)[1:-1, 1:-1]
             row, column = np.unravel_index(depth.argmax(), depth.shape)

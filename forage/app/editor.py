@@ -80,7 +80,7 @@ class Editor:
             new = _checked_name(new) if new or chips else ""
             if new in classes and classes.spelling(new) != old:
                 raise UsageError(f"There is a species {classes.spelling(new)!r} already.")
-            self._store.rewrite(chips, lambda document, _: edits.renamed(document, old, new))
+            self._store.change(chips, lambda document, _: edits.renamed(document, old, new))
             species = [new if name == old else name for name in classes.species]
             self._store.update_settings(species=list(filter(None, species)))
         return {"name": new}
@@ -104,7 +104,9 @@ class Editor:
             place = edit.picture, square.window
             if shown and (square.state == "free" or place not in self._first_seen):
                 _remember(self._first_seen, place, (shown, square), _FIRST_MODELS_KEPT)
-        return self._store.change(opened, squares, lambda document, chip: edits.drawn(document, edit, chip))
+        return self._store.change(
+            squares, lambda document, square: edits.drawn(document, edit, square.window), opened
+        )
 
     def _accept(self, contents: Contents, edit: Edit) -> tuple[Changes, str | None]:
         opened, classes = self._pictures[edit.picture], contents.classes
@@ -132,7 +134,7 @@ class Editor:
             first_map = Mapped.of(first, opened.picture, window, classes)
             share = share_right(first_map, Drawn.of([earlier], window, classes), drawn.with_map(taken))
 
-        def complete(document: Document, _: Window) -> Document:
+        def complete(document: Document, _: Square) -> Document:
             if taken:
                 blooms = taken.blooms.shifted(-window.col_off, -window.row_off)
                 document = edits.accepted(document, taken.areas, blooms, classes.names)
@@ -141,7 +143,7 @@ class Editor:
                 document = document | {SCORE_KEY: {"share": round(share, 3), "time": now}}
             return edits.completed(document)
 
-        if not (changes := self._store.change(opened, [square], complete)):
+        if not (changes := self._store.change([square], complete, opened)):
             return {}, "There is no imagery in this square."
         if share is None:
             return changes, "Accepted. Whatever is unlabelled in this square now counts as ground."
@@ -152,8 +154,8 @@ class Editor:
     def _revert(self, contents: Contents, target: str) -> Changes:
         if (changes := self._changes.get(target)) is None:
             raise UsageError("That edit is too old to undo. Erase it instead.")
-        chips = [chip for chip in contents.chips if chip.png in changes]
-        return self._store.rewrite(chips, lambda document, png: changes[png].reverted(document))
+        of_chip = {chip: changes[chip.png] for chip in contents.chips if chip.png in changes}
+        return self._store.change(of_chip, lambda document, chip: of_chip[chip].reverted(document))
 
 
 def _remember(recent: dict[Any, Any], key: object, value: object, most: int) -> None:

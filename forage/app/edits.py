@@ -92,7 +92,7 @@ def drawn(document: Document, edit: Edit, chip: Window) -> Document:
     area = shapely.transform(edit.area(), lambda points: points - corner)
     shapes: list[Entry] = document["shapes"]
     name = edit.name
-    if means_ground(name) and not document.get("flags", {}).get(PARTIAL_FLAG):
+    if means_ground(name) and not _flags(document).get(PARTIAL_FLAG):
         name = HOLE_NAME  # "ground" would turn the blanks of all files from LabelMe into unknowns.
 
     added: list[Entry] = []
@@ -127,7 +127,7 @@ def accepted(document: Document, species: Codes, blooms: Blooms, classes: Sequen
 
 def completed(document: Document) -> Document:
     """The document, saying that it holds every flower in its chip. A draft is thereby checked."""
-    is_draft = CHECKED_FLAG in (document.get("flags") or {})
+    is_draft = CHECKED_FLAG in _flags(document)
     return _flagged(document, {COMPLETE_FLAG: True} | ({CHECKED_FLAG: True} if is_draft else {}))
 
 
@@ -176,8 +176,12 @@ class Change:
         return {key: value for key, value in restored.items() if key not in new_keys}
 
 
+def _flags(document: Document) -> dict[str, bool]:
+    return document.get("flags") or {}
+
+
 def _flagged(document: Document, flags: Mapping[str, bool]) -> Document:
-    return document | {"flags": {**(document.get("flags") or {}), **flags}}
+    return document | {"flags": {**_flags(document), **flags}}
 
 
 def _entry(name: str, shape_type: str, points: Any) -> Entry:

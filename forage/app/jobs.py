@@ -11,10 +11,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import count
+from itertools import count, dropwhile
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+from forage.app.live import import_slow_modules
 from forage.app.pictures import as_argument
 from forage.locks import owning
 from forage.mapping.map_files import SPECIES_SUFFIX
@@ -23,8 +24,10 @@ from forage.models.model import Model, load_model
 from forage.raster.identity import PictureIdentity
 from forage.results import format_number
 
+if TYPE_CHECKING:
+    from forage.diagnostics.label_errors import SavedSuspect
+
 _PROGRESS = re.compile(r"(?P<activity>.+): (?P<percent>\d+)%, .+ left")
-_MOST_WARNINGS = 5
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,7 @@ class Job:
             "share": self._share,
             "seconds": int(time.monotonic() - self._started) if self.state == "running" else None,
             "error": self._error,
-            "warnings": warnings[:_MOST_WARNINGS],
+            "warnings": warnings,
             "report": self._report,
             "result": asdict(self._outcome),
         }
@@ -112,7 +115,7 @@ class Job:
             self._end("failed")
 
     def _run_command(self, command: Sequence[str]) -> bool:
-        environment = os.environ | {"FORAGE_PROGRESS_S": "0.5", "PYTHONIOENCODING": "utf-8"}
+        environment = os.environ | {"FORAGE_PROGRESS_S": "0.5"}
         with tempfile.TemporaryFile("w+", encoding="utf-8") as printed:
             with self._lock:
                 if self.state != "running":
@@ -135,10 +138,9 @@ class Job:
             printed.seek(0)
             self._report += f"$ {command_line(command)}\n{printed.read()}\n"
         if process.returncode:
-            errors = [line.removeprefix("error: ") for line in self._messages if line.startswith("error: ")]
-            self._error = "\n".join(
-                errors or [f"It stopped with code {process.returncode}.", *self._messages[-3:]]
-            )
+            error = list(dropwhile(lambda line: not line.startswith("error: "), self._messages))
+            lines = error or [f"It stopped with code {process.returncode}.", *self._messages[-3:]]
+            self._error = "\n".join(lines).removeprefix("error: ")
             self._end("failed")
         return not process.returncode
 
@@ -182,10 +184,12 @@ class Jobs:
         if self.current:
             self.current.cancel()
 
-    @property
-    def audit(self) -> Path | None:
-        """The folder of the newest audit."""
-        return next((record.parent for record in self._newest("audit", "audit.json")), None)
+    def suspects(self) -> "list[SavedSuspect] | None":
+        """Those of the newest audit. None if there is no audit."""
+        import_slow_modules()
+        from forage.diagnostics.label_errors import RECORD, read_suspects
+
+        return next((read_suspects(record.parent) for record in self._newest("audit", RECORD)), None)
 
     @property
     def has_maps(self) -> bool:
@@ -234,18 +238,26 @@ class Jobs:
 
 
 def _finished(model: Model, maps: Sequence[SpeciesMap], model_path: str, folder: str) -> Outcome:
-    """Each species' amount on all the maps, and how it did on held-out labels."""
-    rows = [[name, amount, *_held_out(model, name)] for name, amount in amounts(maps).items()]
+    """Each species' amount on the maps that `model` made, and how it did on held-out labels."""
+    own = [each for each in maps if each.model_digest == model.digest]
+    findings = [finding.message for finding in model.findings]
+    if others := len(maps) - len(own):
+        findings.append(
+            f"{others} of {len(maps)} flights were mapped by the model that their sheet names, and are left "
+            "out of these amounts. To map them by the new model, empty the sheet's model column."
+        )
+    rows = [[name, amount, *_held_out(model, name)] for name, amount in amounts(own).items()] if own else []
     notes = [f"Saved as {model_path}, and in the folder {folder}. The amounts include the map's errors."]
-    if model.validation:
+    if rows and model.validation:
         notes.append("The two shares were measured on labels that were kept out of training.")
         if model.validation.drafted:
             notes[-1] += " Some labels began as the model's own map, so they may flatter."
+    where = "On the map" if len(own) == 1 else f"On all {len(own)} maps"
     return Outcome(
-        columns=["Species", "On the map", "Real ones found", "Mapped ones real"],
+        columns=["Species", where, "Real ones found", "Mapped ones real"],
         rows=rows,
         notes=notes,
-        findings=[finding.message for finding in model.findings],
+        findings=findings,
         next=[command_line([verb, folder]) for verb in ("view", "summarize", "sample")],
     )
 

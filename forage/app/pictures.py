@@ -4,7 +4,6 @@ import datetime as dt
 import hashlib
 import os
 import threading
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,13 +90,10 @@ class Pictures:
 
     def titles(self) -> dict[str, str]:
         """By key: the site, the date and as much of the path as sets it apart."""
-        namesakes = Counter(path.name for path, _ in self._inputs.values())
-        common = Path(os.path.commonpath([path.parent for path, _ in self._inputs.values()]))
-        titles = {}
-        for key, (path, flight) in self._inputs.items():
-            name = path.name if namesakes[path.name] == 1 else str(path.relative_to(common))
-            titles[key] = " · ".join(filter(None, [flight.site, flight.date, name]))
-        return titles
+        return {
+            key: " · ".join(filter(None, [flight.site, flight.date, str(flight.subfolder / path.name)]))
+            for key, (path, flight) in self._inputs.items()
+        }
 
     def close(self) -> None:
         for each in self._open.values():

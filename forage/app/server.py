@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
@@ -93,11 +93,15 @@ def _failure(status: int, message: str) -> Response:
     return JSONResponse({"error": message}, status)
 
 
-class _Nothing(BaseModel):
-    pass
+def _fields(**types: Any) -> type[BaseModel]:
+    required: dict[str, Any] = {name: (kind, ...) for name, kind in types.items()}
+    return create_model("Fields", **required)
 
 
-def _route(method: str, path: str, handle: Callable[..., Any], fields: type[BaseModel] = _Nothing) -> Route:
+_NOTHING = _fields()
+
+
+def _route(method: str, path: str, handle: Callable[..., Any], fields: type[BaseModel] = _NOTHING) -> Route:
     """Call `handle` in a thread, with the path's parts and the checked `fields` of the query or the body.
 
     It returns a JSON document, a JPEG, or None for "there is no such thing".
@@ -132,6 +136,7 @@ def _route(method: str, path: str, handle: Callable[..., Any], fields: type[Base
 _FromCommas = BeforeValidator(lambda text: text.split(","))
 _Pixels = Annotated[int, Field(ge=0, lt=2**31)]
 _Name = Annotated[str, Field(max_length=200)]
+_Counts = dict[_Name, Annotated[int, Field(ge=0, le=100_000)]]
 
 
 class _ViewQuery(BaseModel):
@@ -147,27 +152,6 @@ class _PlaceQuery(BaseModel):
     on: str | None = None
 
 
-class _Rule(BaseModel):
-    rule: _Name
-
-
-class _Species(BaseModel):
-    name: _Name
-
-
-class _Renaming(BaseModel):
-    old: _Name
-    new: _Name
-
-
-class _Next(BaseModel):
-    picture: _Name
-
-
-class _Job(BaseModel):
-    name: Literal["finish", "audit"]
-
-
 def _labelling_routes(session: Labelling) -> list[BaseRoute]:
     return [
         _route("GET", "/tiles/{key}/{level:int}/{x:int}/{y:int}", session.tile),
@@ -178,26 +162,21 @@ def _labelling_routes(session: Labelling) -> list[BaseRoute]:
         _route("GET", "/api/pictures/{key}/view", session.view, _ViewQuery),
         _route("GET", "/api/pictures/{key}/place", session.place, _PlaceQuery),
         _route("POST", "/api/edits", session.editor.edit, Edit),
-        _route("POST", "/api/rule", session.editor.set_rule, _Rule),
-        _route("POST", "/api/species", session.editor.add_species, _Species),
-        _route("POST", "/api/species/rename", session.editor.rename_species, _Renaming),
-        _route("POST", "/api/next", session.next_place, _Next),
+        _route("POST", "/api/rule", session.editor.set_rule, _fields(rule=_Name)),
+        _route("POST", "/api/species", session.editor.add_species, _fields(name=_Name)),
+        _route("POST", "/api/species/rename", session.editor.rename_species, _fields(old=_Name, new=_Name)),
+        _route("POST", "/api/next", session.next_place, _fields(picture=_Name)),
         _route("POST", "/api/suspect", session.next_suspect),
-        _route("POST", "/api/job", session.start_job, _Job),
+        _route("POST", "/api/job", session.start_job, _fields(name=Literal["finish", "audit"])),
         _route("POST", "/api/job/cancel", session.cancel_job),
     ]
-
-
-class _Answer(BaseModel):
-    name: _Name
-    answer: _Name | dict[_Name, Annotated[int, Field(ge=0, le=100_000)]] | None
 
 
 def _checking_routes(session: "Checking") -> list[BaseRoute]:
     return [
         _route("GET", "/api/sample", session.sample),
         _route("GET", "/api/examples", session.examples),
-        _route("GET", "/checks/{index:int}", session.picture),
+        _route("GET", "/checks/{name}", session.picture),
         _route("GET", "/examples/{index:int}", session.example),
-        _route("POST", "/api/answers", session.answer, _Answer),
+        _route("POST", "/api/answers", session.answer, _fields(name=_Name, answer=_Name | _Counts | None)),
     ]

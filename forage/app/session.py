@@ -180,16 +180,13 @@ class Labelling:
 
     def next_suspect(self) -> Document:
         """The next label on these pictures that the newest audit doubts. After the last, it starts again."""
-        if (audit := self._jobs.audit) is None:
+        if (doubted := self._jobs.suspects()) is None:
             return {"is_audited": False, "suspect": None}
-        import_slow_modules()
-        from forage.diagnostics.label_errors import read_suspects
-
         chips = {
             chip.png.resolve().with_suffix(".json"): chip for chip in self._store.contents().chips if chip.png
         }
         suspects = []
-        for suspect in read_suspects(audit):
+        for suspect in doubted:
             square = chips.get(suspect.file.resolve())
             if square and square.chip and (key := key_of(square.chip.mosaic)) in self._pictures:
                 window = shifted(suspect.window, square.window.col_off, square.window.row_off)
@@ -233,16 +230,16 @@ def _progress(scores: Sequence[float]) -> Document:
     """The running score, and whether it says to stop: it is good, or more squares haven't raised it."""
     recent = scores[-_AVERAGED_SCORES:]
     earlier = scores[-2 * _AVERAGED_SCORES : -_AVERAGED_SCORES]
-    verdict = None
+    trend = None
     if len(recent) == _AVERAGED_SCORES and fmean(recent) >= _GOOD_SCORE:
-        verdict = "good"
+        trend = "good"
     elif len(earlier) == _AVERAGED_SCORES and fmean(recent) < fmean(earlier) + _LEVEL_GAIN:
-        verdict = "level"
+        trend = "level"
     mean = fmean(recent) if recent else None
     return {
         "scores": scores,
         "recent": mean,
         "averaged": len(recent),
         "good": _GOOD_SCORE,
-        "verdict": verdict,
+        "trend": trend,
     }

@@ -76,11 +76,8 @@ class Square:
 
     @cached_property
     def mark_counts(self) -> Counter[str]:
-        return (
-            Counter(self.labels.classes[code] for code in self.labels.marks.codes)
-            if self.labels
-            else Counter()
-        )
+        labels = self.labels
+        return Counter([labels.classes[code] for code in labels.marks.codes] if labels else [])
 
     @cached_property
     def area_counts(self) -> Counter[str]:
@@ -160,12 +157,10 @@ class Store:
             earlier, self._known = self._known, {}
             for png in sorted(path for path in stamps if path.endswith(".png")):
                 stamp = stamps[png], stamps.get(png.removesuffix(".png") + ".json")
-                is_unchanged = png in earlier and earlier[png][0] == stamp
-                self._known[png] = (
-                    earlier[png]
-                    if is_unchanged
-                    else (stamp, _read_square(Path(png), stamp[1][1] if stamp[1] else 0))
-                )
+                if png in earlier and earlier[png][0] == stamp:
+                    self._known[png] = earlier[png]
+                else:
+                    self._known[png] = stamp, _read_square(Path(png), stamp[1][1] if stamp[1] else 0)
             squares = [square for _, square in self._known.values() if square]
             labelled = [(png, stamp) for png, (stamp, _) in self._known.items() if stamp[1]]
         problems = [square.problem for square in squares if square.problem]
@@ -196,37 +191,46 @@ class Store:
             raise write_failure(path, error.strerror or str(error)) from error
 
     def change(
-        self, opened: OpenPicture, squares: Iterable[Square], edit: Callable[[Document, Window], Document]
+        self,
+        squares: Iterable[Square],
+        edit: Callable[[Document, Square], Document],
+        opened: OpenPicture | None = None,
     ) -> dict[Path, Change]:
-        """Edit the document of each square, and cut the chips that are new. Call it while `locked`."""
+        """Edit the document of each square, and cut new chips from `opened`. Call it while `locked`.
+
+        No label file is replaced until all are written.
+        """
+        changes = {}
+        emptied = []
+        with ExitStack() as files:
+            for square in squares:
+                if square.problem:
+                    raise LabelError(square.problem)
+                if not (png := square.png or (opened and self._cut(opened, square, edit))):
+                    continue
+                path, blank = png.with_suffix(".json"), blank_document(png.name, square.window)
+                before = _read_json(path) or blank
+                if (after := edit(before, square)) == before:
+                    continue
+                changes[png] = Change.between(before, after)
+                if after == blank:
+                    emptied.append(path)
+                else:
+                    files.enter_context(replacing(path)).write_text(json.dumps(after, indent=1), "utf-8")
+        for path in emptied:
+            path.unlink()
+        return changes
+
+    def _cut(
+        self, opened: OpenPicture, square: Square, edit: Callable[[Document, Square], Document]
+    ) -> Path | None:
+        """A free square's new chip, if it has imagery and the edit labels any of it."""
         from forage.labelling.chips import cut_chip
 
-        documents = {}
-        for square in squares:
-            if square.problem:
-                raise LabelError(square.problem)
-            png = square.png
-            if png is None:
-                blank = blank_document("", square.window)
-                if edit(blank, square.window) == blank or not opened.picture.read(square.window).valid.any():
-                    continue
-                flight = opened.identity
-                png = cut_chip(opened.picture, square.window, self.folder, site=flight.site, date=flight.date)
-            before = _document(png, square.window)
-            documents[png] = before, edit(before, square.window)
-        return _write(documents)
-
-    def rewrite(
-        self, squares: Iterable[Square], edit: Callable[[Document, Path], Document]
-    ) -> dict[Path, Change]:
-        """Edit the documents of chips that are there already. Call it while `locked`."""
-        documents = {}
-        for square in squares:
-            if square.problem or not square.png:
-                raise LabelError(square.problem)
-            before = _document(square.png, square.window)
-            documents[square.png] = before, edit(before, square.png)
-        return _write(documents)
+        blank, flight = blank_document("", square.window), opened.identity
+        if edit(blank, square) == blank or not opened.picture.read(square.window).valid.any():
+            return None
+        return cut_chip(opened.picture, square.window, self.folder, site=flight.site, date=flight.date)
 
     def update_settings(self, **changes: Any) -> None:
         """Call it while `locked`."""
@@ -292,28 +296,3 @@ def _read_json(path: Path) -> Document | None:
             f"{path} is damaged or can't be read, and is left as it is. Mend it, or move it away."
         )
     return document
-
-
-def _document(png: Path, window: Window) -> Document:
-    return _read_json(png.with_suffix(".json")) or blank_document(png.name, window)
-
-
-def _write(documents: Mapping[Path, tuple[Document, Document]]) -> dict[Path, Change]:
-    """From each chip's document before and after. No file is replaced until all are written."""
-    changes = {}
-    emptied = []
-    with ExitStack() as files:
-        for png, (before, after) in documents.items():
-            if after == before:
-                continue
-            changes[png] = Change.between(before, after)
-            path = png.with_suffix(".json")
-            if after == blank_document(
-                png.name, Window(0, 0, after.get("imageWidth", 0), after.get("imageHeight", 0))
-            ):
-                emptied.append(path)
-            else:
-                files.enter_context(replacing(path)).write_text(json.dumps(after, indent=1), "utf-8")
-    for path in emptied:
-        path.unlink()
-    return changes

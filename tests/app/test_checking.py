@@ -92,3 +92,24 @@ def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
         assert page.inner_text("#done pre") == f"forage estimate {sample.name}"
     assert list(sheet().loc[squares, "count"]) == ["2", "2"]
     assert "Salvia" in str(forage.estimate(sample))
+
+
+def test_each_check_keeps_its_own_picture_when_the_sample_grows(sample, tabs):
+    def picture_shown():
+        name = shown(page)
+        held = page.evaluate(
+            "async () => (await (await fetch(document.querySelector('#map img').src)).blob()).size"
+        )
+        assert held == (sample / f"pictures/{name}.jpg").stat().st_size
+        return name
+
+    sheet = pd.read_csv(sample / "checks.csv", dtype=str, keep_default_na=False)
+    sheet.loc[sheet["point"].str.startswith("P"), "species"] = "ground"
+    sheet.to_csv(sample / "checks.csv", index=False)
+    with Server(sample.parent, sample.name) as server:
+        page = tabs()
+        page.goto(server.url)
+        assert picture_shown() == "S0001"
+        forage.sample(sample.parent / "a.species.tif", image=sample.parent / "a.tif", points=60, squares=10)
+        page.reload()
+        assert picture_shown() == "P0041"

@@ -186,9 +186,13 @@ def test_two_tabs_and_labelme_share_a_chip(user, chips, server, tabs):
     other.wait_for_text("#alarm", "Not saved: 1 edit")
     user.wait_for_text("#problems", f"{path.name} is damaged")
     assert path.read_text() == whole[:50]
+    other.page.click("#alarm summary")
+    other.page.click("text=Discard 1 edit for good")
+    other.click((450, 90))
+    other.wait_for_text("#alarm", "Not saved: 1 edit")
     path.write_text(whole)
     other.wait_until_saved()
-    assert len(saved(chips)[1]) == 2
+    assert saved(chips)[1] == [("daisy", 386, 60), ("daisy", 450, 90)]
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="limits another process's file sizes")
@@ -207,6 +211,9 @@ def test_a_full_disk_a_closed_tab_and_kill_9_lose_nothing(site, tmp_path, tabs):
         user.wait_for_text("#alarm", "Check that the disk has room")
         assert user.page.inner_text("#save-status") == "Not saved"
         assert len(saved(tmp_path / "chips")[1]) == 1
+        banner = user.page.locator("#alarm").bounding_box()
+        assert banner["x"] + banner["width"] <= user.page.locator("#map").bounding_box()["x"]
+        assert not user.page.is_visible("#alarm button"), "one stray click must not discard the edits"
         process.rlimit(psutil.RLIMIT_FSIZE, usual)
         user.wait_until_saved()
         assert not user.page.is_visible("#alarm")

@@ -2,9 +2,14 @@
 
 import base64
 import json
+import shutil
+import subprocess
+import sys
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
+from subprocess import Popen
 
 import numpy as np
 import pytest
@@ -12,13 +17,14 @@ from rasterio import Affine
 
 import forage
 from forage.app.edits import Edit
+from forage.app.jobs import Job, Outcome, _finished
 from forage.app.live import LiveModel
 from forage.app.pictures import Pictures
 from forage.app.session import Labelling
 from forage.errors import UsageError
 from forage.raster.reader import PictureOptions
 from tests.ecology.scenes import EAST, NORTH, write_tiff
-from tests.mapping.rules import ColourRule, colour_model
+from tests.mapping.rules import ColourRule, colour_model, wait_for
 
 _ids = count()
 
@@ -127,10 +133,13 @@ def test_chips_of_another_size_are_edited_and_never_overlapped(mosaic):
     assert page.pixels()["white"] == 600 * 400
 
 
-def test_painting_ground_leaves_labelme_s_own_chips_complete(mosaic):
+@pytest.mark.parametrize("more", [{}, {"flags": None}])
+def test_painting_ground_leaves_labelme_s_own_chips_complete(mosaic, more):
     (chip,) = forage.chips(mosaic, output=mosaic.with_name("chips"), count=1, size_px=200).chips
     shape = {"label": "pink", "shape_type": "polygon", "points": [[0, 0], [19, 0], [19, 9], [0, 9]]}
-    chip.path.with_suffix(".json").write_text(json.dumps({"shapes": [shape], "imagePath": chip.path.name}))
+    chip.path.with_suffix(".json").write_text(
+        json.dumps({"shapes": [shape], "imagePath": chip.path.name} | more)
+    )
     page = Page(mosaic)
     left, top = chip.place.window.col_off, chip.place.window.row_off
     page.cover("ground", left + 10, top, left + 30, top + 10)
@@ -167,3 +176,35 @@ def test_two_labellers_at_once_lose_no_click(mosaic):
         list(pool.map(click_a_row, (50, 90)))
     (labels,) = forage.read_labels(mosaic.with_name("chips"))
     assert len(labels.marks) == 2 * 18
+
+
+def test_namesakes_are_told_apart_by_their_folders(mosaic):
+    for month in ("may", "june"):
+        (mosaic.parent / month).mkdir()
+        shutil.copy(mosaic, mosaic.parent / month / "b.tif")
+    paths = [mosaic, mosaic.parent / "may/b.tif", mosaic.parent / "june/b.tif"]
+    titles = Pictures(paths, PictureOptions(), None, None).titles().values()
+    assert [Path(title).parts for title in titles] == [("a.tif",), ("may", "b.tif"), ("june", "b.tif")]
+
+
+def test_another_model_s_map_is_not_totalled_beside_the_new_model_s_scores(mosaic):
+    new, named = (colour_model(seed=seed).save(mosaic.with_name(f"{seed}.forage")) for seed in (1, 2))
+    maps = [forage.map(mosaic, model, mosaic.with_name(model.path.stem)) for model in (new, named)]
+    outcome = _finished(new, maps, "1.forage", "maps")
+    assert outcome.rows[0][:2] == ["pink", "1.67% cover, 0.400 m²"]
+    assert outcome.findings[-1].startswith("1 of 2 flights were mapped by the model that their sheet names")
+    assert not _finished(new, maps[1:], "1.forage", "maps").rows
+
+
+def test_a_failed_job_gives_every_line_of_its_error(tmp_path, monkeypatch):
+    said = [
+        *(f"warning: doubt {number}" for number in range(9)),
+        "error: 1 of 2 failed:",
+        "  a.tif is cut off",
+    ]
+    script = f"import sys; sys.exit({chr(10).join(said)!r})"
+    monkeypatch.setattr(subprocess, "Popen", lambda _, **more: Popen([sys.executable, "-c", script], **more))
+    job = Job("finish", [["map"]], tmp_path, "", Outcome)
+    wait_for(lambda: job.state == "failed")
+    assert job.to_dict()["error"] == "1 of 2 failed:\n  a.tif is cut off"
+    assert len(job.to_dict()["warnings"]) == 9

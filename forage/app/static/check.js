@@ -20,7 +20,7 @@ let frame = null;
 const dotsKey = (check) => `forage-dots:${sample.id}:${check.name}:${check.window}`;
 const dotsOf = (check) => JSON.parse((check && storage[dotsKey(check)]) ?? "null");
 
-const outbox = new Outbox(sample.id, "answers", (sent, reply) => {
+const outbox = new Outbox(sample.id, "answer", (sent, reply) => {
   if (!reply) checkNamed(sent.name).answer = null;
   queueMicrotask(showPanel);
 });
@@ -40,9 +40,11 @@ const photo = L.layerGroup().addTo(map);
 const dots = L.layerGroup().addTo(map);
 
 const pictures = new Map();
+// The browser keeps pictures by address. Adding to a sample moves its checks, and drawing it anew reuses their names.
+const addressOf = (check) => `checks/${check.name}?${check.window}`;
 
 function pictureOf(position) {
-  if (!pictures.has(position)) pictures.set(position, Object.assign(new Image(), { src: `checks/${position}` }));
+  if (!pictures.has(position)) pictures.set(position, Object.assign(new Image(), { src: addressOf(checks[position]) }));
   return pictures.get(position);
 }
 
@@ -129,7 +131,7 @@ function choose({ name }) {
 
 /** Labelled examples, or else the latest checks that got the same answer. */
 function examplesOf(name) {
-  const answered = checks.flatMap((check, position) => (check.answer === name ? [`checks/${position}`] : []));
+  const answered = checks.filter((check) => check.answer === name).map(addressOf);
   return examples[name]?.map((number) => `examples/${number}`) ?? answered.slice(-EXAMPLES_SHOWN);
 }
 
@@ -214,13 +216,13 @@ addEventListener("keydown", (event) => {
   const choice = choicesOf(checks[index]).find((each) => each.key === name);
   const isControl = event.ctrlKey || event.metaKey;
   const action = isControl ? name === "z" && undo : (KEYS[name] ?? (choice && (() => choose(choice))));
-  const pressesButton = name === "enter" && event.target.matches("button");
+  const pressesButton = name === "enter" && event.target.matches("button, summary");
   if (!action || pressesButton || event.altKey) return;
   event.preventDefault();
   // A key that is held down would answer checks unseen.
   if (!event.repeat || name.startsWith("arrow")) action();
 });
-addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
+addEventListener("click", (event) => event.detail && event.target.closest("button, summary")?.blur());
 map.on("click contextmenu", onClick);
 $("#back").onclick = KEYS.arrowleft;
 $("#skip").onclick = KEYS.arrowright;

@@ -27,7 +27,7 @@ const lastPlaces = new Map();
 const photo = new Photo();
 const overlay = new Overlay(photo);
 const tools = new Tools(photo, overlay, { onEdit: edit, onPoint: showPointed });
-const outbox = new Outbox(project.id, "edits", settle);
+const outbox = new Outbox(project.id, "edit", settle);
 const jobs = new Jobs({ onChange: () => refreshState(), onShowMap: showFinishedMap, onSuspect: nextSuspect });
 
 // Following the server
@@ -90,7 +90,8 @@ function showState() {
   showMapStatus();
   jobs.show(state.job, state.labels);
   $("#finished").parentElement.hidden = !state.finished;
-  Object.assign($("#problems"), { hidden: !state.problems.length, textContent: state.problems.slice(0, 3).join("\n") });
+  const problems = state.problems.filter((problem) => problem !== outbox.failure);
+  Object.assign($("#problems"), { hidden: !problems.length, textContent: problems.join("\n") });
 }
 
 function showMapStatus() {
@@ -179,13 +180,13 @@ function revert(from, to) {
   if (!isInView) toast(`The edit that was ${from === "undo" ? "undone" : "redone"} is out of view.`);
 }
 
-function settle(sent, answer) {
+function settle(sent, reply) {
   for (const sketch of overlay.sketches) sketch.isSaved ||= sketch.id === sent.id;
-  if (!answer?.changed) {
+  if (!reply?.changed) {
     for (const name of ["undo", "redo"]) done[name] = done[name].filter(({ id }) => id !== sent.id);
   }
-  if (answer?.message) toast(answer.message);
-  if (answer?.changed) state.model.is_behind = true;
+  if (reply?.message) toast(reply.message);
+  if (reply?.changed) state.model.is_behind = true;
   queueMicrotask(() => {
     showUndo();
     refreshView();
@@ -395,7 +396,7 @@ const CONTROL_KEYS = {
 
 addEventListener("keydown", (event) => {
   const name = keyOf(event);
-  const pressesControl = ["enter", " "].includes(name) && event.target.matches("button, input");
+  const pressesControl = ["enter", " "].includes(name) && event.target.matches("button, input, summary");
   if ($("dialog[open]") || pressesControl || event.target.matches("input:not([type]), select")) return;
   const isControl = (event.ctrlKey || event.metaKey) && !event.altKey;
   const choice = choicesOf(state).find((each) => each.key === name);
@@ -413,7 +414,7 @@ addEventListener("keyup", (event) => release(keyOf(event)));
 addEventListener("blur", () => ["h", " "].forEach(release));
 
 // A control that was clicked gives the keys back, so that Enter accepts and doesn't press it again.
-addEventListener("click", (event) => event.detail && event.target.closest("button, input[type]")?.blur());
+addEventListener("click", (event) => event.detail && event.target.closest("button, input[type], summary")?.blur());
 
 for (const button of $("#tools").children) button.onclick = () => setTool(button.value);
 $("#brush").oninput = () => tools.set({ radius: $("#brush").valueAsNumber });

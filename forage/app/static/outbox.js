@@ -18,21 +18,20 @@ export const storage = openStorage();
 
 export class Outbox {
   waiting = [];
-  #failure = null;
+  /** Why the first of them can't be saved. */
+  failure = null;
   #offline = null;
   #unsent = null;
   #time = 0;
 
-  /** `folderId` keeps different projects' edits apart. `onDone(edit, answer)` gets no answer if it was dropped. */
-  constructor(folderId, path, onDone) {
-    this.prefix = `forage:${folderId}:`;
-    this.path = path;
-    this.onDone = onDone;
+  /** `folderId` keeps projects apart, and `noun` is "edit" or "answer". `onDone(edit, reply)` gets no reply if it was dropped. */
+  constructor(folderId, noun, onDone) {
+    Object.assign(this, { prefix: `forage:${folderId}:`, noun, onDone });
     const left = Object.keys(storage).filter((name) => name.startsWith(this.prefix));
     this.waiting = left.sort().map((name) => JSON.parse(storage[name]));
-    if (left.length) toast(`Saving ${plural(left.length, "edit")} left from last time.`);
-    $("#alarm button").onclick = () => this.#discard();
-    addEventListener("beforeunload", (event) => this.#failure && event.preventDefault());
+    if (left.length) toast(`Saving ${plural(left.length, noun)} left from last time.`);
+    $("#alarm button").onclick = () => this.waiting.forEach((edit) => this.#settle(edit));
+    addEventListener("beforeunload", (event) => this.failure && event.preventDefault());
     this.#show();
     this.#send();
   }
@@ -63,13 +62,13 @@ export class Outbox {
     while (this.waiting.length) {
       const [edit] = this.waiting;
       try {
-        this.#settle(edit, await post(this.path, edit));
+        this.#settle(edit, await post(`${this.noun}s`, edit));
       } catch (error) {
         if (error.refused) {
           toast(error.message, 8);
           this.#settle(edit);
         } else if (this.waiting.includes(edit)) {
-          this.#failure = error.message;
+          this.failure = error.message;
           this.#show();
           await sleep(RETRY_MS);
         }
@@ -77,24 +76,23 @@ export class Outbox {
     }
   });
 
-  #settle(edit, answer) {
+  #settle(edit, reply) {
     this.waiting = this.waiting.filter((other) => other !== edit);
     delete storage[this.prefix + edit.id];
-    this.#failure = null;
+    this.failure = null;
     this.#show();
-    this.onDone(edit, answer);
-  }
-
-  #discard() {
-    for (const edit of this.waiting) this.#settle(edit);
+    this.onDone(edit, reply);
   }
 
   #show() {
-    const kept = `Not saved: ${plural(this.waiting.length, "edit")}, kept in this browser until saving works.`;
-    $("#alarm").hidden = !(this.#failure || this.#offline);
-    $("#alarm span").textContent = this.#failure ? `${kept}\n${this.#failure}` : this.#offline;
-    $("#alarm button").hidden = !this.#failure;
-    if (this.#failure) setStatus("#save-status", "bad", "Not saved");
+    const lot = plural(this.waiting.length, this.noun);
+    $("#alarm").hidden = !(this.failure || this.#offline);
+    $("#alarm b").textContent = this.failure ? `Not saved: ${lot}` : "No connection";
+    $("#alarm span").textContent = this.failure ? `${this.failure}\nYour work is kept in this browser, and is saved as soon as it can be.` : this.#offline;
+    $("#alarm button").textContent = `Discard ${lot} for good`;
+    if (!this.failure) $("#alarm details").open = false;
+    $("#alarm details").hidden = !this.failure;
+    if (this.failure) setStatus("#save-status", "bad", "Not saved");
     else if (this.waiting.length) setStatus("#save-status", "busy", "Saving");
     else if (this.#unsent) setStatus("#save-status", "bad", this.#unsent);
     else setStatus("#save-status", "good", "Saved");

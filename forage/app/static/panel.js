@@ -80,8 +80,8 @@ function nextStep({ classes: [ground, ...species], rule, model, accepted, progre
     return ["Now paint some ground", "Press {0} and brush over what is not in bloom: leaves, soil, shadow, and whatever the map takes for a flower."];
   }
   if (!model.version) return model.hint ? ["Label a little more", model.hint] : ["Making the map", "This one takes some seconds. Label on meanwhile."];
-  if (progress.verdict === "good") return ["Ready to finish", "New squares hardly need correcting. Try the other kinds of place and light, then press Finish."];
-  if (progress.verdict === "level") return ["The score has levelled off", "More squares like these will add little. Look for mistaken labels {S}, or press Finish."];
+  if (progress.trend === "good") return ["Ready to finish", "New squares hardly need correcting. Try the other kinds of place and light, then press Finish."];
+  if (progress.trend === "level") return ["The score has levelled off", "More squares like these will add little. Look for mistaken labels {S}, or press Finish."];
   const reject = model.counted.length ? "right-click false rings" : "paint ground {0} over what is false";
   if (!accepted) return ["Correct one square", `In the dashed square, label what was missed, ${reject}, and cover doubts {X}. Then {Enter} accepts it.`];
   return ["Go on, square by square", `{N} goes to the most useful one. Label what was missed, ${reject}, and cover doubts {X}. {Enter} accepts it.`];
