@@ -36,8 +36,8 @@ _LIMITS = {
 _MORE_PLACES = "Label {} in more places, well apart."
 _OTHER_LIGHT = "Label {} in other light too, and train again."
 _OTHER_GROUND = "Label {} on other pictures and other ground, and train again."
-_ALL_MARKED = "Label every flower on at least three squares, mark them as complete, and audit again."
-_CHECK_SUSPECTS = "Look through the suspect labels, mend those that are wrong, and train again."
+_ALL_MARKED = "Label every flower on at least three squares, say they are complete, and audit again."
+_MEND_SUSPECTS = "Look through the suspect labels, mend those that are wrong, and train again."
 _NEXT_STEPS = {
     "no_better_than_baseline": "Check that the labels lie on the right pictures and have the right names.",
     "species_at_chance": "Check the names on the labels of {}, or merge species that look alike.",
@@ -53,7 +53,7 @@ _NEXT_STEPS = {
     "not_tested": _MORE_PLACES,
     "count_not_tested": _ALL_MARKED,
     "incomplete": _ALL_MARKED,
-    "many_suspects": _CHECK_SUSPECTS,
+    "many_suspects": _MEND_SUSPECTS,
     "unfamiliar": "Train on labels from each kind of place and light that you will map.",
     "overfitting": _MORE_PLACES,
     "more_labels_help": "Label more {} where `forage chips --model` suggests, and train again.",

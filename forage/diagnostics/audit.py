@@ -1,7 +1,7 @@
 """`forage.audit`: should this model be trusted, and which labels should be looked at again?"""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,11 @@ from forage.diagnostics.audit_report import Audit, audit_files, write_audit
 from forage.diagnostics.findings import gather_evidence, reach_verdicts
 from forage.diagnostics.held_out import LABELS, HeldOutMaps, counts_outlines, map_by_folds, map_with_model
 from forage.errors import OutputError
-from forage.evaluation.leakage import TrainingIndex, gps_caution, namesake_caution
+from forage.evaluation.leakage import TrainingIndex
 from forage.labels.label_set import LabelSet
 from forage.labels.read_labels import read_label_set
 from forage.labels.sources import LabelOptions
 from forage.models.model import Model, load_model
-from forage.models.validation import Finding
 from forage.models.window.learner import WindowLearner
 from forage.outputs import refuse_existing
 from forage.parallel import thread_count
@@ -55,7 +54,7 @@ def audit(
     model
         It is judged itself if it has seen none of the labelled places. Otherwise, and by default, models like
         it are cross-validated on the labels, as `train` does it. That would take too long for a deep model,
-        so then only the labels are checked, beside the scores from its training.
+        so then only the labels are tested, beside the scores from its training.
     output
         A folder for the report and the list of suspects. None writes nothing.
     group, count, seed, threads
@@ -107,19 +106,10 @@ def _map_held_out(
 ) -> HeldOutMaps:
     """No predictor is ever judged on labels that it has learned from."""
     if model:
-        training = TrainingIndex(model.footprints)
-        if not any(map(training.overlaps, labels)):
-            maps = map_with_model(labels, model, seed, threads)
-            return replace(maps, findings=(*maps.findings, *_doubts_of_leakage(training, labels)))
+        if not any(map(TrainingIndex(model.footprints).overlaps, labels)):
+            return map_with_model(labels, model, seed, threads)
         count = count or counts_outlines(model, labels)
     own_learner = model.predictor.learner() if model else None
     learner = own_learner or WindowLearner()
     maps = map_by_folds(prepare(labels, learner.context_px, group, seed, count), learner, seed, threads)
     return replace(maps, judged=LABELS) if model and not own_learner else maps
-
-
-def _doubts_of_leakage(training: TrainingIndex, labels: LabelSet) -> Iterator[Finding]:
-    if names := [each.name for each in labels if training.has_namesake(each.identity, each.require_picture)]:
-        yield Finding("perhaps_trained_on", None, namesake_caution(names))
-    if names := [each.name for each in labels if training.is_within_gps_error(each.grid)]:
-        yield Finding("perhaps_trained_on", None, gps_caution(names))

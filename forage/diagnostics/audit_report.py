@@ -19,7 +19,7 @@ from forage.diagnostics.answer import Answer
 from forage.diagnostics.findings import PASSED, Evidence, Verdict, judge_learning
 from forage.diagnostics.held_out import FOLDS, LABELS, MODEL, TileMask
 from forage.diagnostics.label_errors import COLUMNS, FALSE_ALARM, KINDS, RECORD, Mistake, Suspect
-from forage.diagnostics.model_checks import Importance
+from forage.diagnostics.measurements import Importance
 from forage.diagnostics.shortcuts import CUES
 from forage.figures.error_maps import confusion_figure
 from forage.figures.model_plots import close_up, curves_figure, importance_figure, learning_figure
@@ -139,7 +139,7 @@ class Audit(Result):
         parts: list[Part] = [f"{self.answer.sentence}\nNext: {self.answer.next_step}", self.uses()]
         parts += [f"{each.level.upper()}: {each.message}" for each in self.verdicts if each.level != PASSED]
         passed = sum(each.level == PASSED for each in self.verdicts)
-        parts.append(f"{passed} other checks found nothing. {self.subject}" if passed > 1 else self.subject)
+        parts.append(f"{passed} other tests found nothing. {self.subject}" if passed > 1 else self.subject)
         if own := self.own_scores():
             parts += ["The model's own scores, from its training:", *own]
         if self.suspects:

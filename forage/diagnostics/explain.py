@@ -111,8 +111,8 @@ class Explanation(Result):
             remarks.append(f"No bloom is counted within {REACH_PX} px of here.")
         if any(added.here < 0 for added in self.contributions.values()):
             remarks.append(
-                "The windows alone lean to another class, so the finer step that follows them decided. What "
-                "each family adds is of the windows; which parts mattered is of the whole model."
+                "A first, coarse look by windows leaned to another class, and a finer one overruled it. The "
+                "features' evidence is for the first look only. The parts that mattered are for the answer."
             )
         if not self.evidence_shares:
             remarks.append("No one part of the picture decides the answer.")
@@ -125,7 +125,7 @@ class Explanation(Result):
             )
             if ground > 0.5:
                 remarks.append(
-                    "The answer rests mostly on the surroundings. `forage audit` checks for shortcuts."
+                    "The answer rests mostly on the surroundings. `forage audit` tests for shortcuts."
                 )
         if self.evidence_shares and self.fit < _POOR_FIT:
             remarks.append(f"The parts' weights are rough here: they explain {self.fit:.0%} of the changes.")
@@ -303,7 +303,7 @@ def _explain(picture: Picture, column: int, row: int, model: Model, seed: int, t
     view = place.picture.read(place.view)
     pixel = place.pixel_in(place.view)
     if not view.valid[pixel]:
-        raise ImageError(f"{picture} has no imagery at {column},{row}. Choose a place inside the survey.")
+        raise ImageError(f"{picture} has no imagery at {column},{row}. Choose a place that it shows.")
     mapped = predict_window(model.predictor, place.picture, place.view)
     code = int(mapped.species[pixel])
     zones = _zones(mapped.species, pixel)

@@ -1,14 +1,15 @@
 """From the audit's measurements to plain words: what is wrong, and what to do about it."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from forage.classes import UNKNOWN
 from forage.dataset.tiles import Tile
-from forage.diagnostics.held_out import LABELS, HeldOutMaps, TileMap
+from forage.diagnostics.held_out import LABELS, MODEL, HeldOutMaps, TileMap
 from forage.diagnostics.label_errors import (
     Mistake,
     Suspect,
@@ -17,7 +18,7 @@ from forage.diagnostics.label_errors import (
     find_suspects,
     tell_species_apart,
 )
-from forage.diagnostics.model_checks import (
+from forage.diagnostics.measurements import (
     WORTHWHILE_GAIN,
     ExposureEffect,
     Importance,
@@ -29,7 +30,8 @@ from forage.diagnostics.model_checks import (
     species_curves,
 )
 from forage.diagnostics.shortcuts import Auc, Shortcut, find_shortcuts
-from forage.labels.label_set import LabelSet
+from forage.evaluation.leakage import TrainingIndex, gps_caution, namesake_caution
+from forage.labels.annotations import Labels
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE
 from forage.models.base import is_unfamiliar
 from forage.models.model import Model
@@ -37,15 +39,13 @@ from forage.models.validation import Finding, Validation
 from forage.parallel import single_threaded_libraries
 
 LEVELS = ALARM, CAUTION, NOTE, PASSED = "alarm", "caution", "note", "passed"
-"""The scores or maps can't be trusted; they can, within a limit; advice; checked and found sound."""
+"""The scores or maps can't be trusted; they can, within a limit; advice; tested and found sound."""
 _AUC_SLACK = 0.1
 """How far below a limit the lower bound may lie. Further, and a few places could be all there is to it."""
 _WEAK_IOU = 0.3
 _CHANCE_AUC = 0.6
 _AREA_SHIFT = 1.25
 _CALIBRATION_ERROR = 0.2
-
-
 _OF_A_MODEL = (
     "validation",
     "species_auc",
@@ -59,7 +59,7 @@ _OF_A_MODEL = (
 
 @dataclass(frozen=True)
 class Evidence:
-    """What the checks measured. `shortcuts` and `suspects` are of the labels.
+    """What the tests measured. `shortcuts` and `suspects` are of the labels.
 
     Attributes
     ----------
@@ -74,7 +74,7 @@ class Evidence:
     learning
         None where the labels are too few to thin.
     not_applicable
-        The checks that were not run, because they can't be for this model, by their keys in the JSON.
+        The tests that were not run, because they can't be for this model, by their keys in the JSON.
     """
 
     maps: HeldOutMaps
@@ -112,7 +112,7 @@ def gather_evidence(maps: HeldOutMaps, seed: int, threads: int) -> Evidence:
         possible = {"importance": importance, "learning_curve": maps.learner}
         return replace(
             of_labels,
-            not_applicable=tuple(check for check, is_possible in possible.items() if not is_possible),
+            not_applicable=tuple(test for test, is_possible in possible.items() if not is_possible),
             curves=species_curves(maps.scored, classes),
             exposure=exposure_effects(maps.scored, classes, threads),
             mistakes=mistakes,
@@ -123,13 +123,8 @@ def gather_evidence(maps: HeldOutMaps, seed: int, threads: int) -> Evidence:
 
 
 def _searched_share(tiles: Sequence[Tile]) -> float:
-    known = [tile.codes != UNKNOWN for tile in tiles]
-    searched = sum(
-        tile.weight * np.count_nonzero(mask & tile.searched) for tile, mask in zip(tiles, known, strict=True)
-    )
-    return searched / sum(
-        tile.weight * np.count_nonzero(mask) for tile, mask in zip(tiles, known, strict=True)
-    )
+    searched = sum(tile.weight * np.count_nonzero((tile.codes != UNKNOWN) & tile.searched) for tile in tiles)
+    return searched / sum(tile.weight * np.count_nonzero(tile.codes != UNKNOWN) for tile in tiles)
 
 
 def _unfamiliar_share(maps: Sequence[TileMap]) -> float:
@@ -150,6 +145,12 @@ class Verdict:
     species: tuple[str, ...]
     message: str
 
+    @classmethod
+    def of(cls, finding: Finding) -> Self:
+        """Training's findings have a shape of their own, which model files store: one species, no level."""
+        level = ALARM if finding.kind in ("no_better_than_baseline", "never_predicted") else CAUTION
+        return cls(level, finding.kind, (finding.species,) if finding.species else (), finding.message)
+
 
 @dataclass(frozen=True)
 class _CueRule:
@@ -169,10 +170,7 @@ class _CueRule:
                 each.species: each.auc for each in rising if min(each.auc, each.auc_low + _AUC_SLACK) >= limit
             }
             if strong:
-                figures = ", ".join(
-                    f"{name or 'flowers'} ({_times_right(auc)})" for name, auc in strong.items()
-                )
-                message = f"{self.subject} alone {verb} {figures}. {self.advice}"
+                message = f"{self.subject} alone {verb} {_times_right(strong.items())}. {self.advice}"
                 return Verdict(level, f"{self.cue}_shortcut", tuple(filter(None, strong)), message)
         message = f"{self.subject} alone is no clear guide to the species."
         return Verdict(PASSED, f"no_{self.cue}_shortcut", (), message)
@@ -209,7 +207,7 @@ _CUE_RULES = (
         "picture",
         0.8,
         0.9,
-        "The source picture",
+        "The choice of picture",
         "Whatever sets those pictures apart can stand in for the species. Label several in each "
         "picture, and each in many.",
     ),
@@ -234,7 +232,7 @@ def judge_shortcuts(shortcuts: Sequence[Shortcut]) -> Iterator[Verdict]:
             NOTE,
             "shortcuts_not_checked",
             (),
-            "Too few plants have labelled ground around them to check whether light or background gives them "
+            "Too few plants have labelled ground around them to test whether light or background gives them "
             "away. Label some ground right beside the plants.",
         )
 
@@ -250,15 +248,14 @@ def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
             replace(verdict, message=f"From its training: {verdict.message}")
             for verdict in judge_scores(model.validation, model.findings)
         ]
+    if model and maps.judged == MODEL:
+        scores += judge_leakage(TrainingIndex(model.footprints), maps.labels)
     verdicts = [
         *scores,
         *_left_out(evidence),
         *judge_shortcuts(evidence.shortcuts),
         *judge_exposure(evidence.exposure),
-        *_sparse_ground(maps.labels),
-        *_drafted(maps.labels),
-        *_calibration(evidence.curves),
-        *_unfamiliar(evidence.unfamiliar_share),
+        *_limits(evidence),
         *judge_learning(evidence.learning if can_advise else None),
         *_labels(evidence.suspects, can_advise),
     ]
@@ -267,10 +264,9 @@ def reach_verdicts(evidence: Evidence, model: Model | None) -> list[Verdict]:
 
 def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> Iterator[Verdict]:
     """Training's own findings, and species that are mapped poorly."""
-    for finding in findings:
-        level = ALARM if finding.kind in ("no_better_than_baseline", "never_predicted") else CAUTION
-        yield Verdict(level, finding.kind, (finding.species,) if finding.species else (), finding.message)
-    if validation is None or any(finding.kind == "no_better_than_baseline" for finding in findings):
+    yield from map(Verdict.of, findings)
+    kinds = {finding.kind for finding in findings}
+    if validation is None or "no_better_than_baseline" in kinds:
         return
     never = {finding.species for finding in findings if finding.kind == "never_predicted"}
     weak = [
@@ -292,14 +288,14 @@ def judge_scores(validation: Validation | None, findings: Sequence[Finding]) -> 
             f"Mapped poorly: {figures}. Don't report such an area without correcting it by `forage sample` "
             "and `forage estimate`.",
         )
-    if not any(finding.kind in ("failed_fold", "new_flight") for finding in findings):
+    if not kinds & {"failed_fold", "new_flight"}:
         yield Verdict(PASSED, "beats_baseline", (), "On held-out labels the model does better than guessing.")
 
 
 def judge_species(species_auc: Mapping[str, Auc]) -> Iterator[Verdict]:
     """Naming every plant as the commonest species can beat the pixel baseline, so plants are judged too."""
-    at_chance = {name: auc for name, auc in species_auc.items() if auc.value < _CHANCE_AUC}
-    figures = ", ".join(f"{name} ({_times_right(auc.value)})" for name, auc in at_chance.items())
+    at_chance = {name: auc.value for name, auc in species_auc.items() if auc.value < _CHANCE_AUC}
+    figures = _times_right(at_chance.items())
     if at_chance:
         yield Verdict(
             ALARM,
@@ -310,6 +306,14 @@ def judge_species(species_auc: Mapping[str, Auc]) -> Iterator[Verdict]:
         )
     elif species_auc:
         yield Verdict(PASSED, "tells_species_apart", (), "It tells the species apart better than chance.")
+
+
+def judge_leakage(training: TrainingIndex, labels: Sequence[Labels]) -> Iterator[Verdict]:
+    """Of labels that the model doesn't seem to have learned from."""
+    if names := [each.name for each in labels if training.has_namesake(each.identity, each.require_picture)]:
+        yield Verdict(CAUTION, "perhaps_trained_on", (), namesake_caution(names))
+    if names := [each.name for each in labels if training.is_within_gps_error(each.grid)]:
+        yield Verdict(CAUTION, "perhaps_trained_on", (), gps_caution(names))
 
 
 def judge_exposure(effects: Sequence[ExposureEffect]) -> Iterator[Verdict]:
@@ -368,6 +372,38 @@ def judge_learning(curve: LearningCurve | None) -> Iterator[Verdict]:
         yield Verdict(NOTE, "enough_labels", (), message)
 
 
+def _limits(evidence: Evidence) -> Iterator[Verdict]:
+    """What the labels can't show, and where the probabilities mislead."""
+    labels = evidence.maps.labels
+    if not all(each.complete for each in labels):
+        message = (
+            "Some pixels have no label, and false alarms on them go unseen. If only samples of the ground "
+            "were labelled, the share that is false reads too low: quote only the share missed."
+        )
+        yield Verdict(NOTE, "sparse_ground", (), message)
+    if drafted := sum(each.drafted for each in labels):
+        message = (
+            f"The labels of {drafted:,} of {len(labels):,} pictures began as a model's predictions. What "
+            "nobody thought to correct counts as right, so these scores may flatter, and such mistakes won't "
+            "be among the suspects. For a score to publish, label some places from scratch."
+        )
+        yield Verdict(CAUTION, "drafted_labels", (), message)
+    if names := tuple(
+        each.species for each in evidence.curves if each.calibration_error > _CALIBRATION_ERROR
+    ):
+        message = (
+            f"The probabilities of {', '.join(names)} don't match how often they come true. Use them to rank "
+            "places, but don't add them up as cover."
+        )
+        yield Verdict(CAUTION, "poorly_calibrated", names, message)
+    if evidence.unfamiliar_share > UNFAMILIAR_WARNING_SHARE:
+        message = (
+            f"{evidence.unfamiliar_share:.0%} of the held-out imagery is unfamiliar: unlike any that its "
+            "model learned from. Train on labels from each kind of place and light."
+        )
+        yield Verdict(CAUTION, "unfamiliar", (), message)
+
+
 def _left_out(evidence: Evidence) -> Iterator[Verdict]:
     if evidence.maps.judged == LABELS:
         message = (
@@ -381,70 +417,25 @@ def _left_out(evidence: Evidence) -> Iterator[Verdict]:
         yield Verdict(NOTE, "not_applicable", (), message)
 
 
-def _sparse_ground(labels: LabelSet) -> Iterator[Verdict]:
-    if not all(each.complete for each in labels):
-        yield Verdict(
-            NOTE,
-            "sparse_ground",
-            (),
-            "Some pixels have no label, and false alarms on them go unseen. If only samples of the ground "
-            "were labelled, the share that is false reads too low: quote only the share missed.",
-        )
-
-
-def _drafted(labels: LabelSet) -> Iterator[Verdict]:
-    if drafted := sum(each.drafted for each in labels):
-        yield Verdict(
-            CAUTION,
-            "drafted_labels",
-            (),
-            f"The labels of {drafted:,} of {len(labels):,} pictures began as a model's predictions. What "
-            "nobody thought to correct counts as right, so these scores may flatter, and such mistakes won't "
-            "be among the suspects. For a score to publish, label some places from scratch.",
-        )
-
-
-def _times_right(auc: float) -> str:
+def _times_right(aucs: Iterable[tuple[str | None, float]]) -> str:
     """An AUC is how often the right one of two is picked."""
-    return f"right {100 * auc:.0f} times in 100, where a coin gets 50"
-
-
-def _calibration(curves: Sequence[SpeciesCurves]) -> Iterator[Verdict]:
-    if names := tuple(each.species for each in curves if each.calibration_error > _CALIBRATION_ERROR):
-        yield Verdict(
-            CAUTION,
-            "poorly_calibrated",
-            names,
-            f"The probabilities of {', '.join(names)} don't match how often they come true. Use them to rank "
-            "places, but don't add them up as cover.",
-        )
-
-
-def _unfamiliar(share: float) -> Iterator[Verdict]:
-    if share > UNFAMILIAR_WARNING_SHARE:
-        yield Verdict(
-            CAUTION,
-            "unfamiliar",
-            (),
-            f"{share:.0%} of the held-out imagery is unlike that which its model learned from. "
-            "Train on labels from each kind of place and light.",
-        )
+    return ", ".join(
+        f"{name or 'flowers'} (right {100 * auc:.0f} times in 100, where a coin gets 50)"
+        for name, auc in aucs
+    )
 
 
 def _labels(suspects: Sequence[Suspect], can_advise: bool) -> Iterator[Verdict]:
     if not can_advise:
         message = (
-            "The maps that were searched for suspect labels are no better than the baseline, so neither a "
+            "The maps that were searched for suspect labels are no better than guessing, so neither a "
             "label's place on the list nor its absence says anything."
         )
         yield Verdict(NOTE, "suspects_unreliable", (), message)
     elif suspects:
         counts = Counter(suspect.kind for suspect in suspects)
         kinds = ", ".join(f"{kind}: {count}" for kind, count in counts.most_common())
-        yield Verdict(
-            NOTE,
-            "suspect_labels",
-            (),
-            f"Labels worth checking: {len(suspects)} ({kinds}). "
-            "Work down the list until most that you check are right.",
+        message = (
+            f"Labels to look at again: {len(suspects)} ({kinds}). Work down the list until most are right."
         )
+        yield Verdict(NOTE, "suspect_labels", (), message)

@@ -155,10 +155,6 @@ class HeldOutMaps:
     def classes(self) -> tuple[str, ...]:
         return self.labels.classes
 
-    @property
-    def counted(self) -> tuple[int, ...]:
-        return self.held_out[0].predictor.counted
-
 
 def map_by_folds(dataset: Dataset, learner: Learner, seed: int, threads: int) -> HeldOutMaps:
     """Cross-validate just as `forage.train` does."""

@@ -1,4 +1,4 @@
-"""Can something other than the plant predict its class? These checks read the labelled imagery, not a model.
+"""Can something other than the plant predict its class? These tests read the labelled imagery, not a model.
 
 Training varies the light and moves plants about, which blunts a shortcut but also hides it: held-out labels
 have the same accident of sampling, so their scores say nothing about a place without it.

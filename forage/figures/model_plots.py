@@ -187,5 +187,5 @@ def fine_tuning_figure(checkpoints: Sequence[Sequence[float | None]]) -> Figure:
         ]
         axes.update_datalim([(0, 0)])
         axes.set(title=title, xlabel="minutes", xlim=(0, None), ylim=(0, None))
-    add_legend(figure, lines, ["held-out ground", "training ground", "then all the labels"])
+    add_legend(figure, lines, ["held-out labels", "training labels", "then all the labels"])
     return figure

@@ -13,7 +13,7 @@ import forage
 from benchmarks import planting
 from forage.diagnostics import findings as evidence
 from forage.diagnostics.label_errors import read_suspects
-from forage.diagnostics.model_checks import learning_curve
+from forage.diagnostics.measurements import learning_curve
 from forage.errors import LabelError
 from forage.geo.grid import centre_of
 from forage.models.validation import Finding
@@ -25,7 +25,7 @@ SWAPPED = {"poppy": "flax", "flax": "poppy"}
 
 
 @pytest.fixture
-def without_slow_checks(monkeypatch):
+def without_slow_tests(monkeypatch):
     """For tests that read neither the shortcuts nor the features' importance."""
     monkeypatch.setattr(evidence, "find_shortcuts", lambda *_: [])
     monkeypatch.setattr(evidence, "permutation_importance", lambda *_: [])
@@ -138,7 +138,7 @@ def test_a_model_is_judged_itself_on_new_ground_and_its_own_estimate_holds(model
     assert geopandas.read_file(audit.folder / "suspects.gpkg").empty
 
 
-def test_other_imagery_is_called_unfamiliar(model, meadow, without_slow_checks):
+def test_other_imagery_is_called_unfamiliar(model, meadow, without_slow_tests):
     labels = forage.read_labels(meadow.labels)
     shapes = tuple(replace(shape, name="flax") for shape in labels[0].shapes)
     classes = ("ground", "flax")
@@ -149,14 +149,14 @@ def test_other_imagery_is_called_unfamiliar(model, meadow, without_slow_checks):
 
 
 @pytest.mark.parametrize("shuffle", [planting.with_labels_shuffled, planting.with_species_shuffled])
-def test_shuffled_labels_are_no_better_than_the_baseline(model, new_plots, shuffle, without_slow_checks):
+def test_shuffled_labels_are_no_better_than_the_baseline(model, new_plots, shuffle, without_slow_tests):
     audit = forage.audit(shuffle(new_plots, np.random.default_rng(0)), model, None)
     assert (audit.verdicts[0].level, audit.verdicts[0].kind) == ("alarm", "no_better_than_baseline")
     assert audit.answer.sentence.startswith("This model should not be used yet")
     assert "suspects_unreliable" in [verdict.kind for verdict in audit.verdicts]
 
 
-def test_a_deep_model_is_judged_by_its_network_on_new_ground(deep_model, new_plots, without_slow_checks):
+def test_a_deep_model_is_judged_by_its_network_on_new_ground(deep_model, new_plots, without_slow_tests):
     audit = forage.audit(new_plots, deep_model, None)
     document = audit.to_dict()
     assert (document["judged"], document["not_applicable"]) == ("model", ["importance", "learning_curve"])
@@ -225,7 +225,7 @@ def test_labels_that_cannot_be_held_out_are_refused(tmp_path):
         forage.audit(tmp_path, output=None)
 
 
-def test_a_misfiled_crop_is_named(model, tmp_path, without_slow_checks):
+def test_a_misfiled_crop_is_named(model, tmp_path, without_slow_tests):
     plots = write_plots(tmp_path / "plots", 12, seed=5)
     for picture, discs in plots.items():
         for number, (species, x, y, _) in enumerate(discs):

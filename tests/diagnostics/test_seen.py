@@ -9,7 +9,7 @@ from rasterio.warp import transform
 
 import forage
 from forage.dataset.tiles import cut_tiles, footprints
-from forage.diagnostics.audit import _doubts_of_leakage
+from forage.diagnostics.findings import judge_leakage
 from forage.evaluation.leakage import TrainingIndex
 from forage.geo.grid import Grid
 from forage.raster.pixels import HeldPixels
@@ -66,4 +66,4 @@ def test_a_photo_within_the_gps_error_of_a_trained_place_is_doubted(plots, new_p
 
     training, pictures = trained_on(flown(plots[0], 0)), [flown(new_plots[0], east_m)]
     assert not has_seen(training, pictures)
-    assert [finding.kind for finding in _doubts_of_leakage(training, pictures)] == kinds
+    assert [verdict.kind for verdict in judge_leakage(training, pictures)] == kinds

@@ -11,7 +11,7 @@ from forage.dataset.tiles import class_pixels
 from forage.diagnostics.findings import judge_exposure, judge_learning
 from forage.diagnostics.held_out import TileMap, TileMask, map_with_model
 from forage.diagnostics.label_errors import Mistake, describe_plants, find_suspects
-from forage.diagnostics.model_checks import (
+from forage.diagnostics.measurements import (
     LearningCurve,
     exposure_effects,
     permutation_importance,

@@ -1,4 +1,4 @@
-"""Checks of a model on held-out labels: precision-recall, calibration, exposure, labels, features."""
+"""Measurements of a model on held-out labels: precision-recall, calibration, exposure, labels, features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
