@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import geopandas as gpd
@@ -23,6 +24,7 @@ from forage.geo.crs import (
     hang_below,
     in_pixels,
     metres_per_pixel,
+    reproject,
     require_datum_grid,
     transformed,
 )
@@ -44,6 +46,7 @@ MAX_RADIUS_M = 20_000
 # Habitats drawn by hand overlap a little along their borders.
 _SLIP = 0.05
 _NEAR_ENOUGH_TO_METRES = 0.005
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Zones:
     shapes: Shapes
     crs: Any
     features: gpd.GeoDataFrame | None = field(default=None, kw_only=True)
+    _bounds: dict[str | None, NDArray[np.float64]] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.shapes)
@@ -70,9 +74,18 @@ class Zones:
     def single(shape: shapely.Geometry, crs: Any) -> "Zones":
         return Zones(pd.DataFrame(index=[0]), np.array([shape]), crs)
 
-    def on(self, grid: Grid) -> Shapes:
+    def near(self, grid: Grid) -> NDArray[np.intp]:
+        """The positions of the zones that may reach a map. Of a study's zones, few may."""
+        key = grid.crs and grid.crs.wkt
+        if key not in self._bounds:
+            placed = shapely.transform(self.shapes, lambda points: reproject(points, self.crs, grid.crs))
+            self._bounds[key] = shapely.bounds(placed)
+        bounds, extent = self._bounds[key], extent_of(grid).bounds
+        return np.flatnonzero(((bounds[:, :2] <= extent[2:]) & (bounds[:, 2:] >= extent[:2])).all(axis=1))
+
+    def on(self, grid: Grid, chosen: NDArray[np.intp] | slice = _ALL) -> Shapes:
         """The zones in a map's pixel coordinates."""
-        return in_pixels(self.shapes, self.crs, grid)
+        return in_pixels(self.shapes[chosen], self.crs, grid)
 
     def decays(self, grid: Grid) -> NDArray[np.float64] | None:
         """How each zone's weight falls with distance, for `geo.zonal.tally`. None where all counts alike."""
@@ -90,7 +103,12 @@ class Zones:
         shapes = self.on(grid)
         shapely.prepare(area)
         is_cut = ~shapely.covers(area, shapes)
-        shapes[is_cut] = shapely.intersection(shapely.make_valid(shapes[is_cut]), area)
+        shapes[is_cut] = shapely.make_valid(shapes[is_cut])
+        # Intersecting is slow with a ragged area, and a hive's range often holds all of it.
+        shapely.prepare(shapes[is_cut])
+        holds_all = shapely.covers(shapes, area)
+        shapes[holds_all] = area
+        shapes[is_cut & ~holds_all] = shapely.intersection(shapes[is_cut & ~holds_all], area)
         return Zones(self.labels, transformed(shapes, grid.transform), grid.crs)
 
 
@@ -102,25 +120,31 @@ class Rings(Zones):
     outer_m: NDArray[np.float64]
     alpha_m: float | None = None
 
-    def on(self, grid: Grid) -> Shapes:
-        inner, outer = (
-            shapely.buffer(shapely.Point(0, 0), radii, quad_segs=_SEGMENTS_PER_QUARTER)
-            for radii in (self.inner_m, self.outer_m)
-        )
-        rings = zip(shapely.difference(outer, inner), self._metres_from_centres(grid), strict=True)
-        return np.array([transformed(ring, ~to_metres) for ring, to_metres in rings])
+    def near(self, grid: Grid) -> NDArray[np.intp]:
+        return np.arange(len(self))
+
+    def on(self, grid: Grid, chosen: NDArray[np.intp] | slice = _ALL) -> Shapes:
+        rings = transformed(self._in_metres[chosen], ~metres_per_pixel(grid))
+        centres = shapely.get_coordinates(super().on(grid, chosen))
+        offsets = centres.repeat(shapely.get_num_coordinates(rings), axis=0)
+        return shapely.transform(rings, lambda points: points + offsets)
 
     def decays(self, grid: Grid) -> NDArray[np.float64] | None:
         if self.alpha_m is None:
             return None
-        return (
-            np.reshape([to_metres[:6] for to_metres in self._metres_from_centres(grid)], (-1, 2, 3))
-            / self.alpha_m
-        )
-
-    def _metres_from_centres(self, grid: Grid) -> list[Affine]:
         metres = metres_per_pixel(grid)
-        return [metres @ Affine.translation(-x, -y) for x, y in shapely.get_coordinates(super().on(grid))]
+        centres = shapely.get_coordinates(super().on(grid))
+        from_centres = [(metres @ Affine.translation(-x, -y))[:6] for x, y in centres]
+        return np.reshape(from_centres, (-1, 2, 3)) / self.alpha_m
+
+    @cached_property
+    def _in_metres(self) -> Shapes:
+        """Each ring round the origin."""
+        inner, outer = (
+            shapely.buffer(shapely.Point(0, 0), radii, quad_segs=_SEGMENTS_PER_QUARTER)
+            for radii in (self.inner_m, self.outer_m)
+        )
+        return shapely.difference(outer, inner)
 
 
 def rings_around(centres: Zones, radii_m: Sequence[float], alpha_m: float | None = None) -> Rings:

@@ -14,7 +14,7 @@ from forage.estimation.estimate import Estimate
 from forage.estimation.estimator import Interval
 from forage.geo.zonal import Floats
 from forage.mapping.species_map import SpeciesMap
-from forage.study import Study, Survey, ZoneTotals, mixes_models
+from forage.study import Study, Survey, ZoneTotals, for_each_zone, mixes_models
 from forage.zones import Zones
 
 MEASURES: tuple[Measure, ...] = ("area", "count")
@@ -229,7 +229,4 @@ def comparable(found: Sequence[Abundance]) -> list[Abundance]:
 
 def differ_in_model(found: Sequence[Abundance]) -> NDArray[np.bool_]:
     """(zones,) whether the maps behind several abundances of the same zones are of different models."""
-    zones = range(len(found[0].known))
-    return np.array(
-        [mixes_models([used for each in found for used in each.totals.maps_in(zone)]) for zone in zones]
-    )
+    return np.array(for_each_zone([each.totals for each in found], mixes_models))

@@ -17,7 +17,7 @@ from forage.ecology.seasons import AREA, COUNT, seasons_of, site_of
 from forage.ecology.tidy import model_names
 from forage.geo.crs import transformed
 from forage.progress import progress
-from forage.study import Survey, is_doubtful
+from forage.study import Survey, for_each_zone, is_doubtful
 from forage.zones import Zones
 
 log = logging.getLogger(__name__)
@@ -49,14 +49,20 @@ def changes(levels: Mapping[str, tuple[Census, Zones | None]], traits: Traits | 
         (level, census, zones, pair)
         for level, (census, zones) in levels.items()
         for surveys in census.series()
+        if len(surveys) > 1
         for pair in _pairs(surveys)
     ]
     if not tasks:
         return None
     tables: list[pd.DataFrame] = []
+    shared = {}
     with progress("Comparing dates", len(tasks)) as advance:
         for level, census, zones, pair in tasks:
-            tables += _compare(level, census, zones, pair, traits)
+            key = census, pair[0][0].path, pair[1][0].path
+            if key not in shared:
+                shared[key] = shapely.intersection_all([census.known_area(each, pair[0][0]) for each in pair])
+            if shared[key].area >= 1:
+                tables += _compare(level, census, zones, pair, shared[key], traits)
             advance(1)
     if not tables:
         return None
@@ -92,12 +98,15 @@ def _pairs(surveys: Sequence[Survey]) -> list[tuple[Survey, Survey]]:
 
 
 def _compare(
-    level: str, census: Census, zones: Zones | None, pair: tuple[Survey, Survey], traits: Traits | None
+    level: str,
+    census: Census,
+    zones: Zones | None,
+    pair: tuple[Survey, Survey],
+    shared: shapely.Geometry,
+    traits: Traits | None,
 ) -> Iterator[pd.DataFrame]:
+    """`shared` is what both dates saw, in the pixels of the first map."""
     frame = pair[0][0]
-    shared = shapely.intersection_all([census.known_area(survey, frame) for survey in pair])
-    if shared.area < 1:
-        return
     if zones is None:
         whole = Zones.single(transformed(shared, frame.grid.transform), frame.grid.crs)
         zones = replace(whole, labels=pd.DataFrame({SITE: [site_of(pair)]}))
@@ -118,9 +127,7 @@ def _compare(
             "date_after": after.date,
         }
     )
-    models = [
-        model_names(before.totals.maps_in(zone) + after.totals.maps_in(zone)) for zone in range(len(zones))
-    ]
+    models = for_each_zone([before.totals, after.totals], model_names)
     unfamiliar_share = np.fmax(before.totals.unfamiliar_share, after.totals.unfamiliar_share)
     provenance = pd.DataFrame(
         {

@@ -5,6 +5,7 @@ what was seen there, and each habitat's density over the rest.
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -23,7 +24,8 @@ from forage.geo.crs import Shapes, transformed
 from forage.geo.grid import Grid
 from forage.geo.zonal import Floats, edges_of
 from forage.mapping.species_map import SpeciesMap
-from forage.study import Study, Survey, ZoneTotals
+from forage.progress import progress
+from forage.study import Study, Survey, ZoneTotals, for_each_zone
 from forage.zones import Zones
 
 log = logging.getLogger(__name__)
@@ -126,12 +128,18 @@ class Upscaling(Census):
         self.names = list(self.habitats.labels["habitat"])
         # (habitats, polygons)
         self._members = np.array([polygons.labels["habitat"] == name for name in self.names])
-        surveys = study.surveys(by_site=False)
-        self._by_habitat = {survey[0].date: study.measure(survey, self.habitats) for survey in surveys}
-        self._by_sample = {
-            survey[0].date: [study.measure(sample, polygons) for sample in study.samples(survey)]
-            for survey in surveys
-        }
+        self._by_habitat: dict[str | None, ZoneTotals] = {}
+        self._by_sample: dict[str | None, list[ZoneTotals]] = defaultdict(list)
+        self._unseen: dict[str | None, Shapes] = {}
+        with progress("Adding up samples", len(study.maps)) as advance:
+            for survey in study.surveys(by_site=False):
+                frame = survey[0]
+                for sample in study.samples(survey):
+                    self._by_sample[frame.date].append(study.measure(sample, polygons))
+                    advance(len(sample))
+                self._by_habitat[frame.date] = study.measure(survey, self.habitats)
+                in_pixels = shapely.make_valid(polygons.on(frame.grid))
+                self._unseen[frame.date] = shapely.difference(in_pixels, study.imagery_of(survey, frame))
         self._check_samples(source)
 
     def sample_counts(self) -> dict[str | None, NDArray[np.int64]]:
@@ -148,11 +156,8 @@ class Upscaling(Census):
 
     def abundance(self, survey: Survey, zones: Zones) -> Abundance:
         date = survey[0].date
-        frame = survey[0]
         seen = self.study.measure(survey, zones)
-        polygons = shapely.make_valid(self.polygons.on(frame.grid))
-        unseen = shapely.difference(polygons, self.study.imagery_of(survey, frame))
-        rest, size = _overlaps(zones, unseen, frame.grid)
+        rest, size = _overlaps(zones, self._unseen[date], survey[0].grid)
         is_sampled = self._touches(date).any(axis=0) @ self._members
         rest *= is_sampled & (rest > _NEGLIGIBLE * size[:, None])
         rest_by_habitat = rest @ self._members.T
@@ -165,8 +170,9 @@ class Upscaling(Census):
             replace(each, high=np.minimum(each.high, known[:, None])) for each in (area, checked_area)
         )
         totals = _resting_on(seen, self._by_habitat[date], rest_by_habitat)
-        paths = [{each.path for each in sample.survey} for sample in self._by_sample[date]]
-        holds = np.array([[each.path in sample for sample in paths] for each in survey])
+        sample_of = {
+            each.path: number for number, sample in enumerate(self._by_sample[date]) for each in sample.survey
+        }
         return Abundance(
             totals,
             checked_area,
@@ -175,7 +181,9 @@ class Upscaling(Census):
             unadjusted_count=count,
             known=known,
             size=size,
-            samples=(totals.used @ holds).sum(axis=1),
+            samples=np.array(
+                for_each_zone([totals], lambda maps: len({sample_of[each.path] for each in maps}))
+            ),
         )
 
     def _touches(self, date: str | None) -> NDArray[np.bool_]:

@@ -19,7 +19,7 @@ from forage.ecology.methods import methods_text
 from forage.ecology.rewards import read_traits
 from forage.ecology.seasons import find_seasons, phenology
 from forage.ecology.summary import CoverRaster, Summary, write_summary
-from forage.ecology.tidy import CoverScale, Tabulator, joined, map_names, zone_by_zone
+from forage.ecology.tidy import CoverScale, Tabulator, map_names, only
 from forage.errors import SheetError, UsageError
 from forage.estimation.estimate import Estimate, read_estimate
 from forage.geo.crs import extent_of
@@ -271,24 +271,26 @@ def _warn_of_photos(study: Study, has_places: bool) -> None:
 
 def _by_map(tabulator: Tabulator, census: Census) -> pd.DataFrame:
     """Each map as it is, whatever it overlaps."""
-    tables = []
+    parts = []
     with progress("Adding up whole maps", len(census.study.maps)) as advance:
         for each in census.study.maps:
-            tables.append(tabulator.table(census.abundance([each], Zones.single(extent_of(each.grid), None))))
+            parts.append(
+                tabulator.columns(census.abundance([each], Zones.single(extent_of(each.grid), None)))
+            )
             advance(1)
-    return joined(tables).reset_index(drop=True).drop(columns="surveyed_percent")
+    return tabulator.table(parts).reset_index(drop=True).drop(columns="surveyed_percent")
 
 
 def _by_place(tabulator: Tabulator, census: Census, places: Zones) -> pd.DataFrame:
     found = _on_each_date(census, places, f"Adding up {places.labels.columns[0]}s")
-    return zone_by_zone(list(map(tabulator.table, found)), _is_seen(found)).reset_index(drop=True)
+    return tabulator.zone_by_zone(list(map(tabulator.columns, found)), _is_seen(found)).reset_index(drop=True)
 
 
 def _by_plot(tabulator: Tabulator, census: Census, plots: Zones, source: str) -> gpd.GeoDataFrame:
     """With the plots as drawn, and their own columns last. A name that is taken gets ``zone_`` before it."""
     found = _on_each_date(census, plots, "Adding up zones")
     _check_reach(found, source, "zone", "Check that the layer has the right CRS.")
-    table = zone_by_zone(list(map(tabulator.table, found)), _is_seen(found))
+    table = tabulator.zone_by_zone(list(map(tabulator.columns, found)), _is_seen(found))
     assert plots.features is not None
     for heading, values in plots.features.drop(columns="geometry").items():
         name = str(heading)
@@ -319,8 +321,9 @@ def _by_cell(tabulator: Tabulator, size_m: float) -> tuple[gpd.GeoDataFrame, lis
     with progress("Adding up cells", len(surveys)) as advance:
         for survey, grid in zip(surveys, grids, strict=True):
             totals = study.measure(survey, cells_of(grid))
-            table = tabulator.table(Abundance.as_mapped(totals))
-            table = table[totals.surveyed[table.index] > 0]
+            table = tabulator.table(
+                [only(tabulator.columns(Abundance.as_mapped(totals)), totals.surveyed > 0)]
+            )
             squares = gpd.GeoSeries(totals.zones.shapes, crs=grid.crs)
             squares = squares.to_crs(crs) if crs and grid.crs else squares
             tables.append(table.assign(geometry=squares.to_numpy()[table.index]))
@@ -343,18 +346,20 @@ def _by_hive(
     weighted = _on_each_date(census, rings_around(hives, [reach_m], alpha_m), "Weighting by distance")
     # The integral of exp(-r / alpha) over the disc.
     whole_weight_m2 = 2 * np.pi * alpha_m**2 * gammainc(2, reach_m / alpha_m)
-    tables = []
+    parts = []
     for plain, by_distance in zip(found, weighted, strict=True):
         percent = (100 * by_distance.totals.surveyed / whole_weight_m2).clip(max=100)
-        tables.append(tabulator.table(plain, by_distance, alpha_m=alpha_m, weighted_surveyed_percent=percent))
-    return zone_by_zone(tables, _is_seen(found)).reset_index(drop=True).drop(columns="inner_m")
+        parts.append(
+            tabulator.columns(plain, by_distance, alpha_m=alpha_m, weighted_surveyed_percent=percent)
+        )
+    return tabulator.zone_by_zone(parts, _is_seen(found)).reset_index(drop=True).drop(columns="inner_m")
 
 
 def _by_ring(tabulator: Tabulator, census: Census, hives: Zones, radii_m: Sequence[float]) -> pd.DataFrame:
     """All of a hive's rings, for each survey that saw any of them."""
     found = _on_each_date(census, rings_around(hives, radii_m), "Adding up rings")
     is_seen = _is_seen(found).reshape(len(found), len(hives), -1).any(axis=2).repeat(len(radii_m), axis=1)
-    return zone_by_zone(list(map(tabulator.table, found)), is_seen).reset_index(drop=True)
+    return tabulator.zone_by_zone(list(map(tabulator.columns, found)), is_seen).reset_index(drop=True)
 
 
 def _by_season(tabulator: Tabulator, census: Census, gap_percent: float) -> dict[str, pd.DataFrame]:
@@ -363,11 +368,11 @@ def _by_season(tabulator: Tabulator, census: Census, gap_percent: float) -> dict
     if not seasons:
         return {}
     curves = [
-        tabulator.table(found, season=season.name, shared_percent=percent).assign(site=season.site)
+        tabulator.columns(found, site=season.site, season=season.name, shared_percent=percent)
         for season in seasons
         for found, percent in zip(season.surveys, season.shared_percent, strict=True)
     ]
-    table = joined(curves).reset_index(drop=True).drop(columns="surveyed_percent").astype({"site": "string"})
+    table = tabulator.table(curves).reset_index(drop=True).drop(columns="surveyed_percent")
     table.insert(1, "season", table.pop("season"))
     return {"season": table, **phenology(seasons, census.study, tabulator.traits, gap_percent)}
 

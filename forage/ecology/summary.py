@@ -17,6 +17,7 @@ import forage
 from forage.classes import Colour
 from forage.ecology.change import Outcome
 from forage.ecology.seasons import AREA, COUNT
+from forage.ecology.workbook import write_workbook
 from forage.figures import charts
 from forage.figures.style import render
 from forage.geo.grid import Grid
@@ -24,7 +25,7 @@ from forage.geo.vectors import write_layer
 from forage.outputs import ResultFolder, safe_name
 from forage.raster.writer import write_raster
 from forage.results import Part, Result
-from forage.tables.frames import as_records, brief, write_table, write_workbook
+from forage.tables.frames import as_records, brief, write_table
 
 _PLACE_TABLES = {
     "hives": "hive",
@@ -211,9 +212,8 @@ def write_summary(summary: Summary, folder: ResultFolder) -> None:
     writers: dict[str, Callable[[Path], object]] = {}
     for name, table in summary.tables.items():
         writers[f"{name}.csv"] = partial(write_table, frame=table)
-    # A grid may have more rows than a workbook holds.
     sheets = {name: table for name, table in summary.tables.items() if name != "grid"}
-    writers["tables.xlsx"] = partial(write_workbook, frames=sheets)
+    writers["tables.xlsx"] = partial(write_workbook, tables=sheets)
     if summary.zones is not None:
         writers["zones.gpkg"] = partial(
             _write_zones, zones=summary.zones, final_path=folder.path / "zones.gpkg"

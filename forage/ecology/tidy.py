@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, pairwise
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -15,10 +15,17 @@ from forage.ecology.rewards import Traits
 from forage.errors import UsageError
 from forage.geo.zonal import Floats
 from forage.mapping.species_map import SpeciesMap
-from forage.study import Study, ZoneTotals, model_name
+from forage.study import Study, ZoneTotals, for_each_zone, model_name
 
 _DAUBENMIRE_PERCENT = (0, 5, 25, 50, 75, 95)
 _ORIGIN_COLUMNS = ["site", "date", "map", "model"]
+_POSITION = "position"
+_TYPES = dict.fromkeys(_ORIGIN_COLUMNS, "string") | {
+    "detected": "boolean",
+    "doubtful": "boolean",
+    "richness": "Int64",
+    "richness_detected": "Int64",
+}
 _MOST_MAPS_NAMED = 6
 
 Columns = dict[str, Any]
@@ -65,8 +72,8 @@ class Tabulator:
     scale: CoverScale
     traits: Traits | None
 
-    def table(self, found: Abundance, weighted: Abundance | None = None, **by_zone: Any) -> pd.DataFrame:
-        """A row for each zone and species, indexed by the zone's position.
+    def columns(self, found: Abundance, weighted: Abundance | None = None, **by_zone: Any) -> Columns:
+        """One survey's part of a table.
 
         Parameters
         ----------
@@ -75,22 +82,41 @@ class Tabulator:
         by_zone
             Further columns, with one value or one for each zone.
         """
-        columns = {"species": self.study.species, **self._amounts(found), **self._cover(found)}
-        columns |= {name: np.reshape(values, (-1, 1)) for name, values in by_zone.items()}
+
+        def by_row(columns: Columns) -> Columns:
+            return {name: np.asarray(values).reshape(-1, 1) for name, values in columns.items()}
+
+        totals = found.totals
+        columns = by_row(
+            {_POSITION: range(len(totals.zones)), **self._origins(totals), **totals.zones.labels}
+        )
+        columns["species"] = np.array(self.study.species, object)
+        columns |= self._amounts(found) | self._cover(found) | by_row(by_zone)
         if weighted:
             columns |= {f"weighted_{name}": values for name, values in self._amounts(weighted).items()}
-        places = pd.concat([self._origins(found.totals), found.totals.zones.labels], axis=1)
-        table = places.iloc[np.repeat(np.arange(len(places)), len(self.study.species))]
-        shape = found.totals.area.shape
-        table = table.assign(
-            **{name: np.broadcast_to(values, shape).ravel() for name, values in columns.items()}
-        )
-        classes = {
-            name: self.scale.classify(table[name].to_numpy()) for name in ("cover_class", "all_cover_class")
+        return {name: np.broadcast_to(values, totals.area.shape) for name, values in columns.items()}
+
+    def table(self, parts: Sequence[Columns]) -> pd.DataFrame:
+        """A row for each part, zone and species, indexed by the zone's position.
+
+        The columns are in the order of the part that has most.
+        """
+        columns = {
+            name: np.concatenate([part.get(name, part[_POSITION] * np.nan) for part in parts]).ravel()
+            for name in dict.fromkeys(chain(max(parts, key=len), *parts))
         }
-        return table.assign(**classes).astype(
-            {"detected": "boolean", "doubtful": "boolean", "richness": "Int64", "richness_detected": "Int64"}
-        )
+        classes = {name: self.scale.classify(columns[name]) for name in ("cover_class", "all_cover_class")}
+        positions = columns.pop(_POSITION)
+        return pd.DataFrame(columns | classes, positions).astype(_TYPES)
+
+    def zone_by_zone(self, parts: Sequence[Columns], is_seen: NDArray[np.bool_]) -> pd.DataFrame:
+        """The table of several surveys of the same zones.
+
+        A zone is listed for each survey that saw it, by (surveys, zones) `is_seen`, or once if none did.
+        """
+        never = only(parts[0], ~is_seen.any(axis=0))
+        never |= dict.fromkeys(_ORIGIN_COLUMNS, np.full(never[_POSITION].shape, None))
+        return self.table([*map(only, parts, is_seen), never]).sort_index(kind="stable")
 
     def _amounts(self, found: Abundance) -> Columns:
         """Area, count, flowers and rewards, each with its interval if any row has one."""
@@ -155,16 +181,19 @@ class Tabulator:
             }
         return columns
 
-    def _origins(self, totals: ZoneTotals) -> pd.DataFrame:
+    def _origins(self, totals: ZoneTotals) -> Columns:
         """For each zone, the sites, date, maps and models that its figures come from."""
-        patterns, pattern_of_zone = np.unique(totals.used, axis=0, return_inverse=True)
-        rows = []
-        for used in patterns:
-            maps = list(compress(totals.survey, used)) or totals.survey
+
+        def origin(used: Sequence[SpeciesMap]) -> tuple[str | None, ...]:
+            maps = used or totals.survey
             sites = " + ".join(dict.fromkeys(each.site for each in maps if each.site))
-            rows.append((sites or None, maps[0].date, map_names(self.study, maps), model_names(maps)))
-        origins = pd.DataFrame(rows, columns=_ORIGIN_COLUMNS, dtype="string")
-        return origins.iloc[pattern_of_zone].reset_index(drop=True)
+            return sites or None, maps[0].date, map_names(self.study, maps), model_names(maps)
+
+        return dict(zip(_ORIGIN_COLUMNS, np.array(for_each_zone([totals], origin), object).T, strict=True))
+
+
+def only(part: Columns, zones: NDArray[np.bool_]) -> Columns:
+    return {name: values[zones] for name, values in part.items()}
 
 
 def map_names(study: Study, maps: Sequence[SpeciesMap]) -> str:
@@ -182,20 +211,3 @@ def _with_limits(name: str, amount: Amount) -> Columns:
     if np.isnan(amount.low).all():
         return {name: amount.value}
     return {name: amount.value, f"{name}_low": amount.low, f"{name}_high": amount.high}
-
-
-def zone_by_zone(tables: Sequence[pd.DataFrame], is_seen: NDArray[np.bool_]) -> pd.DataFrame:
-    """Join several surveys' tables of the same zones.
-
-    A zone is listed for each survey that saw it, by (surveys, zones) `is_seen`, or once if none did.
-    """
-    seen = [table[its_zones[table.index]] for table, its_zones in zip(tables, is_seen, strict=True)]
-    never = tables[0][~is_seen[:, tables[0].index].any(axis=0)].assign(**dict.fromkeys(_ORIGIN_COLUMNS))
-    return joined([*seen, never]).sort_index(kind="stable").astype(dict.fromkeys(_ORIGIN_COLUMNS, "string"))
-
-
-def joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """One table after another, with the columns in the order of the one that has most."""
-    widest = max(tables, key=lambda table: len(table.columns))
-    together = pd.concat(tables)
-    return together[list(dict.fromkeys([*widest.columns, *together.columns]))]

@@ -11,6 +11,7 @@ these kernels work out the distance as they go.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Protocol, Self
 
 import numpy as np
@@ -23,11 +24,10 @@ from forage.geo.components import Runs, trace
 from forage.geo.crs import Shapes
 from forage.geo.grid import Grid, bounds_of, spanning, within
 from forage.jit import kernel
-from forage.progress import progress
 
 Floats = NDArray[np.float64]
 
-BAND_ROWS = 512
+_BAND_ROWS = 512
 _BLOCK_PX = 1024
 _BLOCKS_A_READ = 8
 _CELL_PX = 16
@@ -45,8 +45,6 @@ _OFF_BORDERS = (1e-3, 6e-4)
 class ClassRaster(Protocol):
     """Class codes that can be read a window at a time, such as a species map."""
 
-    @property
-    def name(self) -> str: ...
     @property
     def grid(self) -> Grid: ...
     @property
@@ -96,7 +94,6 @@ def tally(
     near = np.sort(tree.query(shapely.box(0, 0, raster.grid.width, raster.grid.height)))
     edges = Edges.of(shapes[near])
     left_out_edges = Edges.of([left_out or shapely.Polygon()])
-    everything = np.ones((_BLOCK_PX, _BLOCK_PX))
     shapely.prepare([left_out, *shapes[near]])
 
     def shapes_on(window: Window) -> NDArray[np.intp]:
@@ -110,15 +107,21 @@ def tally(
         if shapely.intersects(left_out, block):
             counted = 1 - coverage(left_out_edges, window)
         else:
-            counted = everything
+            counted = _all_counted()
             # However many large rings lie over a block, it is counted once for them all.
             whole = shapely.covers(shapes[touching], block) & ~decays[touching].any(axis=(1, 2))
             if whole.any():
                 pixels[touching[whole]] += count_classes(codes, class_count)
             touching = touching[~whole]
-        its_edges = edges[np.searchsorted(near, touching)]
-        pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], class_count)
+        if touching.size:
+            its_edges = edges[np.searchsorted(near, touching)]
+            pixels[touching] += count_inside(codes, counted, window, its_edges, decays[touching], class_count)
     return pixels
+
+
+@cache
+def _all_counted() -> Floats:
+    return np.ones((_BLOCK_PX, _BLOCK_PX))
 
 
 def _blocks(
@@ -134,36 +137,39 @@ def _blocks(
 
 
 def tally_points(
-    points: Floats, shapes: Shapes, decays: Floats | None = None, left_out: shapely.Geometry | None = None
+    points: Floats,
+    kinds: NDArray[np.intp],
+    kind_count: int,
+    shapes: Shapes,
+    decays: Floats | None = None,
+    left_out: shapely.Geometry | None = None,
 ) -> Floats:
-    """(shapes,) how many of some (n, 2) points lie inside each shape and outside `left_out`, as in `tally`.
+    """(shapes, kinds) how many of some (n, 2) points lie in each shape and outside `left_out`, as in `tally`.
 
     A point on the border between two shapes counts in one of them.
 
     >>> halves = shapely.box([0, 2], 0, [2, 4], 4)
-    >>> tally_points(np.array([[1.0, 1.0], [2.0, 1.0], [3.0, 3.0]]), halves).tolist()
-    [1.0, 2.0]
+    >>> tally_points(np.array([[1.0, 1.0], [2.0, 1.0], [3.0, 3.0]]), np.array([0, 0, 1]), 2, halves).tolist()
+    [[1.0, 0.0], [1.0, 1.0]]
     """
-    points = points + _OFF_BORDERS
+    x, y = (points + _OFF_BORDERS).T
+    order = np.argsort(y)
     if left_out:
         shapely.prepare(left_out)
-        points = points[~shapely.contains_xy(left_out, points)]
-    shape, point = shapely.STRtree(shapely.points(points)).query(shapes, "contains")
-    weights = np.ones(len(point))
-    if decays is not None:
-        offsets = np.einsum("nij,nj->ni", decays[shape, :, :2], points[point]) + decays[shape, :, 2]
-        weights = np.exp(-np.linalg.norm(offsets, axis=1))
-    return np.bincount(shape, weights, len(shapes)).astype(float)
+        order = order[~shapely.contains_xy(left_out, x[order], y[order])]
+    polygons = Edges.of(shapes)
+    decays = np.zeros((len(shapes), 2, 3)) if decays is None else decays
+    counts = np.zeros((len(shapes), kind_count))
+    _count_points(x[order], y[order], kinds[order], polygons.edges, polygons.spans, decays, counts)
+    return counts
 
 
 def imagery_outline(raster: ClassRaster) -> shapely.Geometry:
     """The outline, in pixel coordinates, of everything in a map that isn't no data."""
-    bands = []
-    with progress(f"Outlining {raster.name}", raster.grid.height) as advance:
-        for band in raster.grid.windows((BAND_ROWS, raster.grid.width)):
-            bands.append(Runs.find((raster.read(band) != NO_DATA).view(np.uint8), band.row_off))
-            advance(band.height)
-    runs = Runs.concatenate(bands)
+    bands = raster.grid.windows((_BAND_ROWS, raster.grid.width))
+    runs = Runs.concatenate(
+        [Runs.find((raster.read(band) != NO_DATA).view(np.uint8), band.row_off) for band in bands]
+    )
     return trace(runs, np.zeros(len(runs), np.int32))[0] if len(runs) else shapely.MultiPolygon()
 
 
@@ -247,11 +253,44 @@ def _weight(decay: Floats, x: float, y: float) -> float:
 
 
 @kernel
+def _count_points(
+    x: Floats,
+    y: Floats,
+    kinds: NDArray[np.intp],
+    edges: Floats,
+    spans: NDArray[np.int64],
+    decays: Floats,
+    counts: Floats,
+) -> None:
+    """A point is inside if an odd number of edges pass to its right. The points are in order of `y`."""
+    inside = np.zeros(len(x), np.bool_)
+    for shape in range(len(spans)):
+        first, last = len(x), 0
+        for x0, y0, x1, y1 in edges[spans[shape, 0] : spans[shape, 1]]:
+            start, stop = np.searchsorted(y, min(y0, y1)), np.searchsorted(y, max(y0, y1))
+            first, last = min(first, start), max(last, stop)
+            for point in range(start, stop):
+                inside[point] ^= x[point] < x0 + (x1 - x0) / (y1 - y0) * (y[point] - y0)
+        for point in range(first, last):
+            if inside[point]:
+                counts[shape, kinds[point]] += _weight(decays[shape], x[point], y[point])
+                inside[point] = False
+
+
+@kernel
 def _count_cell(codes: NDArray[np.uint8], counted: Floats, top: int, left: int, pixels: Floats) -> None:
+    """The first pixel's class, which most of the others share, is added up in a register."""
+    usual, total = codes[top, left], 0.0
     for row in range(top, top + _CELL_PX):
         for column in range(left, left + _CELL_PX):
-            if codes[row, column] < len(pixels) and counted[row, column] > _SLIVER:
-                pixels[codes[row, column]] += counted[row, column]
+            code, share = codes[row, column], counted[row, column]
+            if share > _SLIVER:
+                if code == usual:
+                    total += share
+                elif code < len(pixels):
+                    pixels[code] += share
+    if usual < len(pixels):
+        pixels[usual] += total
 
 
 @kernel
