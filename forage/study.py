@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import compress, takewhile
-from pathlib import Path, PurePath, PureWindowsPath
+from pathlib import Path, PurePath
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -93,10 +93,6 @@ class ZoneTotals:
     unfamiliar_share: Floats
     doubtful: NDArray[np.bool_]
     used: NDArray[np.bool_]
-
-    def maps_in(self, zone: int) -> list[SpeciesMap]:
-        """The maps that a zone's figures come from."""
-        return list(compress(self.survey, self.used[zone]))
 
 
 @dataclass(frozen=True)
@@ -338,19 +334,6 @@ class Study:
         return dict(zip(self.species, colours, strict=True))
 
 
-def model_name(species_map: SpeciesMap) -> str | None:
-    """The model's file name and the start of its checksum, since training again keeps the name."""
-    if not species_map.model_digest:
-        return None
-    name = PureWindowsPath(species_map.tags.get("MODEL", "model")).stem  # It splits on either slash.
-    return f"{name} ({species_map.model_digest[:8]})"
-
-
-def mixes_models(maps: Sequence[SpeciesMap]) -> bool:
-    """Whether a difference between maps may be one between models, which no flight sheet asked for."""
-    return len({each.model_digest for each in maps}) > 1 and not all(each.model_from_sheet for each in maps)
-
-
 def is_doubtful(maps: Sequence[SpeciesMap]) -> bool:
     """Whether `forage map` warned that much of any of some maps is unlike the training data."""
     return any((each.unfamiliar_share or 0) > UNFAMILIAR_WARNING_SHARE for each in maps)
@@ -368,6 +351,7 @@ def for_each_zone(
 def distinct_names(paths: Sequence[PurePath]) -> list[str]:
     """Each file's name, with the folders that not all share where another file has the same.
 
+    >>> from pathlib import PureWindowsPath
     >>> distinct_names([PureWindowsPath(path) for path in ("C:/a/june/x", "C:/a/july/x", "C:/a/y")])
     ['june/x', 'july/x', 'y']
     >>> distinct_names([PureWindowsPath("C:/a/x"), PureWindowsPath("D:/a/x")])

@@ -121,6 +121,7 @@ class Rings(Zones):
     alpha_m: float | None = None
 
     def near(self, grid: Grid) -> NDArray[np.intp]:
+        """All of them, so `decays` needn't choose."""
         return np.arange(len(self))
 
     def on(self, grid: Grid, chosen: NDArray[np.intp] | slice = _ALL) -> Shapes:
@@ -169,14 +170,7 @@ def read_zones(
     labels = pd.DataFrame({"zone": _names(features, column), "feature": features.index})
     if group_field:
         labels["group"] = _categories(source, features, _column(features, (), group_field, "--group-field"))
-    shapes = features.geometry.to_numpy()
-    corners = shapely.get_coordinates(shapes)
-    grid = maps[0].grid
-    if features.crs is None and hang_below(corners, grid):
-        shapes = transformed(shapes, FLIP_Y)
-    # A drone's photo is placed on the Earth, but a GIS shows it, and lets plots be drawn on it, in pixels.
-    if features.crs is None and grid.is_approximate and abs(corners).max() < 2 * max(grid.shape):
-        shapes = transformed(shapes, one_grid(name_of(source), maps).transform)
+    shapes = _as_drawn(source, features, maps)
     return Zones(labels, shapes, features.crs, features=features.reset_index(drop=True))
 
 
@@ -214,7 +208,7 @@ def read_hives(source: Source, maps: Sequence[SpeciesMap]) -> Zones:
         if (features.count_coordinates() > 1).any():
             raise SheetError(f"{name_of(source)} has a feature of several points. Split it, one to a hive.")
         names = _names(features, _column(features, _HIVE_HEADINGS))
-        points, crs = features.geometry.to_numpy(), features.crs
+        points, crs = _as_drawn(source, features, maps), features.crs
     else:
         sheet = read_sheet(source, {"hive": (*_HIVE_HEADINGS, *_ANY_NAME), **PLACE_COLUMNS})
         points, crs = read_points(sheet, maps)
@@ -264,6 +258,19 @@ def _features(source: Source, maps: Sequence[SpeciesMap], kinds: set[str], remed
         raise SheetError(f"{name_of(source)}: feature {unfit.index[0]} is {found}. {remedy}")
     _check_crs(name_of(source), features.crs, maps)
     return features
+
+
+def _as_drawn(source: Source, features: gpd.GeoDataFrame, maps: Sequence[SpeciesMap]) -> Shapes:
+    """The features' shapes, put in the maps' coordinates if a GIS drew them over a plain picture."""
+    shapes = features.geometry.to_numpy()
+    corners = shapely.get_coordinates(shapes)
+    grid = maps[0].grid
+    if features.crs is None and hang_below(corners, grid):
+        shapes = transformed(shapes, FLIP_Y)
+    # A drone's photo is placed on the Earth, but a GIS shows it, and lets shapes be drawn on it, in pixels.
+    if features.crs is None and grid.is_approximate and abs(corners).max() < 2 * max(grid.shape):
+        shapes = transformed(shapes, one_grid(name_of(source), maps).transform)
+    return shapes
 
 
 def _check_crs(name: str, crs: Any, maps: Sequence[SpeciesMap]) -> None:

@@ -14,7 +14,7 @@ from forage.estimation.estimate import Estimate
 from forage.estimation.estimator import Interval
 from forage.geo.zonal import Floats
 from forage.mapping.species_map import SpeciesMap
-from forage.study import Study, Survey, ZoneTotals, for_each_zone, mixes_models
+from forage.study import Study, Survey, ZoneTotals, for_each_zone
 from forage.zones import Zones
 
 MEASURES: tuple[Measure, ...] = ("area", "count")
@@ -114,15 +114,7 @@ class Abundance:
     @classmethod
     def as_mapped(cls, totals: ZoneTotals) -> Self:
         area, count = Amount.plain(totals.area), Amount.plain(totals.count)
-        return cls(
-            totals,
-            area,
-            count,
-            unadjusted_area=area,
-            unadjusted_count=count,
-            known=totals.surveyed,
-            size=totals.size,
-        )
+        return cls(totals, area, count, area, count, known=totals.surveyed, size=totals.size)
 
     @property
     def is_scaled(self) -> bool:
@@ -228,5 +220,11 @@ def comparable(found: Sequence[Abundance]) -> list[Abundance]:
 
 
 def differ_in_model(found: Sequence[Abundance]) -> NDArray[np.bool_]:
-    """(zones,) whether the maps behind several abundances of the same zones are of different models."""
+    """(zones,) whether the maps behind some abundances are of different models, which no sheet asked for."""
+
+    def mixes_models(maps: Sequence[SpeciesMap]) -> bool:
+        return len({each.model_digest for each in maps}) > 1 and not all(
+            each.model_from_sheet for each in maps
+        )
+
     return np.array(for_each_zone([each.totals for each in found], mixes_models))

@@ -173,18 +173,8 @@ class Upscaling(Census):
         sample_of = {
             each.path: number for number, sample in enumerate(self._by_sample[date]) for each in sample.survey
         }
-        return Abundance(
-            totals,
-            checked_area,
-            checked_count,
-            unadjusted_area=area,
-            unadjusted_count=count,
-            known=known,
-            size=size,
-            samples=np.array(
-                for_each_zone([totals], lambda maps: len({sample_of[each.path] for each in maps}))
-            ),
-        )
+        samples = for_each_zone([totals], lambda maps: len({sample_of[each.path] for each in maps}))
+        return Abundance(totals, checked_area, checked_count, area, count, known, size, np.array(samples))
 
     def _touches(self, date: str | None) -> NDArray[np.bool_]:
         """(samples, habitats) whether each sample has part of each habitat."""

@@ -12,13 +12,13 @@ from forage.classes import RULES
 from forage.ecology.abundance import Census
 from forage.ecology.habitats import Upscaling
 from forage.ecology.rewards import FROM_COUNTS, FROM_SHEET, Traits
-from forage.ecology.tidy import Tabulator
+from forage.ecology.tidy import Tabulator, model_names
 from forage.errors import ModelError
 from forage.estimation.estimate import COCHRAN
 from forage.mapping.species_map import UNFAMILIAR_WARNING_SHARE, SpeciesMap
 from forage.models.model import load_model
 from forage.results import format_number
-from forage.study import CONFIDENT, Study, is_doubtful, model_name
+from forage.study import CONFIDENT, Study, is_doubtful
 
 _REFERENCES = {
     "Cochran 1977": COCHRAN,
@@ -114,7 +114,7 @@ def _model_record(species_map: SpeciesMap) -> dict[str, Any]:
 def _model(maps: Sequence[SpeciesMap]) -> Iterator[str]:
     """A paragraph on one model, and a table of its labels and scores."""
     first = maps[0]
-    name = model_name(first)
+    name = model_names([first])
     record = next(filter(None, map(_model_record, maps)), {})
     versions = sorted({each.tags["FORAGE_VERSION"] for each in maps if "FORAGE_VERSION" in each.tags})
     how = (

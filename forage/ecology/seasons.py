@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -48,7 +48,7 @@ class Season:
 
     @property
     def maps(self) -> list[SpeciesMap]:
-        return [used for each in self.surveys for used in each.totals.maps_in(0)]
+        return [used for each in self.surveys for used in _maps_of(each)]
 
 
 class Supply(NamedTuple):
@@ -75,13 +75,13 @@ class Peak(NamedTuple):
     site: str | None
     season: str
     species: str
-    doubtful_flights: int
-    model: str | None
     date: str | None = None
     area_m2: float | None = None
     count: float | None = None  # type: ignore[assignment]
     at_end: bool | None = None
     detected: float | None = None
+    doubtful_flights: int = 0
+    model: str | None = None
     unfamiliar_percent: float | None = None
 
 
@@ -174,20 +174,16 @@ def phenology(
             peaks.append(_peak_of_supply(season, curves[AREA]))
     if not peaks:
         return {}
-    types = {
-        AREA: float,
-        COUNT: float,
-        "unfamiliar_percent": float,
-        "at_end": "boolean",
-        "detected": "boolean",
-    }
-    peak_table = pd.DataFrame(peaks).astype(types)
-    last = ["doubtful_flights", "model", "unfamiliar_percent"]
+    numbers = dict.fromkeys([AREA, COUNT, "unfamiliar_percent"], float)
     return {
         "supply": pd.DataFrame(supply, columns=Supply._fields).astype({"gap": "boolean"}),
-        "peaks": peak_table[[*peak_table.columns.drop(last), *last]],
+        "peaks": pd.DataFrame(peaks).astype({**numbers, "at_end": "boolean", "detected": "boolean"}),
         "gaps": pd.DataFrame(gaps, columns=Gap._fields),
     }
+
+
+def _maps_of(found: Abundance) -> list[SpeciesMap]:
+    return list(compress(found.totals.survey, found.totals.used[0]))
 
 
 def _is_southern(grid: Grid) -> bool:
@@ -282,8 +278,8 @@ def _supply(season: Season, measure: str, amounts: Sequence[Amount], gap_percent
             high=total.high.item(),
             complete=not np.isnan(amount.value).any(),
             percent_of_peak=percent,
-            gap=None if doubtful else percent <= gap_percent,
-            model=model_names(found.totals.maps_in(0)),
+            gap=None if doubtful or np.isnan(percent) else percent <= gap_percent,
+            model=model_names(_maps_of(found)),
             unfamiliar_percent=100 * found.totals.unfamiliar_share.item(),
             doubtful=doubtful,
         )
@@ -326,7 +322,13 @@ def _peak(
     season: Season, species: str, values: Floats, is_doubtful: Sequence[bool]
 ) -> tuple[Peak, int | None]:
     """The peak without its amounts, and which flight it is. A lone trusted flight is no peak."""
-    peak = Peak(season.site, season.name, species, int(sum(is_doubtful)), model_names(season.maps))
+    peak = Peak(
+        season.site,
+        season.name,
+        species,
+        doubtful_flights=int(sum(is_doubtful)),
+        model=model_names(season.maps),
+    )
     trusted = pd.Series(values).mask(list(is_doubtful)).dropna()
     if not trusted.any() or (any(is_doubtful) and len(trusted) < 2):
         return peak, None

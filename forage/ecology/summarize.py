@@ -108,12 +108,17 @@ def summarize(
     """
     radii_m = sorted(set(np.atleast_1d(radius_m).tolist()))
     _check_settings(grid_m, radii_m, alpha_m, gap_percent)
-    _check_fields(
-        zones, habitats, zone_field=zone_field, group_field=group_field, habitat_field=habitat_field
-    )
+    if zones is None and (zone_field or group_field):
+        raise UsageError(
+            f"--{'zone' if zone_field else 'group'}-field names a column of --zones. Give that too."
+        )
+    if habitats is None and habitat_field:
+        raise UsageError("--habitat-field names a column of --habitats. Give that too.")
     scale = CoverScale.choose(breaks_percent, cover_names)
     study = Study(find_maps(maps), read_species(species))
-    _check_pixel_size(study, grid_m=grid_m, hives=hives, habitats=habitats)
+    for option, value in (("--grid-m", grid_m), ("--hives", hives), ("--habitats", habitats)):
+        if value is not None:
+            require_ground_size(study.maps[0], option)
     samples = _read_estimates(estimates, study)
     sources = {"zones": zones, "hives": hives, "habitats": habitats, "traits": traits, "counts": counts}
     folder = _claim_folder(output, study, sources, samples, grid_m, overwrite)
@@ -124,7 +129,6 @@ def summarize(
     plots = None if zones is None else read_zones(zones, zone_field, study.maps, group_field)
     groups = plots.grouped() if plots and group_field else None
     centres = None if hives is None else read_hives(hives, study.maps)
-    ranges = rings_around(centres, radii_m[-1:]) if centres else None
     tabulator = Tabulator(study, scale, read_traits(traits, counts, study, plots))
     checked = Census(study, samples)
     # The checks of a grouped design are spread over its groups, and would adjust only some of its plots.
@@ -150,7 +154,7 @@ def summarize(
     if centres:
         tables["hives"] = _by_hive(tabulator, landscape, centres, name_of(hives), radii_m[-1], alpha_m)
         tables["rings"] = _by_ring(tabulator, scaled or Census(study), centres, radii_m)
-        levels["hive"] = landscape, ranges
+        levels["hive"] = landscape, rings_around(centres, radii_m[-1:])
     if plots:
         tables["zones"] = _by_plot(tabulator, by_plot, plots, name_of(zones))
         levels["zone"] = by_plot, plots
@@ -197,19 +201,6 @@ def _check_settings(
         )
     if not 0 <= gap_percent < 100:
         raise UsageError(f"--gap-percent is {gap_percent:g}. Give a percentage from 0 to under 100.")
-
-
-def _check_fields(zones: Source | None, habitats: Source | None, **fields: str | None) -> None:
-    for name, field in fields.items():
-        layer, source = ("habitats", habitats) if name == "habitat_field" else ("zones", zones)
-        if field and source is None:
-            raise UsageError(f"--{name.replace('_', '-')} names a column of --{layer}. Give that too.")
-
-
-def _check_pixel_size(study: Study, **options: object) -> None:
-    for name, value in options.items():
-        if value is not None:
-            require_ground_size(study.maps[0], f"--{name.replace('_', '-')}")
 
 
 def _read_estimates(given: EstimateLike | Sequence[EstimateLike], study: Study) -> list[Estimate]:
@@ -327,12 +318,8 @@ def _by_cell(tabulator: Tabulator, size_m: float) -> tuple[gpd.GeoDataFrame, lis
             squares = gpd.GeoSeries(totals.zones.shapes, crs=grid.crs)
             squares = squares.to_crs(crs) if crs and grid.crs else squares
             tables.append(table.assign(geometry=squares.to_numpy()[table.index]))
-            percent = (100 * totals.area.T / totals.surveyed).astype(np.float32)
-            rasters.append(
-                CoverRaster(
-                    map_names(study, survey), grid, percent.reshape(-1, *grid.shape), is_doubtful(survey)
-                )
-            )
+            percent = (100 * totals.area.T / totals.surveyed).astype(np.float32).reshape(-1, *grid.shape)
+            rasters.append(CoverRaster(map_names(study, survey), grid, percent, is_doubtful(survey)))
             advance(1)
     return gpd.GeoDataFrame(pd.concat(tables, ignore_index=True), crs=crs), rasters
 

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 
 import forage
 from forage.classes import Colour
-from forage.ecology.change import Outcome
+from forage.ecology.change import SITE, Outcome
 from forage.ecology.seasons import AREA, COUNT
 from forage.ecology.workbook import write_workbook
 from forage.figures import charts
-from forage.figures.style import render
+from forage.figures.style import render, short_name
 from forage.geo.grid import Grid
 from forage.geo.vectors import write_layer
 from forage.outputs import ResultFolder, safe_name
@@ -36,21 +36,6 @@ _PLACE_TABLES = {
     "maps": "map",
 }
 """The column that names each one's places, the most telling table first."""
-_TABLES = (
-    "maps",
-    "zones",
-    "groups",
-    "grid",
-    "habitats",
-    "hives",
-    "rings",
-    "season",
-    "supply",
-    "peaks",
-    "gaps",
-    "change",
-    "traits",
-)
 _FIGURE_FORMATS = ("png", "pdf", "svg")
 _WHOLE_PERCENT = 99.5
 
@@ -116,7 +101,7 @@ class Summary(Result):
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {name: table for name in _TABLES if (table := getattr(self, name)) is not None}
+        return {name: value for name, value in vars(self).items() if isinstance(value, pd.DataFrame)}
 
     @property
     def raster_stems(self) -> list[str]:
@@ -140,18 +125,7 @@ class Summary(Result):
         when = [survey] if self.maps[survey].nunique() > 1 else []
         seen = [*when, "surveyed_percent" if self.habitats is None else "known_percent"]
         weighted = ["weighted_area_m2", "weighted_count", *(f"weighted_{name}" for name in self.rewards[-1:])]
-        change = [
-            "place",
-            "date_before",
-            "date_after",
-            "species",
-            "measure",
-            "before",
-            "after",
-            "change",
-            "low",
-            "high",
-        ]
+        change = ["place", "date_before", "date_after", "species", "measure", "before", "after", "change"]
         season = ["site", "season"]
         shown = {
             "maps": ("Whole maps", ["map", "date", *amounts, *bases, *density, "cover_class", "detected"]),
@@ -172,7 +146,7 @@ class Summary(Result):
                 f"Gaps: flights with at most {self.settings['gap_percent']:g}% of the peak supply",
                 [*season, "measure", "first_date", "last_date", "flight_before", "flight_after", "certain"],
             ),
-            "change": ("Changes", [*change, "outcome"]),
+            "change": ("Changes", [*change, "low", "high", "outcome"]),
             "traits": ("Traits", None),
         }
         parts: list[Part] = []
@@ -331,10 +305,10 @@ def _places_figure(summary: Summary, name: str) -> Drawing:
         return partial(charts.spread_figure, panels, doubtful, summary.colours)
     labels = places[_PLACE_TABLES[name]]
     if name == "rings":
-        labels += places["inner_m"].map(", {:g} to ".format) + places["outer_m"].map("{:g} m".format)
+        labels = labels + places["inner_m"].map(", {:g} to ".format) + places["outer_m"].map("{:g} m".format)
     surveys = places["date"].fillna(places["map"]).fillna("never flown")
     if name != "maps" and surveys[places["map"].notna()].nunique() > 1:
-        labels += ", " + surveys
+        labels = labels + ", " + surveys
     areas = _cells(table, f"area_{summary.unit}", list(summary.colours))
     notes = list(_caveats(places, pd.DataFrame(areas).isna().any(axis=1)))
     if len(places) == 1:
@@ -401,13 +375,18 @@ def _change_figure(summary: Summary, change: pd.DataFrame) -> Drawing | None:
     is_count = tested["measure"] == COUNT
     tested = tested[is_count | ~tested["species"].isin(tested["species"][is_count])]
     keys = ["level", "site", "place", "date_before", "date_after"]
-    rows = tested[keys].drop_duplicates()
+    # Two zones may have one name.
+    namesake = change.groupby([*keys, "species", "measure"], dropna=False).cumcount()
+    tested = tested.assign(namesake=namesake.loc[tested.index])
+    rows = tested[[*keys, "namesake"]].drop_duplicates()
     if not 0 < len(rows) <= charts.MOST_BARS:
         return None
     panels = []
     for (name, measure), found in tested.groupby(["species", "measure"], sort=False):
         amounts = rows.merge(found, how="left")[["change", "low", "high"]].to_numpy(float).T[..., None]
-        axis = "Change in blooms" if measure == COUNT else "Change in area (m²)"
+        axis = "Change (blooms)" if measure == COUNT else "Change (m²)"
         panels.append(charts.Panel(name, axis, [name], amounts[0], amounts[1:]))
-    labels = rows["place"].fillna("all").str[:14] + ", " + rows["date_before"] + " to " + rows["date_after"]
+    labels = rows["date_before"] + " to " + rows["date_after"]
+    if rows["place"].nunique(dropna=False) > 1 or rows["level"].iloc[0] != SITE:
+        labels = rows["place"].fillna("all").map(partial(short_name, characters=14)) + ", " + labels
     return partial(charts.bar_figure, list(labels), panels, [], np.zeros(len(rows), bool), summary.colours)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from pathlib import PureWindowsPath
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from forage.ecology.rewards import Traits
 from forage.errors import UsageError
 from forage.geo.zonal import Floats
 from forage.mapping.species_map import SpeciesMap
-from forage.study import Study, ZoneTotals, for_each_zone, model_name
+from forage.study import Study, ZoneTotals, for_each_zone
 
 _DAUBENMIRE_PERCENT = (0, 5, 25, 50, 75, 95)
 _ORIGIN_COLUMNS = ["site", "date", "map", "model"]
@@ -202,8 +203,13 @@ def map_names(study: Study, maps: Sequence[SpeciesMap]) -> str:
 
 
 def model_names(maps: Sequence[SpeciesMap]) -> str | None:
-    """None if no map names its model."""
-    names = dict.fromkeys(map(model_name, maps))
+    """Each with the start of its checksum, since training again keeps a name. None if no map has one."""
+    # A Windows path splits on either slash.
+    names = dict.fromkeys(
+        each.model_digest
+        and f"{PureWindowsPath(each.tags.get('MODEL', 'model')).stem} ({each.model_digest[:8]})"
+        for each in maps
+    )
     return " + ".join(name or "unknown" for name in names) if any(names) else None
 
 

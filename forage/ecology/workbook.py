@@ -20,6 +20,8 @@ SHEET_ROWS = 2**20 - 1
 """The most that Excel takes under a header."""
 
 _BATCH_ROWS = 5000
+# From about here, a sheet may unpack to more than the 2 GB that a plain zip file holds.
+_ZIP64_CELLS = 20_000_000
 _LONGEST_TEXT = 2**15 - 1
 _NOT_XML = re.compile("[\0-\b\v\f\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -40,7 +42,7 @@ def write_workbook(path: Path, tables: Mapping[str, pd.DataFrame]) -> None:
                 filled.writestr(name, empty.read(name))
                 continue
             before, after = re.split(rb"<sheetData ?/>|<sheetData></sheetData>", empty.read(name))
-            with filled.open(name, "w") as file:
+            with filled.open(name, "w", force_zip64=sheets[name].size > _ZIP64_CELLS) as file:
                 file.write(before + b"<sheetData>")
                 file.writelines(rows.encode() for rows in _batches(sheets[name]))
                 file.write(b"</sheetData>" + after)

@@ -1,6 +1,7 @@
 """Figures of area, counts, seasons and patches, at print resolution."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -42,6 +43,10 @@ _HATCHED: dict[str, Any] = {
 _OVER_THE_EDGE = {"clip_on": False, "in_layout": False}
 _DOUBTFUL = "doubtful: unlike training"
 _MOST_DATED_TICKS = 9
+_ROOMY_BARS = 8
+_MOST_ACROSS = 3
+_PAGE_HEIGHT_IN = 8
+_MOST_VECTOR_DOTS = 2000
 
 
 class Panel(NamedTuple):
@@ -81,11 +86,17 @@ def bar_figure(
     colours: Mapping[str, Colour],
 ) -> Figure:
     """A bar a place in each panel, stacked by species. A bar of one species has its interval."""
-    across = min(len(panels), 2)
+    panel_in = 1.25 + (0.25 if len(places) <= _ROOMY_BARS else 0.17) * len(places)
+    # Panels get narrower rather than run off the page.
+    fitting = math.ceil(len(panels) / max(_PAGE_HEIGHT_IN // panel_in, 1))
+    across = min(len(panels), max(2, fitting), _MOST_ACROSS)
     down = math.ceil(len(panels) / across)
-    figure = print_figure(0.2 + down * (1.25 + 0.25 * len(places)) + legend_height_in(len(colours) + 2))
+    figure = print_figure(0.2 + down * panel_in + legend_height_in(len(colours) + 2))
     grid = figure.subplots(down, across, squeeze=False, sharey=True)
     rows = np.arange(len(places))
+    labels = [short_name(place, 40) for place in places]
+    beside = max(map(len, labels)) + max(map(len, notes), default=0)
+    title_length = max(12, round((66 - 0.7 * beside) / across))
     for axes, panel in zip(grid.ravel(), panels, strict=False):
         widths = np.nan_to_num(panel.values.T)
         for name, width, right in zip(panel.species, widths, widths.cumsum(axis=0), strict=True):
@@ -93,10 +104,9 @@ def bar_figure(
         axes.hlines(rows, *np.fmax.reduce(panel.limits, axis=2), INK, linewidth=1.2)
         for row in rows[doubtful]:
             axes.axhspan(row - 0.45, row + 0.45, **_HATCHED)
-        axes.set(
-            title=short_name(panel.title, 64 // across), xlabel=panel.axis, ylim=(len(places) - 0.4, -0.6)
-        )
-        axes.set_yticks(rows, [short_name(place, 40) for place in places], fontsize=9)
+        title = textwrap.fill(short_name(panel.title, 64), title_length, max_lines=2, placeholder="…")
+        axes.set(title=title, xlabel=panel.axis, ylim=(len(places) - 0.4, -0.6))
+        axes.set_yticks(rows, labels, fontsize=9)
         axes.locator_params("x", nbins=8 // across)
         if (widths < 0).any() or (panel.limits < 0).any():
             axes.axvline(0, color=FAINT, linewidth=0.8)
@@ -125,13 +135,14 @@ def spread_figure(
     """For more places than bars can show: a dot each, and box plots of those that aren't doubtful."""
     figure = print_figure(sum(1.3 + 0.4 * len(panel.species) for panel in panels))
     offsets = np.random.default_rng(0).uniform(-0.3, 0.3, len(doubtful))
+    look: dict[str, Any] = {"ms": 3, "rasterized": len(doubtful) > _MOST_VECTOR_DOTS}
     for axes, panel in zip(figure.subplots(len(panels), squeeze=False)[:, 0], panels, strict=True):
         for row, (name, values) in enumerate(zip(panel.species, panel.values.T, strict=True)):
             trusted = ~doubtful & ~np.isnan(values)
             axes.plot(
-                values[trusted], row + offsets[trusted], ".", ms=3, alpha=0.5, color=on_paper(colours[name])
+                values[trusted], row + offsets[trusted], ".", alpha=0.5, color=on_paper(colours[name]), **look
             )
-            axes.plot(values[doubtful], row + offsets[doubtful], "x", ms=3, color=_DOUBT)
+            axes.plot(values[doubtful], row + offsets[doubtful], "x", color=_DOUBT, **look)
             axes.boxplot(
                 values[trusted],
                 positions=[row],
@@ -193,11 +204,7 @@ def patch_figure(
         names.append(f"{short_name(name, 22)} ({chosen.sum():,})")
         if chosen.sum() > 1:
             gaps.ecdf(nearest[chosen], color=on_paper(colour))
-    sizes.set(
-        xscale="log",
-        xlabel=f"Patch area ({UNITS[unit]})",
-        ylabel="Cumulative share of bloom",
-    )
+    sizes.set(xscale="log", xlabel=f"Patch area ({UNITS[unit]})", ylabel="Cumulative share of bloom")
     gaps.set(
         xscale="log",
         xlabel=f"Gap to the nearest of its kind ({UNITS[unit].rstrip('²')})",

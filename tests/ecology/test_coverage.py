@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rasterio.windows import Window
 
-from forage.geo.zonal import Edges, count_inside, coverage
+from forage.geo.zonal import Edges, count_inside, coverage, tally_points
 
 WINDOW = Window(100, 40, 17, 13)
 ROWS, COLUMNS = np.mgrid[40:53, 100:117]
@@ -59,3 +59,18 @@ def test_whole_cells_count_as_their_pixels_do(decay_per_px):
     shares *= np.exp(-decay_per_px * np.hypot(columns + 9000.5, rows + 0.5))
     expected = np.array([np.bincount(codes.ravel(), shares.ravel())] * 2)
     assert pixels == pytest.approx(expected, rel=1e-3 if decay_per_px else 0, abs=1e-3)
+
+
+@given(st.integers(0, 10**6))
+def test_points_count_where_shapely_finds_them(seed):
+    rng = np.random.default_rng(seed)
+    points, kinds = rng.uniform([90, 30], [127, 62], (300, 2)), rng.integers(3, size=300)
+    with_a_line = shapely.GeometryCollection([tangled_polygon(rng), shapely.LineString(points[:2])])
+    shapes = np.array([tangled_polygon(rng), shapely.Polygon(), with_a_line])
+    left_out = shapely.box(100, 40, 110, 45)
+
+    counts = tally_points(points - (1e-3, 6e-4), kinds, 3, shapes, left_out=left_out)
+
+    areas = [shapes[0], shapes[1], with_a_line.geoms[0]]
+    inside = [shapely.contains_xy(area - left_out, points) for area in areas]
+    assert counts.tolist() == [np.bincount(kinds[each], minlength=3).tolist() for each in inside]

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 import forage
+from forage.ecology import workbook
+from forage.ecology.summary import _change_figure
 from tests.ecology.scenes import box, flight, layer, paint_map
 from tests.estimation.studies import fill_in, flown
 
@@ -97,3 +99,37 @@ def test_a_moved_project_is_summarized_again_and_adjusted_results_are_not_replac
     forage.summarize(moved / "maps", moved / "summary", estimates=moved / "checks")
 
     assert set(pd.read_csv(moved / "summary/maps.csv")["basis"]) == {"adjusted"}
+
+
+def test_a_workbook_holds_any_text_and_goes_on_in_another_sheet(tmp_path, monkeypatch):
+    monkeypatch.setattr(workbook, "SHEET_ROWS", 3)
+    monkeypatch.setattr(workbook, "_BATCH_ROWS", 2)
+    table = pd.DataFrame(
+        {
+            "=name": [" <a> & b", "bell\a", None, "007"],
+            "area": [0.1 + 0.2, None, float("inf"), -1e-7],
+            "seen": pd.array([True, False, None, True], "boolean"),
+            "n": pd.array([1, None, 0, 7], "Int64"),
+        }
+    )
+
+    workbook.write_workbook(path := tmp_path / "a.xlsx", {"zones": table, "gaps": table[:0]})
+
+    header = tuple(table.columns)
+    assert {sheet.title: list(sheet.values) for sheet in openpyxl.load_workbook(path)} == {
+        "zones": [header, (" <a> & b", 0.3, True, 1), ("bell ", None, False, None), (None, "inf", None, 0)],
+        "zones 2": [header, ("007", -1e-7, True, 7)],
+        "gaps": [header],
+    }
+
+
+def test_changes_of_many_flights_fit_a_page_and_zones_of_one_name_stay_apart(tmp_path):
+    classes = ("ground", *"ABCDE")
+    for month in range(3, 8):
+        flight(tmp_path, f"2024-0{month}-01", month, 20, classes=classes, gsd_m=1)
+    plots = layer([box(0, 0, 25, 40), box(25, 0, 60, 40)], plot=["same", "same"])
+    summary = forage.summarize(tmp_path, None, zones=plots)
+
+    figure = _change_figure(summary, summary.change.assign(low=-1.0, high=1.0))()
+
+    assert len(figure.axes[0].get_yticks()) == 4 * 3 and figure.get_figheight() < 9

@@ -1,11 +1,13 @@
+import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pytest
+import shapely
 from scipy.integrate import dblquad, quad
 
 import forage
 from forage import ForageError
-from tests.ecology.scenes import CRSS, EAST, NORTH, box, column, disc, layer, paint_map, point
+from tests.ecology.scenes import CRSS, EAST, NORTH, box, column, disc, layer, paint_map, point, write_tiff
 
 
 def summarize(*maps, hives, **options):
@@ -106,3 +108,18 @@ def test_unfit_sheets_are_refused(tmp_path, text, message):
     (tmp_path / "hives.csv").write_text(text)
     with pytest.raises(ForageError, match=message):
         summarize(paint_map(tmp_path / "a.species.tif", []), hives=tmp_path / "hives.csv")
+
+
+def test_a_hive_drawn_in_qgis_over_a_plain_photo_is_not_mirrored(tmp_path):
+    codes = np.zeros((1, 200, 200), np.uint8)
+    codes[0, 140:160, 90:110] = 1
+    tags = {"CLASS_NAMES": '["ground", "Salvia"]', "GSD_M": 0.1}
+    write_tiff(path := tmp_path / "a.species.tif", codes, None, None, tags)
+    hives = gpd.GeoDataFrame(geometry=[shapely.Point(100, -150)])
+    assert column(summarize(path, hives=hives, radius_m=[2, 50]).rings, "area_m2") == pytest.approx([4, 0])
+
+
+def test_drawing_the_rings_leaves_their_table_as_it_was(tmp_path):
+    path = paint_map(tmp_path / "a.species.tif", [])
+    forage.summarize(path, tmp_path / "out", hives=layer([point(5, 5)], name=["Oak"]))
+    assert set(pd.read_csv(tmp_path / "out/rings.csv")["hive"]) == {"Oak"}

@@ -301,3 +301,11 @@ def test_a_gap_is_certain_only_if_its_interval_lies_in_it(tmp_path, gap_percent,
     fill_in(sample := forage.sample(tmp_path), truths)
     summary = forage.summarize(tmp_path, None, estimates=sample.sheet, gap_percent=gap_percent)
     assert column(summary.gaps, "certain") == [is_certain]
+
+
+def test_a_flight_whose_supply_is_unknown_is_neither_in_a_gap_nor_out_of_one(tmp_path):
+    flight(tmp_path, "2024-05-01", 20, 0, classes=("ground", "Salvia"))
+    flight(tmp_path, "2024-06-01", 20, 0, classes=("ground", "Acmispon"))
+    traits = pd.DataFrame({"species": ["Salvia"], "flowers_per_m2": 10})
+    supply = forage.summarize(tmp_path, None, traits=traits).supply
+    assert column(supply, "gap", measure="flowers") == [False, None]
