@@ -16,6 +16,21 @@ from measuring import FORAGE, HERE, SHARED, measure, table
 
 SAMPLES_PER_S = 100
 FORMS = ("jpeg", "lzw", "strips", "rgba", "collar", "16-bit")
+AS_ON_A_SERVER = """
+import forage.cli, forage.parallel
+forage.parallel.tune_process()
+import forage.mapping.map
+forage.mapping.map._THREADS_SHARING_A_GIL = 1
+forage.cli.main()
+"""
+"""The command, with a mosaic's blocks in worker processes on even two cores."""
+WORKERS_START = """
+import os, forage.parallel
+forage.parallel.tune_process()
+import forage.mapping.pipeline, forage.models.window.predictor, numpy
+forage.features.extract.box_sum(numpy.ones((1, 1, 1), "f"), 1)
+os._exit(0)
+"""
 
 
 def megapixels(timing):
@@ -105,28 +120,29 @@ class Benchmark:
         ).stdout
 
     def serial(self):
-        """What 32 cores couldn't share. The GIL is sampled by py-spy, in the command's own process."""
+        """What 32 cores couldn't share: the command's own time in the GIL, and its workers' start."""
         cases = {
             f"{self.options.sizes[-1]:,g} Mpx": self.floor_mosaic(self.options.sizes[-1]),
             f"{self.options.photos:,} photos": self.derived("photos", "photos", self.options.photos),
         }
 
         def rows():
+            start_s = measure([sys.executable, "-c", WORKERS_START], 1, self.options.repeats).seconds
             for name, source in cases.items():
-                options = ["-m", self.model, "-o", self.work / "serial", "--overwrite", "--threads", 2]
-                command = [*FORAGE, "map", source, *options]
-                whole = measure(command, 2)
+                command = ["map", source, "-m", self.model, "-o", self.work / "serial", "--overwrite"]
+                one_s = measure([*FORAGE, *command, "--threads", 1], 1).seconds
                 with tempfile.NamedTemporaryFile("r") as stacks:
                     sampling = ["--gil", "--nonblocking", "--rate", SAMPLES_PER_S, "--format", "raw"]
-                    measure(["py-spy", "record", *sampling, "--output", stacks.name, "--", *command], 2)
+                    spy = ["py-spy", "record", *sampling, "--output", stacks.name, "--"]
+                    two_s = measure([*spy, sys.executable, "-c", AS_ON_A_SERVER, *command], 2).seconds
                     held_s = sum(int(line.split()[-1]) for line in stacks) / SAMPLES_PER_S
                 shutil.rmtree(self.work / "serial")
-                idle_s = 2 * whole.seconds - whole.cpu_s
-                gain = whole.cpu_s / (held_s + (whole.cpu_s - held_s) / 32)
-                yield name, whole.seconds, whole.cpu_s, idle_s, held_s, 100 * held_s / whole.cpu_s, gain
+                serial_s = held_s + start_s
+                gain = one_s / (serial_s + 2 * (two_s - serial_s) / 32)
+                yield name, one_s, two_s, held_s, start_s, 100 * serial_s / one_s, gain
 
-        columns = "seconds", "CPU s", "idle core s", "GIL held (s)", "% of the CPU time", "gain on 32 cores"
-        return "What can't be shared", ("input", *columns), rows()
+        columns = "one thread (s)", "two workers", "GIL held", "workers' start", "% of one thread's"
+        return "What can't be shared", ("input", *columns, "gain on 32 cores"), rows()
 
     def forms(self):
         inputs = [(name, self.derived(f"{name}.tif", "form", name), None) for name in FORMS]

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Scalar = Any
@@ -19,8 +20,14 @@ Scalar = Any
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
-class _OptionalCache(FunctionCache):
-    """What ``cache=True`` uses, except that a home folder over its quota costs only time."""
+class _Cache(FunctionCache):
+    """What ``cache=True`` uses, but quicker to start, and a home folder over its quota costs only time."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import all that it can compile, SciPy included. Compiled code needs none of it.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):
@@ -33,5 +40,5 @@ def kernel(function: Function) -> Function:
     if compiled is not function:  # It is with NUMBA_DISABLE_JIT.
         # With nowhere to write (see NUMBA_CACHE_DIR), each run compiles afresh.
         with suppress(RuntimeError):
-            compiled._cache = _OptionalCache(function)
+            compiled._cache = _Cache(function)
     return compiled

@@ -45,7 +45,7 @@ SMALL_PX = 25_000_000
 
 
 class Workers(NamedTuple):
-    """What runs one picture's blocks, and the threads that reading and writing it may use."""
+    """What runs one picture's blocks, and the threads that writing it may use."""
 
     run: Runner
     threads: int

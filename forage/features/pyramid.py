@@ -53,15 +53,9 @@ class Pyramid:
         """(spot rows, spot columns) the mean of the pixels' evidence."""
         return self.levels[0][1, 1:-1, 1:-1].copy()
 
-    def measures(self, top: int, bottom: int) -> list[NDArray[np.float32]]:
+    def measures(self, top: int, bottom: int) -> tuple[NDArray[np.float32], ...]:
         """(measures, rows, columns) at 4, 8 and 16 px, covering the rows of spots from `top` to `bottom`."""
-        found = []
-        for level, (planes, count) in enumerate(zip(self.levels, MEASURES_AT, strict=True)):
-            first, last = top >> level, (bottom - 1) >> level
-            found.append(np.empty((count, last - first + 1, planes.shape[2] - 2), np.float32))
-            _measure_level(planes, first, found[-1])
-        _measure_fine(self.planes.grey, self.planes.evidence, self.halves, self.levels[0][0], top, found[0])
-        return found
+        return _measures(self.planes.grey, self.planes.evidence, self.halves, self.levels, top, bottom)
 
     def measures_at(self, rows: NDArray[np.intp], columns: NDArray[np.intp]) -> NDArray[np.float32]:
         """(MEASURES, pixels) of the spots that hold some pixels."""
@@ -122,8 +116,19 @@ def _four(values: NDArray, x: int) -> Scalar:
 
 
 @kernel
-def _measure_level(planes: NDArray, top: int, out: NDArray) -> None:
+def _measures(
+    grey: NDArray, evidence: NDArray, halves: NDArray, levels: tuple[NDArray, ...], top: int, bottom: int
+) -> tuple[NDArray, ...]:
+    finest = _measure_level(levels, 0, top, bottom)
+    _measure_fine(grey, evidence, halves, levels[0][0], top, finest)
+    return finest, _measure_level(levels, 1, top, bottom), _measure_level(levels, 2, top, bottom)
+
+
+@kernel
+def _measure_level(levels: tuple[NDArray, ...], level: int, top: int, bottom: int) -> NDArray:
     """The curvatures of grey and of evidence, then the four planes' own values."""
+    planes, top, last = levels[level], top >> level, (bottom - 1) >> level
+    out = np.empty((MEASURES_AT[level], last - top + 1, planes.shape[2] - 2), np.float32)
     for row in range(out.shape[1]):
         y = top + row
         for index in range(2):
@@ -139,6 +144,7 @@ def _measure_level(planes: NDArray, top: int, out: NDArray) -> None:
             values, copy = planes[index, y + 1, 1:], out[8 + index, row]
             for x in range(len(copy)):
                 copy[x] = values[x]
+    return out
 
 
 @kernel

@@ -1,7 +1,6 @@
 """Learned textures: how strongly each spot answers to each of a few patterns of shape and colour."""
 
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -51,41 +50,25 @@ class Textons:
             np.zeros((len(self.biases) + more, *cell_shape), np.float32) for more in (1, 2)
         )
         spot_logit = np.zeros(has_data.shape, np.float32)
+        sums = TextonSums(everywhere, on_plants, spot_logit)
+        layer = self.biases, self.plant_weights, np.float32(self.plant_bias)
+        # Each level is weighted at its own size, which halves the work.
+        weights = np.split(self.weights, np.cumsum(MEASURES_AT[:-1]), axis=1)
+        rows_with_data = has_data.any(axis=1).tolist()
         # A few rows of cells at a time: their measures stay in the cache, and Python does little.
         step = max(1, _SPOTS_AT_ONCE * SPOT_PX // (stride_px * has_data.shape[1]))
         for row in range(0, cell_shape[0], step):
             tops = rows[row : row + step + 1]
-            if not has_data[tops[0] : tops[-1]].any():
-                continue
-            responses = self._responses(pyramid, tops[0], tops[-1])
-            plant = self.plant_weights, np.float32(self.plant_bias)
-            _pool(
-                responses,
-                self.biases,
-                *plant,
-                has_data,
-                row,
-                tops,
-                columns,
-                everywhere,
-                on_plants,
-                spot_logit,
-            )
+            top, bottom = int(tops[0]), int(tops[-1])
+            if any(rows_with_data[top:bottom]):
+                responses = map(_weighted, weights, pyramid.measures(top, bottom))
+                _pool(*responses, *layer, has_data, row, tops, columns, *sums)
         on_plants[-1] = everywhere[0]
-        return TextonSums(everywhere, on_plants, spot_logit)
+        return sums
 
-    def _responses(self, pyramid: Pyramid, top: int, bottom: int) -> NDArray[np.float32]:
-        """Before bias and rectification. Each level is weighted at its own size, which halves the work."""
-        ends = list(accumulate(MEASURES_AT))
-        parts = [
-            (self.weights[:, end - len(found) : end] @ found.reshape(len(found), -1)).reshape(
-                -1, *found.shape[1:]
-            )
-            for end, found in zip(ends, pyramid.measures(top, bottom), strict=True)
-        ]
-        for level in reversed(range(len(parts) - 1)):
-            _add_doubled(parts[level + 1], (top >> level) % 2, parts[level])
-        return parts[0]
+
+def _weighted(weights: NDArray[np.float32], measures: NDArray[np.float32]) -> NDArray[np.float32]:
+    return (weights @ measures.reshape(len(measures), -1)).reshape(-1, *measures.shape[1:])
 
 
 def first_spots(cells: int, stride_px: int, spots: int) -> NDArray[np.int64]:
@@ -109,6 +92,8 @@ def _add_doubled(coarse: NDArray, skipped_rows: int, fine: NDArray) -> None:
 @kernel
 def _pool(
     responses: NDArray,
+    at_8_px: NDArray,
+    at_16_px: NDArray,
     biases: NDArray,
     plant_weights: NDArray,
     plant_bias: Scalar,
@@ -120,6 +105,9 @@ def _pool(
     on_plants: NDArray,
     spot_logit: NDArray,
 ) -> None:
+    """Rectify the responses of some rows of spots, from all three levels, and sum them by cell."""
+    _add_doubled(at_16_px, tops[0] // 2 % 2, at_8_px)
+    _add_doubled(at_8_px, tops[0] % 2, responses)
     count, rows, width = responses.shape
     seen, plant = np.empty((rows, width), np.float32), np.empty((rows, width), np.float32)
     for y in range(rows):

@@ -2,12 +2,12 @@
 
 import datetime as dt
 import logging
-import math
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Executor
-from contextlib import nullcontext
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -53,7 +53,10 @@ Models = dict[Path | None, Model]
 """By the path that a flight names, or None for the default."""
 
 _PICTURES_PER_PROCESS = 20
-"""Fewer don't repay a process's start."""
+_PROCESS_MOSAIC_PX = 200_000_000
+"""Less than these doesn't repay the processes' start."""
+_THREADS_SHARING_A_GIL = 8
+"""A block holds it for about a tenth of its time. Processes don't wait, but each decodes its own halos."""
 _PROCESS_BYTES = 450e6
 
 
@@ -141,19 +144,20 @@ def _map_all(
         advance(amount)
 
     outcomes: dict[Input, Outcome | None] = {}
-    attempt = partial(mapper.attempt, advance=advance_unless_stopped)
-    with thread_pool(threads) as pool:
+    with thread_pool(threads) as pool, in_processes(operator.call) as elsewhere:
+        in_threads: Runner = partial(run_on, pool, lambda: threads)
+
+        def together(job: Job) -> Workers:
+            if cluster or not _blocks_suit_processes(job, threads):
+                return Workers(cluster or in_threads, threads)
+            return Workers(lambda tasks: in_threads(partial(elsewhere, task) for task in tasks), threads)
+
         try:
-            if not cluster and _suits_processes(inputs, threads):
-                outcomes.update(zip(inputs, _map_in_processes(mapper, inputs, pool, advance), strict=True))
-            elif len(inputs) > 1:
-                # With a cluster the threads only write, so each can take a picture of any size.
-                alone = Workers(cluster or run_here, threads=1)
-                map_if_small = partial(attempt, workers=alone, most_px=math.inf if cluster else SMALL_PX)
-                outcomes.update(zip(inputs, pool.map(map_if_small, inputs), strict=True))
-            together = Workers(cluster or partial(run_on, pool, lambda: threads), threads)
+            if len(inputs) > 1:
+                with _mapping_alone(mapper, inputs, threads, cluster, advance_unless_stopped) as attempt:
+                    outcomes.update(zip(inputs, pool.map(attempt, inputs), strict=True))
             for each in inputs:
-                outcomes[each] = outcomes.get(each) or attempt(each, together)
+                outcomes[each] = outcomes.get(each) or mapper.attempt(each, together, advance_unless_stopped)
         finally:
             stopped.set()
             retired = {path for outcome in filter(None, outcomes.values()) for path in outcome.retired}
@@ -161,33 +165,59 @@ def _map_all(
     return MapBatch(tuple(filter(None, outcomes.values())))
 
 
-def _suits_processes(inputs: list[Input], threads: int) -> bool:
-    """Opening, drawing and writing are much of a small picture's time, and threads take turns at them.
+@contextmanager
+def _mapping_alone(
+    mapper: "_Mapper", inputs: list[Input], threads: int, cluster: Runner | None, advance: Advance
+) -> Iterator[Callable[[Input], Outcome | None]]:
+    """Yield what maps a picture on one core, or gives None for one that is too large for that."""
+    if cluster:
+        # The threads only write, so each can take a picture of any size.
+        yield partial(mapper.attempt, workers_for=lambda _: Workers(cluster, 1), advance=advance)
+    elif not _pictures_suit_processes(inputs, threads):
+        yield partial(mapper.attempt, workers_for=_alone_if_small, advance=advance)
+    else:
+        with in_processes(partial(mapper.attempt, workers_for=_alone_if_small)) as elsewhere:
 
-    Windows, whose memory is unknown here, keeps to threads. A worker there can deadlock as it loads a DLL.
-    """
+            def attempt(each: Input) -> Outcome | None:
+                try:
+                    outcome = elsewhere(each)
+                except WorkerDied as error:
+                    outcome = Outcome(str(each), "failed", error=error)
+                advance(each.weight if outcome else 0)
+                return outcome
+
+            yield attempt
+
+
+def _alone_if_small(job: Job) -> Workers | None:
+    return Workers(run_here, 1) if job.picture.grid.width * job.picture.grid.height <= SMALL_PX else None
+
+
+def _pictures_suit_processes(inputs: list[Input], threads: int) -> bool:
+    """Opening, drawing and writing are much of a small picture's time, and threads take turns at them."""
     return (
         1 < threads <= len(inputs) / _PICTURES_PER_PROCESS
         and all(isinstance(each.source, Path) for each in inputs)
-        and (threads + 1) * _PROCESS_BYTES <= spare_memory_bytes()
+        and _has_room_for_processes(threads)
     )
 
 
-def _map_in_processes(
-    mapper: "_Mapper", inputs: list[Input], pool: Executor, advance: Advance
-) -> Iterator[Outcome | None]:
-    map_if_small = partial(mapper.attempt, workers=Workers(run_here, threads=1), most_px=SMALL_PX)
-    with in_processes(map_if_small) as elsewhere:
+def _blocks_suit_processes(job: Job, threads: int) -> bool:
+    """Only where each can decode its own blocks. A costly model spends next to no time in Python."""
+    picture = job.picture
+    return (
+        threads > _THREADS_SHARING_A_GIL
+        and picture.grid.width * picture.grid.height >= _PROCESS_MOSAIC_PX
+        and picture.path is not None
+        and not picture.source.by_rows
+        and job.model.predictor.relative_cost == 1
+        and _has_room_for_processes(threads)
+    )
 
-        def attempt(each: Input) -> Outcome | None:
-            try:
-                return elsewhere(each)
-            except WorkerDied as error:
-                return Outcome(str(each), "failed", error=error)
 
-        for each, outcome in zip(inputs, pool.map(attempt, inputs), strict=True):
-            advance(each.weight if outcome else 0)
-            yield outcome
+def _has_room_for_processes(count: int) -> bool:
+    """Windows, whose memory is unknown here, keeps to threads. A worker there can deadlock on a DLL."""
+    return (count + 1) * _PROCESS_BYTES <= spare_memory_bytes()
 
 
 @dataclass(frozen=True)
@@ -201,9 +231,9 @@ class _Mapper:
     overwrite: bool
 
     def attempt(
-        self, each: Input, workers: Workers, most_px: float = math.inf, advance: Advance = lambda _: None
+        self, each: Input, workers_for: Callable[[Job], Workers | None], advance: Advance = lambda _: None
     ) -> Outcome | None:
-        """Map one input, or return None if it has more than `most_px` pixels. A failure is an outcome too."""
+        """Map one input, or return None if there are no workers for it. A failure is an outcome too."""
         done = 0.0
 
         def advance_by_share(share: float) -> None:
@@ -213,7 +243,7 @@ class _Mapper:
 
         try:
             job = self._open(each)
-            if job.picture.grid.width * job.picture.grid.height > most_px:
+            if not (workers := workers_for(job)):
                 return None
             still_wanted = partial(advance, 0)
             with claim(job, self.output, each.subfolder, self.overwrite, still_wanted) as place:

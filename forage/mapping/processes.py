@@ -14,6 +14,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
 from queue import SimpleQueue
@@ -36,10 +37,15 @@ def in_processes(work: Callable[[Item], Value]) -> Iterator[Callable[[Item], Val
     """Yield `work` as it runs in a process of each calling thread's own. It is pickled once a process."""
     workers: list[_Worker] = []
     own = threading.local()
+    hiring = threading.Lock()
+    is_over = False
 
     def call(item: Item) -> Value:
         if not hasattr(own, "worker"):
-            workers.append(worker := _Worker())
+            with hiring:
+                if is_over:
+                    raise CancelledError
+                workers.append(worker := _Worker())
             own.worker = worker
             worker.send(work)
         own.worker.send(item)
@@ -52,8 +58,12 @@ def in_processes(work: Callable[[Item], Value]) -> Iterator[Callable[[Item], Val
     try:
         yield call
     finally:
+        with hiring:
+            is_over = True
         for worker in workers:
-            worker.stop()
+            worker.dismiss()
+        for worker in workers:
+            worker.wait()
 
 
 class _Worker:
@@ -67,7 +77,7 @@ class _Worker:
         )
 
     def send(self, message: object) -> None:
-        with suppress(OSError):  # Its death shows when the result is read.
+        with suppress(OSError, ValueError):  # Its death shows when the result is read.
             _send(message, self._process.stdin)
 
     def result(self) -> Any:
@@ -86,9 +96,11 @@ class _Worker:
             if (logger := logging.getLogger(message.name)).isEnabledFor(message.levelno):
                 logger.handle(message)
 
-    def stop(self) -> None:
+    def dismiss(self) -> None:
         with suppress(OSError):
             self._process.stdin.close()
+
+    def wait(self) -> None:
         self._process.wait()
         self._process.stdout.close()
 

@@ -1,7 +1,6 @@
 """The one way that forage writes a raster: a tiled, compressed GeoTIFF, read back before it gets its name."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -59,7 +58,7 @@ def writing_raster(
     sparse
         For a raster that is mostly 0: such tiles aren't stored, and there are no overviews.
     threads
-        For compressing and checking.
+        For compressing. Checks and overviews are quicker on one.
 
     Raises
     ------
@@ -87,9 +86,9 @@ def writing_raster(
             tiles.flush()
         with _failing_as(path):
             # Checked first, because GDAL can crash when it builds overviews of a damaged file.
-            _read_back(temporary, threads, tiles.not_blank if sparse else None)
+            _read_back(temporary, tiles.not_blank if sparse else None)
             if not sparse:
-                _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest, threads)
+                _add_overviews(temporary, grid, Resampling.average if photo else Resampling.nearest)
 
 
 def write_raster(path: Path, values: np.ndarray, grid: Grid, **options: Any) -> None:
@@ -115,10 +114,12 @@ def _profile(grid: Grid, dtype: np.dtype, count: int, photo: bool, has_colours: 
         "bigtiff": "if_safer",
         "photometric": "PALETTE" if has_colours else "MINISBLACK",
         "interleave": "band",
-        # Runs of one class pack about as small as DEFLATE's fastest level makes them, four times as fast.
-        "compress": "packbits" if dtype == np.uint8 and not photo else "deflate",
-        "zlevel": 1,
     }
+    if dtype == np.uint8 and not photo:
+        # Runs of one class pack about as small as DEFLATE's fastest level makes them, four times as fast.
+        profile["compress"] = "packbits"
+    elif dtype.kind != "f":  # Probabilities would shrink by only a tenth.
+        profile |= {"compress": "deflate", "zlevel": 1}
     if photo:
         alpha = "YES" if count == 4 else "UNSPECIFIED"
         profile |= {"photometric": "RGB", "interleave": "pixel", "predictor": 2, "alpha": alpha}
@@ -165,36 +166,27 @@ class _WholeTiles:
             self.not_blank.append(tile)
 
 
-def _add_overviews(path: Path, grid: Grid, method: Resampling, threads: int) -> None:
+def _add_overviews(path: Path, grid: Grid, method: Resampling) -> None:
     factors = [1]
     while max(grid.shape) > factors[-1] * _LARGEST_WITHOUT_OVERVIEW_PX:
         factors.append(factors[-1] * _OVERVIEW_STEP)
     if factors := factors[1:]:
         with gdal_opening():
-            dataset = rasterio.open(path, "r+", "GTiff", num_threads=threads)
-        with rasterio.Env(GDAL_NUM_THREADS=threads, ZLEVEL_OVERVIEW=1), closing(dataset):
+            dataset = rasterio.open(path, "r+", "GTiff")
+        with rasterio.Env(ZLEVEL_OVERVIEW=1), closing(dataset):
             dataset.build_overviews(factors, method)
     for level in range(len(factors)):
-        _read_back(path, threads, overview_level=level)
+        _read_back(path, overview_level=level)
 
 
-def _read_back(path: Path, threads: int, tiles: Sequence[Window] | None = None, **options: int) -> None:
+def _read_back(path: Path, tiles: Sequence[Window] | None = None, **options: int) -> None:
     """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
-
-    def check(share: int) -> None:
-        # Setting up PROJ in a new thread would cost more than checking a small file.
-        with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:
-            height, width = dataset.block_shapes[0]
-            stored = [tile for _, tile in dataset.block_windows(1)] if tiles is None else tiles
-            for tile in stored[share::threads]:
-                for band in dataset.indexes:
-                    dataset.block_size(band, tile.row_off // height, tile.col_off // width)
-                dataset.read(window=tile)
-
-    with ThreadPoolExecutor(threads) as pool:
-        others = pool.map(check, range(1, threads))
-        check(0)
-        list(others)
+    with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:  # Reading a CRS is slow.
+        height, width = dataset.block_shapes[0]
+        for tile in (tile for _, tile in dataset.block_windows(1)) if tiles is None else tiles:
+            for band in dataset.indexes:
+                dataset.block_size(band, tile.row_off // height, tile.col_off // width)
+            dataset.read(window=tile)
 
 
 @contextmanager

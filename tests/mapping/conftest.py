@@ -26,7 +26,7 @@ def mosaic(tmp_path):
 
     def make(name="ortho.tif", seed=0, size=(420, 560), **profile):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        return save(tmp_path / name, with_alpha(scene(*size, seed), ragged(*size)), **TILED, **profile)
+        return save(tmp_path / name, with_alpha(scene(*size, seed), ragged(*size)), **TILED | profile)
 
     return make
 

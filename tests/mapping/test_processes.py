@@ -1,9 +1,10 @@
-"""A large batch of small pictures, which worker processes share."""
+"""What worker processes share: a large batch of small pictures, or a mosaic's blocks on many cores."""
 
 import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,42 @@ def test_processes_make_the_maps_that_one_thread_makes(photos, mosaic):
     for alone, shared in zip(*batches, strict=True):
         np.testing.assert_array_equal(shared.read(), alone.read())
         assert shared.areas == alone.areas
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr("forage.mapping.map._THREADS_SHARING_A_GIL", 1)
+    monkeypatch.setattr("forage.mapping.map._PROCESS_MOSAIC_PX", 0)
+    Path("gate").mkdir()
+
+
+def test_a_mosaics_blocks_give_the_map_and_blooms_that_one_thread_makes(many_cores, mosaic):
+    path, model = mosaic("ortho.tif"), colour_model(CountingRule())
+    alone, shared = (forage.map(path, model, f"maps-{threads}", threads=threads) for threads in (1, 2))
+    np.testing.assert_array_equal(shared.read(), alone.read())
+    assert len(alone.blooms())
+    np.testing.assert_equal(vars(shared.blooms()), vars(alone.blooms()))
+
+
+@pytest.mark.parametrize("tiled", [True, False])
+def test_only_blocks_that_can_be_decoded_apart_leave_the_process(many_cores, mosaic, tiled):
+    Path("gate/open").touch()
+    forage.map(
+        mosaic("ortho.tif", tiled=tiled, blockysize=16), colour_model(GatedRule(gate="gate")), threads=2
+    )
+    assert mappers() and (os.getpid() not in mappers()) == tiled
+    assert not {each.pid for each in psutil.Process().children()} & mappers()
+
+
+def test_a_worker_that_dies_on_a_block_fails_the_map_and_leaves_none(many_cores, mosaic):
+    def kill_one():
+        wait_for(lambda: list(Path("gate").glob("waiting-*")))
+        os.kill(mappers().pop(), signal.SIGKILL)
+
+    threading.Thread(target=kill_one).start()
+    with pytest.raises(ForageError, match="lack of memory"):
+        forage.map(mosaic("ortho.tif"), colour_model(GatedRule(gate="gate")), threads=2)
+    assert not list(Path("maps").iterdir())
 
 
 def test_their_notes_and_what_they_outdate_reach_the_user(photos, model, caplog):
