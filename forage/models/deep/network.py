@@ -262,4 +262,6 @@ def _layer(channels: int, size: int, dilation: int = 1) -> nn.Module:
 
 
 def _enlarged(planes: Tensor, like: Tensor) -> Tensor:
-    return functional.interpolate(planes, like.shape[2:], mode="bilinear")
+    # Given a factor and not a size, onnxruntime takes a quicker way.
+    factor = int(like.shape[2] // planes.shape[2])
+    return functional.interpolate(planes, scale_factor=factor, mode="bilinear")

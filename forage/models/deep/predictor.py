@@ -52,7 +52,7 @@ class Graph:
         height, width = valid.shape
         padded = np.empty((1, 3, height + -height % STEP_PX, width + -width % STEP_PX), np.uint8)
         padded[0] = np.reshape(NEUTRAL, (3, 1, 1))
-        np.copyto(padded[0, :, :height, :width], rgb, where=valid)
+        np.copyto(padded[0, :, :height, :width], rgb, where=bool(valid.all()) or valid)
         library = runtime()
         try:
             with _opening:
@@ -343,13 +343,14 @@ def _best_species(logits: NDArray[np.float32]) -> NDArray[np.uint8]:
 def _shares(logits: NDArray[np.float32], has_data: NDArray[np.bool_], stride_px: int) -> NDArray[np.float32]:
     """(classes, rows, columns) the mean probabilities of each cell's valid pixels."""
     flower = (0.5 + 0.5 * np.tanh(logits[0] / 2)) * has_data
-    sums = np.array(
-        [_cell_means(plane, stride_px) for plane in (has_data - flower, *(flower * softmax(logits[1:])))]
-    )
+    species = softmax(logits[1:])
+    species *= flower
+    sums = np.array([_cell_means(plane, stride_px) for plane in (has_data - flower, *species)])
     with np.errstate(invalid="ignore"):
         return sums / sums.sum(axis=0)
 
 
 def _cell_means(plane: NDArray[np.float32], stride_px: int) -> NDArray:
-    whole = np.pad(plane, [(0, -side % stride_px) for side in plane.shape])
-    return cv2.resize(whole, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)
+    if any(missing := [-side % stride_px for side in plane.shape]):
+        plane = np.pad(plane, [(0, count) for count in missing])
+    return cv2.resize(plane, None, fx=1 / stride_px, fy=1 / stride_px, interpolation=cv2.INTER_AREA)

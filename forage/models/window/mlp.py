@@ -86,5 +86,7 @@ class Stage:
 
 def softmax(logits: NDArray[np.floating]) -> NDArray[np.floating]:
     """Along the first axis."""
-    odds = np.exp(logits - logits.max(axis=0))
-    return odds / odds.sum(axis=0)
+    odds = logits - logits.max(axis=0)
+    np.exp(odds, out=odds)
+    odds /= odds.sum(axis=0)
+    return odds
