@@ -1,5 +1,6 @@
 """Self-training from sparse labels: people paint the middle of a plant, and a first model finds the rest."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
@@ -15,6 +16,12 @@ _SURE = 0.6
 
 def is_sparse(tile: Tile) -> bool:
     return not (tile.labels.complete or tile.labels.cutout)
+
+
+def shows_no_areas(tiles: Sequence[Tile]) -> bool:
+    """How much was painted says nothing of how common a class is. Only completely labelled imagery does."""
+    in_place = [tile for tile in tiles if not tile.labels.cutout]
+    return bool(in_place) and not any(tile.labels.complete or tile.searched.any() for tile in in_place)
 
 
 def grown(tile: Tile, species: NDArray[np.uint8], probability: NDArray[np.float32], stride_px: int) -> Tile:

@@ -12,6 +12,7 @@ from forage.dataset.augment import with_collages
 from forage.dataset.centres import usual_diameters
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
+from forage.dataset.strokes import shows_no_areas
 from forage.dataset.tiles import (
     MAX_PX,
     Tile,
@@ -95,10 +96,9 @@ def fit_model(dataset: Dataset, learner: Learner, seed: int, threads: int) -> tu
 
 
 def _nothing_complete(dataset: Dataset) -> Iterator[Finding]:
-    """How much was painted says nothing of how common a class is. Only completely labelled imagery does."""
-    tiles = [tile for tile in dataset.tiles if not tile.labels.cutout]
-    if not tiles or any(tile.labels.complete or tile.searched.any() for tile in tiles):
+    if not shows_no_areas(dataset.tiles):
         return
+    tiles = [tile for tile in dataset.tiles if not tile.labels.cutout]
     counts = class_pixels(tiles, len(dataset.labels.classes))[:, 1:]
     richest = tiles[np.sqrt(counts / np.maximum(counts.sum(axis=0), 1)).sum(axis=1).argmax()]
     column, row = richest.to_picture(*np.array(richest.codes.shape[::-1]) / 2)

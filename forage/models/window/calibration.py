@@ -141,6 +141,12 @@ class LogitSample:
             *(np.concatenate([getattr(part, each.name) for part in parts], axis=-1) for each in fields(cls))
         )
 
+    def drawn_towards(self, areas: NDArray[np.floating]) -> "LogitSample":
+        """With each class's share of the weight halfway, by ratio, to its share of `areas`."""
+        own = np.bincount(self.codes, self.weights, len(areas))
+        factors = np.sqrt((areas + 1) / areas.sum() * own.sum() / np.maximum(own, 1))
+        return replace(self, weights=self.weights * factors[self.codes])
+
 
 def sample_logits(
     stages: Stages, tiles: Sequence[Tile], in_training: NDArray[np.bool_], rng: np.random.Generator

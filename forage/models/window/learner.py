@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from forage.classes import count_classes
 from forage.dataset.prepare import Dataset
 from forage.dataset.splits import Fold
-from forage.dataset.strokes import grown, is_sparse
+from forage.dataset.strokes import grown, is_sparse, shows_no_areas
 from forage.dataset.tiles import Tile, class_areas
 from forage.models.base import Learner, bounded
 from forage.models.count_calibration import CountedTile, calibrate_counter
@@ -62,7 +64,8 @@ class WindowLearner(Learner[FittedStages]):
     ) -> WindowPredictor:
         """Where buffers took many labels from the folds, they are much weaker than the final stages.
 
-        Those stages' in-sample logits then count as well, as they must where there is no fold.
+        Those stages' in-sample logits then count as well, as they must where there is no fold. So they do
+        for strokes alone, where a fold may have seen too little of a rare species to map it at all.
         """
         if self.start and not self.recalibrates and (kept := _calibrated_as(self.start, fitted.stages)):
             return kept
@@ -70,19 +73,29 @@ class WindowLearner(Learner[FittedStages]):
         out_of_fold = [each.held_out for each in others if each.held_out]
         lost = _share_lost_to_buffers(dataset)
         weight = lost / max(1 - lost, _NEGLIGIBLE_SHARE) if out_of_fold else 1
+        tiles = fitted.fold.training
+        is_painted = shows_no_areas(tiles)
         in_sample = []
         with single_threaded_libraries():
-            if not out_of_fold or (lost > _NEGLIGIBLE_SHARE and not fitted.held_out):
-                own = sample_logits(fitted.stages, fitted.fold.training, areas > 0, fitted.rng)
+            if not out_of_fold or is_painted or (lost > _NEGLIGIBLE_SHARE and not fitted.held_out):
+                own = sample_logits(fitted.stages, tiles, areas > 0, fitted.rng)
+                if is_painted and out_of_fold:
+                    weight = sum(each.weights.sum() for each in out_of_fold) / own.weights.sum()
                 in_sample.append(replace(own, weights=own.weights * weight))
-            refinement = fit_refinement(LogitSample.joined(out_of_fold + in_sample), areas)
+            sample = LogitSample.joined(out_of_fold + in_sample)
+            refinement = fit_refinement(sample, areas)
+            if is_painted:
+                # People paint as much of a rare species as of ground, so the imagery says how common each is.
+                # Only by half: strokes are drawn where the map errs, and overstate how often it does.
+                mapped = _mapped_areas(WindowPredictor(fitted.stages, refinement), tiles)
+                refinement = fit_refinement(sample.drawn_towards(mapped), areas)
         # Distances on the training tiles would make every other place look unfamiliar.
         limit = fitted.stages.novelty.limit * novelty_limit(LogitSample.joined(out_of_fold or in_sample))
         stages = replace(fitted.stages, novelty=replace(fitted.stages.novelty, limit=limit))
         if centres := stages.centres:
             peaks = [tile for each in others for tile in each.held_out_peaks]
             if in_sample:
-                peaks += _peaks(stages, fitted.fold.training, weight)
+                peaks += _peaks(stages, tiles, weight)
             stages = replace(
                 stages, centres=replace(centres, counter=calibrate_counter(centres.counter, peaks))
             )
@@ -105,6 +118,12 @@ class WindowLearner(Learner[FittedStages]):
             return grown(tile, found.species, found.probability, first.stride_px)
 
         return [grow(tile) if is_sparse(tile) else tile for tile in tiles]
+
+
+def _mapped_areas(predictor: WindowPredictor, tiles: Sequence[Tile]) -> NDArray[np.floating]:
+    """Each class's pixels in the maps of some tiles, blanks and all."""
+    counts = [count_classes(predictor.predict(*tile.pixels).species, predictor.class_count) for tile in tiles]
+    return np.array([tile.weight for tile in tiles]) @ np.array(counts)
 
 
 def _calibrated_as(start: WindowPredictor, stages: Stages) -> WindowPredictor | None:
