@@ -135,10 +135,6 @@ class Confusion:
         return {name: self._score([code]) for code, name in enumerate(self.classes) if code != GROUND}
 
     @property
-    def ground(self) -> Score:
-        return self._score([GROUND])
-
-    @property
     def flower(self) -> Score:
         """Any species against ground: a flower of the wrong species still counts as found."""
         return self._score(range(1, len(self.classes)))
@@ -170,7 +166,7 @@ class Confusion:
         fp = int(self.counts[:, inside].sum()) - tp
         fn = int(self.counts[inside].sum()) - tp
         ground = self.counts[GROUND]
-        false_alarm_rate = None if inside[GROUND] else share(int(ground[inside].sum()), int(ground.sum()))
+        false_alarm_rate = share(int(ground[inside].sum()), int(ground.sum()))
         return Score(tp, fp, fn, self.pixels - tp - fp - fn, false_alarm_rate)
 
 
@@ -210,7 +206,7 @@ def match_blooms(blooms: Points, marks: Boxes, reach_px: float = REACH_PX) -> ND
     shape = len(marks.codes), len(blooms.codes)
     if 0 in shape:
         return np.full(shape[1], -1, np.intp)
-    mark, bloom, distance = _possible_pairs(blooms, marks, reach_px)
+    mark, bloom, distance = possible_pairs(blooms, marks, reach_px)
     order = np.lexsort((distance, mark))
     starts = np.searchsorted(mark[order], np.arange(shape[0] + 1))
     graph = csr_array((np.ones(len(order), np.bool_), bloom[order], starts), shape)
@@ -273,11 +269,9 @@ class CountScore:
         return {name: getattr(self, name) for name in names}
 
 
-def score_counts(
-    blooms: Points, marks: Boxes, class_count: int, reach_px: float = REACH_PX
-) -> list[CountScore]:
+def score_counts(blooms: Points, marks: Boxes, class_count: int) -> list[CountScore]:
     """The score of one picture's blooms, by class code."""
-    is_found = match_blooms(blooms, marks, reach_px) >= 0
+    is_found = match_blooms(blooms, marks) >= 0
     groups = marks.codes, blooms.codes, blooms.codes[is_found]
     return list(map(CountScore.of, *(np.bincount(codes, minlength=class_count) for codes in groups)))
 
@@ -288,12 +282,14 @@ def mean_f1(scores: Iterable[CountScore]) -> float | None:
     return fmean(present) if present else None
 
 
-def _possible_pairs(
-    blooms: Points, marks: Boxes, reach_px: float
+def possible_pairs(
+    blooms: Points, marks: Boxes, reach_px: float = REACH_PX
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
     """The mark, the bloom and their distance, for each pair that is allowed."""
     from scipy.spatial import KDTree
 
+    if not (len(blooms.codes) and len(marks.codes)):
+        return np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0)
     bloom_xy = np.column_stack([blooms.columns, blooms.rows]).astype(np.float64)
     mark_xy = np.column_stack([marks.columns, marks.rows]).astype(np.float64)
     half_sides = np.column_stack([marks.widths, marks.heights]) / 2

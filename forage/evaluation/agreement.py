@@ -149,7 +149,7 @@ class Agreement(Report):
             "confusion": self._confusion_sheet(),
             "scores": self._scores(),
             "disputed": plant_sheet(self.disputed),
-            **self._bloom_sheets(),
+            "counts": self._count_sheet(),
         }
 
     def cautions(self) -> list[str]:

@@ -1,14 +1,14 @@
 """What the reports of maps against labels, and of two labellers, have in common."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from forage.evaluation.counts import BloomTable
+from forage.evaluation.counts import count_score, mark_scores
 from forage.evaluation.tally import PlantScore, Tally
 from forage.figures.error_maps import Wording, confusion_figure
 from forage.labels.label_set import BlankRule
@@ -108,20 +108,16 @@ class Report(Result):
     def _count_scores(self, tallies: Sequence[Tally], trained_on: bool) -> dict[str, CountScore]:
         scores: dict[str, CountScore] = {}
         for tally in tallies:
-            blooms = tally.blooms[tally.blooms.trained_on == trained_on]
-            for code, name in enumerate(tally.unseen.classes):
-                if name in tally.counted and (score := blooms.count_score(code)).f1 is not None:
+            for name, totals in zip(tally.unseen.classes, tally.blooms.totals[int(trained_on)], strict=True):
+                if name in tally.counted and (score := count_score(totals)).f1 is not None:
                     scores[name] = scores.get(name, CountScore()) + score
         return scores
 
     def _mark_scores(self, tallies: Sequence[Tally], trained_on: bool) -> dict[str, dict[str, Any]]:
-        blooms = BloomTable.joined([each.blooms[each.blooms.trained_on == trained_on] for each in tallies])
+        totals = np.sum([tally.blooms.totals[int(trained_on)] for tally in tallies], axis=0)
         marked = {name for tally in tallies for name in tally.marked}
-        scores = {
-            name: blooms.mark_scores(code)
-            for code, name in enumerate(self.confusion.classes)
-            if name in marked
-        }
+        by_class = zip(self.confusion.classes, totals, strict=True)
+        scores = {name: mark_scores(own) for name, own in by_class if name in marked}
         return {name: score for name, score in scores.items() if score["labelled"]}
 
     def _scores_dict(self, confusion: Confusion, trained_on: bool) -> dict[str, Any]:
@@ -134,40 +130,14 @@ class Report(Result):
             "marks": self._mark_scores(self.tallies, trained_on),
         }
 
-    def _bloom_sheets(self) -> dict[str, Table]:
+    def _count_sheet(self) -> Table:
         counts = [
             (tally.name, name, trained_on, *score.to_dict().values())
             for tally in self.tallies
             for trained_on in (False, True)
             for name, score in self._count_scores([tally], trained_on).items()
         ]
-        columns = ("picture", "species", "outcome", "column", "row", "x", "y", "file", "shape", "trained_on")
-        return {
-            "counts": Table(("picture", "class", "trained_on", *CountScore().to_dict()), counts),
-            "blooms": Table(columns, [row for tally in self.tallies for row in self._bloom_rows(tally)]),
-        }
-
-    def _bloom_rows(self, tally: Tally) -> Iterator[tuple[Any, ...]]:
-        blooms, places = tally.blooms, tally.blooms.places
-        nowhere = np.full(len(blooms), None)
-        xs, ys = (
-            tally.grid.transform @ (places.columns, places.rows)
-            if tally.grid.is_placed
-            else (nowhere, nowhere)
-        )
-        columns = (
-            np.full(len(blooms), tally.name, object),
-            np.array(tally.unseen.classes, object)[places.codes],
-            np.array(self.wording.blooms, object)[blooms.outcomes],
-            places.columns.round(1),
-            places.rows.round(1),
-            xs,
-            ys,
-            places.files,
-            np.where(places.numbers > 0, places.numbers, nowhere),
-            blooms.trained_on,
-        )
-        return zip(*(column.tolist() for column in columns), strict=True)
+        return Table(("picture", "class", "trained_on", *CountScore().to_dict()), counts)
 
     def _label_cautions(self, tallies: Sequence[Tally]) -> list[str]:
         notes = []

@@ -14,8 +14,9 @@ import numpy as np
 from rasterio.io import DatasetReaderBase
 
 from forage.classes import MAX_SPECIES, ClassList
-from forage.errors import ImageError, LabelError, OutputError, UsageError
+from forage.errors import ImageError, LabelError, UsageError
 from forage.evaluation.agreement import Agreement
+from forage.evaluation.bloom_sheet import write_bloom_sheet
 from forage.evaluation.leakage import TrainingIndex
 from forage.evaluation.overlays import Overlays
 from forage.evaluation.pairing import LabelSide, MapSide, Pair, Side, labelled_sides, pair_up
@@ -251,13 +252,14 @@ def _write(
     first, second = (safe_name(Path(side).absolute().stem.removesuffix(".species")) for side in report.sides)
     name = pairs[0].name if len(pairs) == 1 else second
     sheets = {f"{name}.{kind}.csv": table for kind, table in report.sheets().items() if table.rows}
+    blooms = [f"{name}.blooms.csv"] if any(tally.blooms for tally in report.tallies) else []
     figures = [f"{name}.confusion.png"] if report.confusion.pixels else []
     drawings = {
         pair.name: Overlays(pair, tally, report.wording, in_batch=len(pairs) > 1)
         for pair, tally in zip(pairs, report.tallies, strict=True)
         if overlays
     }
-    names = [*sheets, *figures, *(file for drawing in drawings.values() for file in drawing.files)]
+    names = [*sheets, *blooms, *figures, *(file for drawing in drawings.values() for file in drawing.files)]
 
     inputs = {
         "maps": [Path(file) for pair in pairs for file in pair.predicted.files],
@@ -269,6 +271,8 @@ def _write(
     with folder.writing(names, report.to_dict()) as paths:
         for file, table in sheets.items():
             write_sheet(paths[file], table.columns, table.rows)
+        for file in blooms:
+            write_bloom_sheet(paths[file], report.tallies, report.wording.blooms)
         for figure in figures:
             paths[figure].write_bytes(report.confusion_png())
 
@@ -282,8 +286,6 @@ def _write(
 
 def _free_folder(wanted: ResultFolder, subfolder: str, names: Sequence[str]) -> ResultFolder:
     """`wanted` or, if other results there have these names, the first `subfolder` in which none has."""
-    if wanted.path.is_file():
-        raise OutputError(f"{wanted.path} is a file. Give a folder for the comparison with -o.")
     candidates = chain(["", subfolder], (f"{subfolder}-{number}" for number in count(2)))
     folders = (replace(wanted, path=wanted.path / each) for each in candidates)
     return next(folder for folder in folders if folder.is_free(names))

@@ -1,7 +1,6 @@
 """A second pass over a pair, which draws the outcome of every pixel and every bloom."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -22,7 +21,7 @@ from forage.evaluation.tally import Tally
 from forage.figures import error_maps
 from forage.figures.error_maps import COLOURS, PixelOutcome, Wording
 from forage.figures.previews import PAPER, Image, paint, with_legend
-from forage.geo.grid import Grid, nearest_pixels, regrid, shape_of, within
+from forage.geo.grid import Grid, bounds_of, nearest_pixels, regrid, shape_of, within
 from forage.mapping.species_map import PREVIEW_PX
 from forage.outputs import distinct_names
 from forage.parallel import Runner
@@ -37,6 +36,7 @@ _CLOSE_UPS_ABOVE_PX = 2 * PREVIEW_PX
 _SPARSE_BELOW = 0.25
 _QUICK_TO_SHOW_PX = 4_000_000
 """A GIS needs no overviews of a raster up to this size."""
+_NO_CODES = np.empty((0, 0), np.uint8)
 _ABSENT, _PRESENT, _UNSAID = range(3)
 _BY_STATES = np.zeros(256, np.uint8)
 """The outcome at ``3 * reference + predicted``. Where the reference doesn't say, it is unlabelled."""
@@ -66,7 +66,7 @@ class Overlays:
         self.photo = pair.photo
         self.caveat = (
             " (includes places that were trained on)"
-            if tally.trained_on.pixels or tally.blooms.trained_on.any()
+            if tally.trained_on.pixels or tally.blooms.totals[1].any()
             else ""
         )
         self.blooms = tally.blooms
@@ -99,7 +99,7 @@ class Overlays:
 
     def write(self, paths: Mapping[str, Path], run: Runner[Any], threads: int, advance: Advance) -> None:
         """Write each of `files` to its path in `paths`."""
-        overview = _Overview(self.pair.grid)
+        overview = _Overview(self.pair)
         self._write_rasters(paths, overview, run, threads, advance)
         photo = overview.photo_inside([part.window for part in self.pair.reference.parts])
         for code in self.names:
@@ -149,13 +149,18 @@ class Overlays:
         pair = self.pair
 
         def read(block: Window, excerpt: Picture | None) -> tuple[Window, Codes, Codes]:
+            overview.add_photo(block, excerpt)
+            if not self.names:
+                return block, _NO_CODES, _NO_CODES
             reference, predicted = map(pair.without_marked, pair.read(block))
-            overview.add(block, reference, predicted, excerpt)
+            overview.add_codes(block, reference, predicted)
             return block, reference, predicted
 
-        excerpts = self.photo.excerpts(pair.blocks) if self.photo else repeat(None)
+        excerpts = (
+            self.photo.excerpts(pair.blocks) if self.photo and overview.stored is None else repeat(None)
+        )
         tags = {"CLASS_NAMES": json.dumps(self.wording.outcomes)}
-        if isinstance(pair.predicted, MapSide):
+        if self.names and isinstance(pair.predicted, MapSide):
             tags["SCORED"] = pair.predicted.species_map.file_digest()
         pixels = pair.grid.width * pair.grid.height
         is_sparse = pixels <= _QUICK_TO_SHOW_PX or pair.block_pixels < _SPARSE_BELOW * pixels
@@ -187,31 +192,33 @@ class Overlays:
         return self._png(_contact_sheet(windows, drawn), "where they differ most", legend, pair.grid)
 
     def _blooms_overview(self, photo: Image, grid: Grid) -> bytes:
-        places, full = self.blooms.places, self.pair.grid
-        centres = np.column_stack(
-            [places.columns * grid.width / full.width, places.rows * grid.height / full.height]
-        )
-        drawn = error_maps.with_blooms(photo, centres, self.blooms.outcomes, grid.width / full.width)
-        return self._png(drawn, "blooms", error_maps.bloom_legend(self.blooms.outcomes, self.wording), grid)
+        return self._png(self._with_blooms(photo, self.pair.grid.whole), "blooms", self._bloom_legend, grid)
 
     def _bloom_close_ups(self) -> bytes:
         """The squares with most errors or, if there are none, with most blooms."""
-        blooms, grid = self.blooms, self.pair.grid
-        centres = np.column_stack([blooms.places.columns, blooms.places.rows])
-        is_wrong = blooms.outcomes != FOUND
-        corners = (
-            (centres[is_wrong] if is_wrong.any() else centres).astype(int) // _CLOSE_UP_PX * _CLOSE_UP_PX
-        )
-        counts = Counter(map(tuple, corners.tolist()))
-        windows = _worst(
-            {next(grid.tiles_under(Window(*at, 1, 1), _CLOSE_UP_PX)): n for at, n in counts.items()}
-        )
-        drawn = [
-            error_maps.with_blooms(photo, centres - (window.col_off, window.row_off), blooms.outcomes)
-            for window, photo in zip(windows, self._photos(windows), strict=True)
-        ]
-        legend = error_maps.bloom_legend(blooms.outcomes, self.wording)
-        return self._png(_contact_sheet(windows, drawn), "blooms, where they differ most", legend, grid)
+        grid = self.pair.grid
+        all_found = self.blooms.totals[..., FOUND].sum() == len(self.blooms)
+        counts = np.zeros(grid.coarsened(_CLOSE_UP_PX).shape, np.int64)
+        for part in self.blooms.parts:
+            pixels = np.array([part.places.rows, part.places.columns], int)
+            np.add.at(counts, tuple(pixels[:, all_found | (part.outcomes != FOUND)] // _CLOSE_UP_PX), 1)
+        windows = _worst(dict(zip(grid.windows(_CLOSE_UP_PX), counts.ravel().tolist(), strict=True)))
+        drawn = list(map(self._with_blooms, self._photos(windows), windows))
+        sheet = _contact_sheet(windows, drawn)
+        return self._png(sheet, "blooms, where they differ most", self._bloom_legend, grid)
+
+    def _with_blooms(self, photo: Image, window: Window) -> Image:
+        """`photo` shows `window`, at any size."""
+        down, across = np.divide(photo.shape[:2], shape_of(window))
+        symbols = error_maps.BloomSymbols(photo, across)
+        for part in self.blooms.parts:
+            columns, rows = part.places.columns - window.col_off, part.places.rows - window.row_off
+            symbols.add(columns * across, rows * down, part.outcomes)
+        return symbols.drawn()
+
+    @property
+    def _bloom_legend(self) -> list[tuple[str, Colour]]:
+        return error_maps.bloom_legend(self.blooms.totals.reshape(-1, 3).sum(axis=0), self.wording)
 
     def _photos(self, windows: list[Window]) -> list[Image]:
         """Grey without the picture. `windows` are in rows, so that a JPEG is decoded once."""
@@ -236,24 +243,30 @@ class Overlays:
 class _Overview:
     """What the pictures need, gathered as the blocks go by. Threads may add different blocks at once."""
 
-    def __init__(self, full: Grid) -> None:
+    def __init__(self, pair: Pair) -> None:
+        full = pair.grid
         self.grid = full.fitted(PREVIEW_PX)
         self._full = full
         self.reference, self.predicted = np.full((2, *self.grid.shape), UNKNOWN, np.uint8)
         self._photo = np.full((*self.grid.shape, 3), COLOURS[PixelOutcome.UNLABELLED], np.uint8)
         self.errors: dict[Window, int] = {}
         self._rows, self._columns = nearest_pixels(self.grid.whole, self.grid, full)
+        self.stored = _stored_overview(pair, self.grid)
 
-    def add(self, block: Window, reference: Codes, predicted: Codes, photo: Picture | None) -> None:
+    def add_codes(self, block: Window, reference: Codes, predicted: Codes) -> None:
         wrong = (reference != predicted) & (np.maximum(reference, predicted) != UNKNOWN)
         for tile in self._full.tiles_under(block, _CLOSE_UP_PX):
             self.errors[tile] = int(np.count_nonzero(wrong[within(tile, block)]))
 
-        down, rows = _among(self._rows, block.row_off, block.height)
-        across, columns = _among(self._columns, block.col_off, block.width)
+        down, across, rows, columns = self._under(block)
         self.reference[down, across] = reference[rows][:, columns]
         self.predicted[down, across] = predicted[rows][:, columns]
-        if photo and rows.size and columns.size:
+
+    def add_photo(self, block: Window, photo: Picture | None) -> None:
+        down, across, rows, columns = self._under(block)
+        if self.stored is not None:
+            self._photo[down, across] = self.stored[down, across]
+        elif photo and rows.size and columns.size:
             # Averaging a few pixels each way looks the same as averaging them all.
             step = max(1, self._full.width // self.grid.width // 3)
             rgb, valid = photo.read(block)
@@ -266,16 +279,24 @@ class _Overview:
         """Grey outside the labelled pictures, so that the blocks that were read around chips don't show."""
         photo = np.full_like(self._photo, COLOURS[PixelOutcome.UNLABELLED])
         for window in windows:
-            down, _ = _among(self._rows, window.row_off, window.height)
-            across, _ = _among(self._columns, window.col_off, window.width)
+            down, across, *_ = self._under(window)
             photo[down, across] = self._photo[down, across]
         return photo
 
+    def _under(self, window: Window) -> tuple[slice, slice, NDArray[np.int_], NDArray[np.int_]]:
+        """The overview's rows and columns that fall in a window, and then where in it."""
+        left, top, right, bottom = bounds_of(window)
+        down = slice(*np.searchsorted(self._rows, [top, bottom]))
+        across = slice(*np.searchsorted(self._columns, [left, right]))
+        return down, across, self._rows[down] - top, self._columns[across] - left
 
-def _among(samples: NDArray[np.int_], start: int, length: int) -> tuple[slice, NDArray[np.int_]]:
-    """Which of the sorted `samples` fall in a span, and where in it."""
-    chosen = slice(*np.searchsorted(samples, [start, start + length]))
-    return chosen, samples[chosen] - start
+
+def _stored_overview(pair: Pair, grid: Grid) -> Image | None:
+    """The photo on `grid`, from its file's own overviews, if they have fewer pixels than the blocks."""
+    stored = pair.photo and pair.photo.overview(pair.grid.width / grid.width)
+    if not stored or stored.grid.width * stored.grid.height > pair.block_pixels:
+        return None
+    return np.asarray(cv2.resize(stored.thumbnail(PREVIEW_PX).shown(PAPER), (grid.width, grid.height)))
 
 
 def _worst(errors: Mapping[Window, int]) -> list[Window]:

@@ -22,6 +22,7 @@ from forage.labels.plants import Plant
 from forage.labels.shapes import Mask
 from forage.mapping.species_map import SpeciesMap
 from forage.metrics import REACH_PX
+from forage.models.base import Blooms
 from forage.parallel import SMALL_PX
 from forage.raster.identity import PictureIdentity, shows_the_same
 from forage.raster.picture import Picture
@@ -120,10 +121,7 @@ class MapSide(Side):
         return self.species_map.read(window)
 
     def blooms(self, window: Window) -> Marks:
-        found = self.species_map.blooms(window)
-        sizes = np.zeros(len(found))
-        files = np.full(len(found), None)
-        return Marks(found.codes, found.columns, found.rows, sizes, sizes, files, sizes.astype(np.int64))
+        return bare_marks(self.species_map.blooms(window))
 
     def covered(self, window: Window, codes: Codes) -> Mask:
         return codes != NO_DATA
@@ -176,7 +174,7 @@ class LabelSide(Side):
 
     def blooms(self, window: Window) -> Marks:
         """An outline stands for one bloom too."""
-        return self._marks.within(window)
+        return self.marks.within(window)
 
     def covered(self, window: Window, codes: Codes) -> Mask:
         covered = np.zeros(shape_of(window), np.bool_)
@@ -203,7 +201,7 @@ class LabelSide(Side):
                     yield part, plant
 
     @cached_property
-    def _marks(self) -> Marks:
+    def marks(self) -> Marks:
         parts = []
         for part, later in self._with_later_parts():
             marks = Marks.joined([part.labels.marks, part.labels.outlines_as_marks])
@@ -292,6 +290,10 @@ class Pair:
         """The reference and the prediction, as codes into `classes`."""
         return self._read(self.reference, window), self._read(self.predicted, window)
 
+    def recoded(self, side: Side, marks: Marks) -> Marks:
+        """One side's marks, with codes into `classes`."""
+        return replace(marks, codes=self.classes.recoding(side.classes)[marks.codes])
+
     def without_marked(self, codes: Codes) -> Codes:
         """For pixel scores, ground is whatever is none of the outlined species."""
         if not self.marked_codes:
@@ -301,7 +303,12 @@ class Pair:
         return look_up(table, codes)
 
     def _read(self, side: Side, window: Window) -> Codes:
-        return look_up(self.classes.recoding(side.classes), side.read(window))
+        codes = side.read(window)
+        return (
+            codes
+            if side.classes == self.classes.names
+            else look_up(self.classes.recoding(side.classes), codes)
+        )
 
     @cached_property
     def _block_of(self) -> dict[Window, Window]:
@@ -320,6 +327,12 @@ class Pair:
             run = [square for _, square in numbered]
             block_of |= dict.fromkeys(run, spanning(run))
         return block_of
+
+
+def bare_marks(points: Blooms | Marks) -> Marks:
+    """Marks without a size or a file, whose blank columns take no memory."""
+    size, file, number = (np.broadcast_to(blank, points.codes.shape) for blank in (0.0, np.array(None), 0))
+    return Marks(points.codes, points.columns, points.rows, size, size, file, number)
 
 
 def labelled_sides(pictures: Iterable[Labels], given: Picture | None) -> list[LabelSide]:

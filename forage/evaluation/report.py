@@ -173,7 +173,7 @@ class Comparison(Report):
             "pictures": Table(("picture", "class", "trained_on", *measures), by_picture),
             "plants": plant_sheet(self.plants),
             "presence": _presence_sheet(self.boxes),
-            **self._bloom_sheets(),
+            "counts": self._count_sheet(),
         }
 
     def _picture_scores(self, tally: Tally) -> dict[str, Any]:
@@ -189,7 +189,7 @@ class Comparison(Report):
 
     def _has_any(self, trained_on: bool) -> bool:
         pixels = (self.trained_on if trained_on else self.unseen).pixels
-        return pixels > 0 or any(trained_on in tally.blooms.trained_on for tally in self.tallies)
+        return pixels > 0 or any(tally.blooms.totals[int(trained_on)].any() for tally in self.tallies)
 
     def _ground_cautions(self) -> list[str]:
         if not self.confusion.pixels:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from rasterio.windows import Window
 
 from forage.classes import GROUND, NO_DATA, UNKNOWN, Codes
-from forage.evaluation.counts import BloomTable, blooms_in, pair_blooms
+from forage.evaluation.counts import BlockBlooms, BloomOutcomes, blooms_in, pair_blooms
 from forage.evaluation.leakage import TrainedArea, TrainingIndex
 from forage.evaluation.pairing import MapSide, Pair, PlacedLabels
 from forage.geo.grid import Grid, centre_of, overlap, within
@@ -134,7 +134,7 @@ class Tally:
     no_data: int
     ground: int
     blank: int
-    blooms: BloomTable
+    blooms: BloomOutcomes
     marked: frozenset[str]
     counted: frozenset[str]
     drafted: int
@@ -176,7 +176,7 @@ class _BlockCounts(NamedTuple):
     pixels: Counts
     blank: int
     zones: Counts
-    blooms: BloomTable
+    blooms: BlockBlooms
 
 
 def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: Advance) -> Tally:
@@ -211,12 +211,12 @@ def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: A
 
     pixels = np.zeros((2, 256, 256), np.int64)
     blank = 0
-    blooms = []
+    blooms = {}
     zone_counts = np.zeros((len(zones), len(classes) + 1), np.int64)
     for counted in run(partial(count_block, block) for block in pair.blocks):
         pixels += counted.pixels
         blank += counted.blank
-        blooms.append(counted.blooms)
+        blooms[counted.block] = counted.blooms
         zone_counts[zones_in[counted.block]] += counted.zones
         advance(counted.block.width * counted.block.height)
 
@@ -224,12 +224,12 @@ def count_pair(pair: Pair, training: TrainingIndex, run: Runner[Any], advance: A
     ground = int(pixels[:, GROUND, :NO_DATA].sum())
     if not pair.has_pixel_scores:
         pixels[:] = 0
-    paired = pair_blooms(pair, BloomTable.joined(blooms))
+    paired = pair_blooms(pair, blooms)
     unseen, trained_on = (Confusion(classes, counts[: len(classes), : len(classes)]) for counts in pixels)
     plant_rows, box_rows = np.split(zone_counts, [len(plants)])
     box_scores = tuple(_box_score(pair, box, row) for (_, box), row in zip(boxes, box_rows, strict=True))
     labelled = {name for name, score in (unseen + trained_on).species.items() if score.recall is not None}
-    labelled |= {classes[code] for code in np.unique(paired.places.codes)}
+    labelled |= {classes[code] for code in range(len(classes)) if paired.totals[:, code].any()}
     labelled |= {name for box in box_scores for name in box.seen}
     return Tally(
         name=pair.name,

@@ -114,31 +114,44 @@ def blended(photo: Image, outcomes: NDArray[np.uint8]) -> Image:
     return shown
 
 
-def with_blooms(
-    photo: Image, centres: NDArray[np.float64], outcomes: NDArray[np.uint8], scale: float = 1
-) -> Image:
+class BloomSymbols:
     """A symbol on each bloom, of a shape and a colour by whether it was found, false or missed.
 
     Each has a rim that contrasts with it, so that it shows on any flower. Errors lie on top.
     """
-    shown = photo.copy()
-    radius = int(np.clip(scale * _BLOOM_RADII_PX[1], *_BLOOM_RADII_PX))
-    corners = radius * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
-    strokes = {"dot": np.zeros((1, 2, 2)), "cross": corners[[[0, 2], [1, 3]]], "square": corners[None]}
-    is_near = ((centres > -radius) & (centres < np.add(photo.shape[1::-1], radius))).all(axis=1)
-    for outcome, (symbol, colour, rim) in enumerate(_BLOOM_SYMBOLS):
-        pixels = np.unique(centres[is_near & (outcomes == outcome)].astype(np.int32), axis=0)
-        lines = list(
-            np.concatenate([pixels[:, None] + stroke for stroke in strokes[symbol]]).astype(np.int32)
-        )
-        width = radius // 2 if symbol == "dot" else 2
-        cv2.polylines(shown, lines, True, rim, width + 2, cv2.LINE_AA)
-        cv2.polylines(shown, lines, True, colour, width, cv2.LINE_AA)
-    return shown
+
+    def __init__(self, photo: Image, scale: float) -> None:
+        self._photo = photo
+        self._radius = int(np.clip(scale * _BLOOM_RADII_PX[1], *_BLOOM_RADII_PX))
+        # With a margin, for the symbols that reach in from outside.
+        self._centres = np.zeros((len(_BLOOM_SYMBOLS), *np.add(photo.shape[:2], 2 * self._radius)), np.uint8)
+
+    def add(
+        self, columns: NDArray[np.float64], rows: NDArray[np.float64], outcomes: NDArray[np.uint8]
+    ) -> None:
+        _, height, width = self._centres.shape
+        columns, rows = columns + self._radius, rows + self._radius
+        near = np.flatnonzero((columns >= 0) & (columns < width) & (rows >= 0) & (rows < height))
+        self._centres[outcomes[near], rows[near].astype(int), columns[near].astype(int)] = 1
+
+    def drawn(self) -> Image:
+        """Symbols are stamped by dilation, which takes no longer for a million than for one."""
+        shown, radius = self._photo.copy(), self._radius
+        corners = radius * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)])
+        middle = radius + 2
+        strokes = {"dot": np.zeros((1, 2, 2)), "cross": corners[[[0, 2], [1, 3]]], "square": corners[None]}
+        for centres, (symbol, colour, rim) in zip(self._centres, _BLOOM_SYMBOLS, strict=True):
+            stamp = np.zeros((2 * middle + 1,) * 2, np.uint8)
+            lines = list((middle + strokes[symbol]).astype(np.int32))
+            cv2.polylines(stamp, lines, True, 1, radius // 2 if symbol == "dot" else 2)
+            body = cv2.dilate(centres, stamp)
+            for covered, ink in ((cv2.dilate(body, np.ones((3, 3), np.uint8)), rim), (body, colour)):
+                shown[covered[radius:-radius, radius:-radius] > 0] = ink
+        return shown
 
 
-def bloom_legend(outcomes: NDArray[np.uint8], wording: Wording) -> list[tuple[str, Colour]]:
-    entries = zip(wording.blooms, np.bincount(outcomes, minlength=3), _BLOOM_SYMBOLS, strict=True)
+def bloom_legend(counts: NDArray[np.int64], wording: Wording) -> list[tuple[str, Colour]]:
+    entries = zip(wording.blooms, counts, _BLOOM_SYMBOLS, strict=True)
     return [(f"{name}: {count:,} ({symbol})", colour) for name, count, (symbol, colour, _) in entries]
 
 

@@ -10,6 +10,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
@@ -25,6 +26,9 @@ from forage.models.base import Blooms
 from forage.outputs import write_failure
 
 _POINT = np.dtype([("header", "S4"), ("srs_id", "<i4"), ("wkb_header", "S5"), ("x", "<f8"), ("y", "<f8")])
+_FETCHED = np.dtype(
+    [("species", "O"), ("probability", "f4"), ("column", "f8"), ("row", "f8"), ("point", "S16")]
+)
 _HEADER = b"GP\x00\x01"  # little-endian, without an envelope
 _WKB_HEADER = b"\x01\x01\x00\x00\x00"  # a little-endian point
 _OWN_SRS_ID = 100_000
@@ -238,17 +242,15 @@ def read_blooms(path: Path, grid: Grid, classes: Sequence[str], window: Window |
     parts = []
     with _reading(path) as database:
         found = database.execute(f"{query} ORDER BY fid", bounds)
-        while fetched := found.fetchmany(_ROWS_PER_FETCH):
-            names, probability, *noted, coordinates = zip(*fetched, strict=True)
+        while len(batch := np.fromiter(islice(found, _ROWS_PER_FETCH), _FETCHED)):
             # The points decide, since one that was moved or added in a GIS has no true column and row.
-            xs, ys = np.frombuffer(b"".join(coordinates), "<f8").reshape(-1, 2).T
+            xs, ys = np.frombuffer(batch["point"].tobytes(), "<f8").reshape(-1, 2).T
             drawn = np.array(~gis_transform(grid) @ (xs, ys))
-            exact = np.array(noted, float)
-            columns, rows = np.where(np.abs(exact - drawn) < _UNMOVED_PX, exact, drawn)
-            parts.append(
-                Blooms(_codes(names, classes, path), columns, rows, np.array(probability, np.float32))
-            )
-    return Blooms.joined(parts).within(grid.whole if window is None else window)
+            noted = np.array([batch["column"], batch["row"]])
+            columns, rows = np.where(np.abs(noted - drawn) < _UNMOVED_PX, noted, drawn)
+            codes = _codes(batch["species"].tolist(), classes, path)
+            parts.append(Blooms(codes, columns, rows, batch["probability"]).within(window or grid.whole))
+    return Blooms.joined(parts)
 
 
 def count_blooms(path: Path, classes: Sequence[str]) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Counted blooms against points and boxes."""
 
+import codecs
 import csv
 import json
 import runpy
@@ -8,14 +9,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 import shapely
 from PIL import Image
+from rasterio.enums import Resampling
 
 from forage import compare, read_labels
 from forage.figures.error_maps import COLOURS
 from forage.metrics import CountScore
 from tests.evaluation.maps import chip, counts, footprint, labelled, painted, species_map
-from tests.labels.scenes import box, layer, mosaic, point, shape, square
+from tests.labels.scenes import box, layer, mosaic, photo, point, raster, shape, square
 from tests.mapping.rules import add_blooms
 
 CLICKS = [point("poppy", 20, 20), point("poppy", 126, 62), point("poppy", 200, 150), point("poppy", 260, 30)]
@@ -174,3 +177,43 @@ def test_it_agrees_with_the_independent_scorer(shared, monkeypatch, tmp_path, na
     assert 0.3 < expected["f1"] < 0.95
     # Circles to ignore are whole pixels here, and many of these blooms lie on their rims.
     assert [result.mean_f1, result.count_error] == pytest.approx(list(expected.values()), rel=tolerance)
+
+
+@pytest.mark.parametrize("make", [mosaic, photo])
+def test_the_sheet_of_blooms_is_in_order_and_safe_in_a_spreadsheet(make):
+    picture, name = make(Path("a,b.tif")), '=mák, "red"'
+    tags = {"FOOTPRINTS": footprint(picture, (0, 0, 100, 200))}
+    places = np.random.default_rng(0).random((60, 2)) * (300, 200)
+    found = add_blooms(
+        species_map("m.species.tif", MAPPED, picture, ("ground", name), **tags), np.c_[np.ones(60), places]
+    )
+    compare(found, labelled("+l.json", [point(name, *each) for each in places[:5].tolist()], picture))
+
+    (path,) = Path("comparison").glob("*.blooms.csv")
+    assert path.read_bytes().startswith(codecs.BOM_UTF8)
+    rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+    expected = sorted(enumerate(places.tolist(), 1), key=lambda each: each[1][::-1])
+    for row, (number, place) in zip(rows, expected, strict=True):
+        drawn = ("found", "'+l.json", str(number)) if number <= 5 else ("false", "", "")
+        assert (row["species"], row["outcome"], row["file"], row["shape"]) == (f"'{name}", *drawn)
+        assert [float(row["column"]), float(row["row"])] == pytest.approx(place, abs=0.06)
+        assert (bool(row["y"]), row["trained_on"]) == (make is mosaic, str(place[0] < 100))
+
+
+def test_a_long_box_reaches_a_bloom_far_from_its_own_block(ortho):
+    found = add_blooms(species_map("m.species.tif", MAPPED, ortho), [(1, 290, 190), (1, 2, 2)])
+    result = compare(found, labelled("l.json", [box("poppy", 5, 5, 295, 195)], ortho), None)
+    assert result.counts == {"Poppy": CountScore(1, 2, 1, 1)}
+
+
+def test_a_mosaic_looks_the_same_from_its_overviews(monkeypatch):
+    monkeypatch.setattr("forage.evaluation.overlays.PREVIEW_PX", 100)
+    ramps = (50 + np.indices((200, 300)) // 2).astype(np.uint8)
+    ortho, shown = raster(Path("ramps.tif"), np.dstack([*ramps, ramps[0]])), []
+    for factors in ([], [2]):
+        with rasterio.open(ortho, "r+") as dataset:
+            dataset.build_overviews(factors, Resampling.average)
+        found = add_blooms(species_map("m.species.tif", MAPPED, ortho), BLOOMS)
+        compare(found, labelled("l.json", CLICKS, ortho), overwrite=True)
+        shown.append(np.asarray(Image.open("comparison/m.blooms.png"), int))
+    assert 0 < np.abs(shown[0] - shown[1]).max() <= 2
