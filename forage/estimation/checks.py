@@ -20,8 +20,6 @@ from forage.classes import GROUND, GROUND_NAME, name_key
 from forage.errors import SheetError, UsageError
 from forage.estimation.design import DEFAULT_RULE, DESIGN_FILE, Design, Point, read_design
 from forage.locks import locked
-from forage.mapping.species_map import open_map
-from forage.raster.picture import Picture
 from forage.tables.frames import Source
 from forage.tables.parse import as_text
 from forage.tables.schemas import SPECIES_HEADINGS, SpeciesTable, means_no_flowers
@@ -216,10 +214,9 @@ class Checks:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._design = design = AnswerSheet(folder).design
+        design = AnswerSheet(folder).design
         self.rule = design.rule or DEFAULT_RULE
         self.classes = design.classes
-        self.colours = design.colours
         self.counted = design.counted
         self.choices = choices_for(design)
 
@@ -227,7 +224,6 @@ class Checks:
         """In the order in which to show them, with the answers that the sheet holds now."""
         sheet = AnswerSheet(self.folder)
         sheet.require_all_rows()
-        self._design = sheet.design
         require_places(sheet)
         found = []
         for name, check in sheet.design.checks.items():
@@ -236,13 +232,6 @@ class Checks:
             picture = self.folder / picture_name(name)
             found.append(Check(name, is_square, check.window, picture if picture.is_file() else None, answer))
         return found
-
-    def photo(self, check: Check) -> Picture | None:
-        """The picture that a check lies on, unless that or its map is gone or has changed."""
-        sampled = self._design.maps[self._design.checks[check.name].map]
-        path = self.folder / sampled.path
-        species_map = open_map(path) if path.is_file() else None
-        return species_map.photo() if species_map and sampled.is_of(species_map) else None
 
     def answer(self, name: str, answer: Answer) -> None:
         """Save one answer, or clear it with None. All else in the sheet stays as it is now."""

@@ -67,7 +67,8 @@ class Draw:
         self.maps = _in_order(design, study.maps, folder)
         domains = _domains(design, self.maps, study, zones)
 
-        self._pixels = PixelFrame([Strata(each, design.classes) for each in self.maps], domains)
+        strata = [Strata(each, design.classes) for each in self.maps]
+        self._pixels = PixelFrame(strata, domains)
         if not self._pixels.sizes.any():
             raise ImageError(f"{self.maps[0].path} has no mapped pixel to check. Give a map with imagery.")
         domains = self._pixels.keep_imaged(domains)
@@ -76,7 +77,7 @@ class Draw:
             self._squares = SquareFrame(self.maps, domains, design.counted, design.square_px)
 
         self._earlier_domains = len(design.domains)
-        records = [self._record(position, folder) for position in range(len(self.maps))]
+        records = [self._record(position, each, folder) for position, each in enumerate(strata)]
         self.design = design.model_copy(update={"maps": tuple(records), "domains": tuple(domains)})
 
     def add_points(self, total: int | None, margin: float) -> None:
@@ -199,8 +200,8 @@ class Draw:
         """The total that gives new domains as many checks as the earlier ones have."""
         return round(checks * len(self.design.domains) / self._earlier_domains)
 
-    def _record(self, position: int, folder: Path) -> SampledMap:
-        species_map = self.maps[position]
+    def _record(self, position: int, strata: Strata, folder: Path) -> SampledMap:
+        species_map = strata.map
         return SampledMap(
             name=species_map.name,
             content=content_of(species_map),
@@ -209,7 +210,7 @@ class Draw:
             date=species_map.date,
             pixel_area_m2=species_map.grid.pixel_area_m2,
             stratum_pixels=self._pixels.map_sizes[position].tolist(),
-            has_probability=species_map.probability is not None,
+            has_probability=strata.probability is not None,
             blooms=self._squares.blooms_on(position).tolist() if self._squares else (),
         )
 
@@ -240,7 +241,7 @@ def _in_order(design: Design, maps: Sequence[SpeciesMap], folder: Path) -> list[
                 f"or count {strangers[0]}. {remedy}"
             )
     earlier = [found[position] for position in range(len(design.maps))]
-    return [*earlier, *(each for each in maps if each not in earlier)]
+    return list(dict.fromkeys([*earlier, *maps]))
 
 
 def _domains(

@@ -55,7 +55,7 @@ class Strata:
         self.name = species_map.name
         self.grid = species_map.grid
         self.classes = stratum_names(classes)
-        self._probability = species_map.probability
+        self.probability = species_map.probability
         codes = ClassList(classes).recoding(species_map.classes)
         self._strata = np.where(is_species(codes), codes + np.uint8(FIRST_SPECIES - 1), codes)
 
@@ -65,8 +65,8 @@ class Strata:
         codes = self.map.read(around)
         bloom = is_species(codes).view(np.uint8)
         likely = cv2.dilate(bloom, np.ones((2 * NEAR_BLOOM_PX + 1,) * 2, np.uint8))[core] > 0
-        if self._probability:
-            cells = Cells.under(self._probability, self.grid, window, ground_only=True)
+        if self.probability:
+            cells = Cells.under(self.probability, self.grid, window, ground_only=True)
             likely |= cells.bloom_above(HESITANT_PROBABILITY)
         strata = look_up(self._strata, codes[core])
         strata[likely & (strata == CLEAR)] = LIKELY_MISSED

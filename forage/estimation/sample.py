@@ -215,7 +215,11 @@ def _folder_for(maps: Sequence[SpeciesMap], output: str | os.PathLike[str]) -> P
     parents = [each.path.parent for each in maps]
     if len({parent.is_absolute() for parent in parents}) > 1:
         parents = [parent.absolute() for parent in parents]
-    files = maps[0].files if len(maps) == 1 else MapFiles(Path(os.path.commonpath(parents)), _STUDY_NAME)
+    try:
+        shared = Path(os.path.commonpath(parents))
+    except ValueError:  # They are on several of Windows' drives.
+        shared = min(parents)
+    files = maps[0].files if len(maps) == 1 else MapFiles(shared, _STUDY_NAME)
     folder = files.output(output)
     check_writable(folder / SHEET_FILE)
     return folder
@@ -372,15 +376,18 @@ def _blank_rows(design: Design, maps: Sequence[SpeciesMap], pictured: set[str]) 
     positions = np.array([checks[name].map for name in rows["point"]])
     crs = maps[0].grid.crs
     places = np.zeros((len(rows), 2))
-    for position, species_map in enumerate(maps):
-        grid = species_map.grid
+    pixels = rows[["column", "row"]].to_numpy() + 0.5
+    degrees = np.full_like(places, np.nan)
+    for position in np.unique(positions):
+        grid = maps[position].grid
         here = positions == position
-        centres = np.column_stack(grid.transform @ (rows["column"][here] + 0.5, rows["row"][here] + 0.5))
+        centres = np.column_stack(grid.transform @ tuple(pixels[here].T))
         places[here] = centres
         if is_on_earth(grid.crs):
-            rows.loc[here, ["longitude", "latitude"]] = reproject(centres, grid.crs, "EPSG:4326")
+            degrees[here] = reproject(centres, grid.crs, "EPSG:4326")
             if is_on_earth(crs):
                 places[here] = reproject(centres, grid.crs, crs)
+    rows[["longitude", "latitude"]] = degrees
     rows = rows.dropna(axis="columns", how="all")
     if not design.squares:
         rows = rows.drop(columns="count")

@@ -14,8 +14,9 @@ from forage.classes import NO_DATA, name_key
 from forage.errors import UsageError
 from forage.estimation.design import Domain, Square
 from forage.estimation.estimator import Floats
-from forage.geo.grid import bounds_of
+from forage.geo.grid import Grid, bounds_of, within
 from forage.mapping.species_map import SpeciesMap
+from forage.models.base import Blooms
 from forage.progress import progress
 
 MAX_SQUARES = 2_000
@@ -43,19 +44,26 @@ def choose_side_px(maps: Sequence[SpeciesMap], flight_px: float = np.inf) -> int
 
     The smallest flight, of `flight_px` pixels, must also hold enough squares to be adjusted.
     """
-    every = [species_map.blooms() for species_map in maps]
-    for side in _SIDES_PX:
-        crowds = []
-        for blooms in every:
-            # A number for each square. No map is 2**24 squares wide.
-            squares = blooms.rows // side * 2**24 + blooms.columns.astype(float) // side
-            counts = np.unique(squares, return_counts=True)[1]
-            crowds.append(counts.repeat(counts))
-        crowd = np.concatenate(crowds)
+    for side, *counts in zip(_SIDES_PX, *map(_blooms_in_squares, maps), strict=True):
+        filled = np.concatenate(counts)
+        crowd = filled.clip(max=255).astype(np.uint8).repeat(filled)
         is_comfortable = not crowd.size or np.median(crowd) <= _COMFORTABLE_BLOOMS
         if is_comfortable and _FEWEST_PER_DOMAIN * side**2 <= flight_px:
             break
     return side
+
+
+def _blooms_in_squares(species_map: SpeciesMap) -> list[NDArray[np.int64]]:
+    """For each of the sides, the count in each square that has any."""
+    blooms = species_map.blooms()
+    counts = (np.bincount(_squares_of(blooms, species_map.grid, side)) for side in _SIDES_PX)
+    return [each[each > 0] for each in counts]
+
+
+def _squares_of(blooms: Blooms, grid: Grid, side_px: int) -> NDArray[np.int32]:
+    """Each bloom's position in ``grid.windows(side_px)``."""
+    across = grid.coarsened(side_px).width
+    return blooms.rows.astype(np.int32) // side_px * across + blooms.columns.astype(np.int32) // side_px
 
 
 def usual_squares(domains: Sequence[Domain]) -> int:
@@ -210,22 +218,18 @@ def _lattice(
 ) -> tuple[NDArray[np.int64], Floats, NDArray[np.int64]]:
     """For each square with imagery: its bounds, its imagery in whole squares, and its blooms by species."""
     grid = species_map.grid
-    bounds = np.array([bounds_of(window) for window in grid.windows(side_px)])
-    shape = -(-grid.height // side_px), -(-grid.width // side_px)
-    pixels = np.zeros(shape)
+    imaged = dict.fromkeys(grid.windows(side_px), 0)
     for block in grid.windows(_BLOCK_SQUARES * side_px):
         is_imaged = species_map.read(block) != NO_DATA
-        for top in range(0, block.height, side_px):
-            for left in range(0, block.width, side_px):
-                square = (block.row_off + top) // side_px, (block.col_off + left) // side_px
-                pixels[square] = np.count_nonzero(is_imaged[top : top + side_px, left : left + side_px])
+        for square in grid.tiles_under(block, side_px):
+            imaged[square] = int(np.count_nonzero(is_imaged[within(square, block)]))
+    bounds, pixels = np.array(list(map(bounds_of, imaged))), np.array(list(imaged.values()))
 
     found = species_map.blooms()
-    places = (found.rows // side_px).astype(int), (found.columns // side_px).astype(int)
-    squares = np.ravel_multi_index(places, shape, mode="clip")
+    squares = _squares_of(found, grid, side_px)
     codes = {name_key(name): code for code, name in enumerate(species_map.classes)}
     blooms = [
         np.bincount(squares[found.codes == codes[name_key(name)]], minlength=pixels.size) for name in counted
     ]
-    kept = pixels.ravel() > 0
-    return bounds[kept], pixels.ravel()[kept] / side_px**2, np.column_stack(blooms)[kept]
+    kept = pixels > 0
+    return bounds[kept], pixels[kept] / side_px**2, np.column_stack(blooms)[kept]

@@ -230,3 +230,12 @@ def test_the_rule_is_the_maps_or_the_users_and_is_fixed_once_answers_follow_it(t
     other, _ = flown(tmp_path, "june", "2024-06-01", labelling_rule="plants")
     with pytest.raises(ForageError, match="different rules"):
         forage.sample([path, other])
+
+
+def test_maps_on_two_drives_share_a_sample_whatever_their_order(tmp_path, monkeypatch):
+    def on_two_drives(_paths):
+        raise ValueError("Paths don't have the same drive")
+
+    maps = [flown(tmp_path / drive, drive, "2024-05-01")[0] for drive in "dc"]
+    monkeypatch.setattr("os.path.commonpath", on_two_drives)
+    assert forage.sample(maps, points=80).folder == tmp_path / "c/study.sample"
