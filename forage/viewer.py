@@ -178,7 +178,7 @@ def _frame(species_map: SpeciesMap, part: Window | None) -> _Frame:
 def _overlays_of(species_map: SpeciesMap, folder: Path) -> list[SpeciesMap]:
     """The newest comparison's overlay for all species, then each species' own. None if the map changed."""
     suffix = f".overlay.{ALL_SPECIES}.tif"
-    paths = sorted(folder.rglob(f"[!.]*{suffix}"), key=_modified, reverse=True)
+    paths = sorted(folder.rglob(f"[!.]*{suffix}"), key=os.path.getmtime, reverse=True)
     scored = species_map.file_digest() if paths else None
     for overall in map(open_map, paths):
         if overall.tags.get("SCORED") == scored:
@@ -190,10 +190,6 @@ def _overlays_of(species_map: SpeciesMap, folder: Path) -> list[SpeciesMap]:
     return []
 
 
-def _modified(path: Path) -> int:
-    return path.stat().st_mtime_ns
-
-
 def _page(species_map: SpeciesMap, frame: _Frame, photo: Picture | None, overlays: list[SpeciesMap]) -> str:
     # Labels may have species that the model doesn't know.
     classes = ClassList([*species_map.classes, *(overlay.tags["SPECIES"] for overlay in overlays[1:])])
@@ -201,10 +197,7 @@ def _page(species_map: SpeciesMap, frame: _Frame, photo: Picture | None, overlay
     rasters = {"mapped": species_map.sample(frame.window, frame.shape)}
     if overlays:
         rasters |= _two_sides(overlays, classes, frame)
-    blooms = species_map.blooms(frame.window)
-    counts = np.bincount(blooms.codes, minlength=len(classes.names))
-    if len(blooms) > _MOST_RINGS:
-        blooms = blooms[:0]
+    counts, rings = _blooms(species_map, frame)
 
     across, down = frame.grid.pixel_size_m or (1, 1)
     scene = {
@@ -220,7 +213,7 @@ def _page(species_map: SpeciesMap, frame: _Frame, photo: Picture | None, overlay
         "rasters": {
             name: base64.b64encode(zlib.compress(codes.tobytes())).decode() for name, codes in rasters.items()
         },
-        "blooms": np.c_[blooms.columns, blooms.rows, blooms.codes].round(1).tolist(),
+        "blooms": rings,
     }
     return render_page(
         "viewer.html",
@@ -233,8 +226,24 @@ def _page(species_map: SpeciesMap, frame: _Frame, photo: Picture | None, overlay
     )
 
 
+def _blooms(species_map: SpeciesMap, frame: _Frame) -> tuple[list[int], list[list[float]]]:
+    """The count by code and, unless they are too many to show, each bloom's column, row and code."""
+    if frame.is_whole:
+        counts = [area["count"] or 0 for area in species_map.areas.values()]
+        if sum(counts) > _MOST_RINGS:
+            return counts, []
+    blooms = species_map.blooms(frame.window)
+    rings = (
+        np.c_[blooms.columns, blooms.rows, blooms.codes].round(1).tolist()
+        if len(blooms) <= _MOST_RINGS
+        else []
+    )
+    return np.bincount(blooms.codes, minlength=len(species_map.classes)).tolist(), rings
+
+
 def _photo_url(photo: Picture, frame: _Frame) -> str:
     if frame.is_whole:
+        photo = photo.overview(frame.reduction) or photo
         jpeg = encode_jpeg(photo.thumbnail(max(frame.shape)).shown(NO_IMAGERY), 80)
     else:
         jpeg = encode_jpeg(photo.read(frame.window).shown(NO_IMAGERY), 90, fine_colour=True)
@@ -254,7 +263,7 @@ def _two_sides(overlays: list[SpeciesMap], classes: ClassList, frame: _Frame) ->
     return {"labelled": labelled, "scored": scored}
 
 
-def _figures(species_map: SpeciesMap, frame: _Frame, mapped: Codes, blooms: np.ndarray) -> list[list[str]]:
+def _figures(species_map: SpeciesMap, frame: _Frame, mapped: Codes, blooms: list[int]) -> list[list[str]]:
     """By code: each class's area, cover and, if it is counted, blooms."""
     pixels = species_map.pixel_counts if frame.is_whole else count_classes(mapped, len(species_map.classes))
     pixel_area_m2 = frame.grid.pixel_area_m2

@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 import shutil
@@ -38,6 +39,10 @@ def opened(browser, view):
     page = browser(view.path.resolve())
     page.wait_for_selector("body[data-ready]")
     return page
+
+
+def scene_of(view):
+    return json.loads(view.path.read_text("utf-8").split('application/json">')[1].split("</script>")[0])
 
 
 def photo_box(page):
@@ -200,10 +205,28 @@ def test_a_large_map_is_reduced_but_its_areas_are_not(tmp_path, monkeypatch):
     assert str(tmp_path) not in page
 
 
+def test_too_many_blooms_are_counted_but_not_ringed(survey, monkeypatch):
+    monkeypatch.setattr(viewing, "_MOST_RINGS", 1)
+    found = add_blooms(survey, [(1, 300, 200), (1, 590, 10), (1, 5, 5)])
+    for part, count in ((None, 3), ("100,0,500,400", 2)):
+        view = forage.view(found, part=part)
+        assert f"{count} blooms" in view.path.read_text("utf-8") and scene_of(view)["blooms"] == []
+
+
+def test_a_reduced_photo_comes_from_its_overviews(survey, monkeypatch):
+    monkeypatch.setattr(viewing, "MAX_PIXELS", 15_000)
+    with rasterio.open("a.tif", "r+") as dataset:
+        dataset.build_overviews([2, 8])
+    with rasterio.open("a.tif", "r+", overview_level=0) as overview:
+        overview.write(np.full((200, 300, 3), PINK, np.uint8).transpose(2, 0, 1))
+    jpeg = base64.b64decode(scene_of(forage.view(survey, image="a.tif"))["photo"].partition(",")[2])
+    photo = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR_RGB)
+    assert photo.shape[:2] == (100, 150) and photo[50, 70].tolist() == pytest.approx(PINK, abs=4)
+
+
 def test_a_map_in_degrees_is_shown_in_its_true_shape(tmp_path):
     view = forage.view(paint_map(tmp_path / "a.species.tif", [], crs=CRSS["degrees"]))
-    scene = json.loads(view.path.read_text("utf-8").split('application/json">')[1].split("</script>")[0])
-    assert scene["extent"] == pytest.approx([60, 40], rel=0.005)
+    assert scene_of(view)["extent"] == pytest.approx([60, 40], rel=0.005)
 
 
 def test_another_photo_is_never_shown_under_the_map(survey, cli, tmp_path):
