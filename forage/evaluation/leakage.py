@@ -105,14 +105,15 @@ class TrainingIndex:
         )
 
     def is_within_gps_error(self, grid: Grid) -> bool:
-        """Whether this is a drone's photo that may show more of the trained places than its tags say."""
-        if not (grid.is_approximate and grid.gsd_m):
+        """Whether it may show more of the trained places than it seems to, as GPS placed it or them."""
+        is_uncertain = [grid.is_approximate or each.is_approximate for each in self._footprints]
+        if not (any(is_uncertain) and grid.crs and grid.gsd_m):
             return False
         margin = GPS_ERROR_M / grid.gsd_m
         reach = shapely.box(-margin, -margin, grid.width + margin, grid.height + margin)
         index, owners = self._placed_for(grid)
         near = np.unique(owners[index.query(transformed(reach, grid.transform), "intersects")])
-        return not all(_share_pixels(self._grids[owner], grid) for owner in near)
+        return any(is_uncertain[owner] and not _share_pixels(self._grids[owner], grid) for owner in near)
 
     def _unplaced(self, grid: Grid, fingerprints: Container[str | None]) -> list[Footprint]:
         """Those of other files, with the grid's proportions, that georeferencing can't place on it."""
@@ -183,8 +184,9 @@ def namesake_caution(names: Sequence[str]) -> str:
 
 def gps_caution(names: Sequence[str]) -> str:
     return (
-        f"{_first_of(names)} is placed by its GPS, and lies within {GPS_ERROR_M} m of where the model was "
-        "trained. It may show the same plants, and then these scores flatter the model: leave it out."
+        f"{_first_of(names)} lies within {GPS_ERROR_M} m of where the model was trained, and it or a "
+        "training photo is placed by its GPS. It may show the same plants, and then these scores flatter "
+        "the model: score only places further away."
     )
 
 

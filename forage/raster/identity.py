@@ -93,6 +93,8 @@ class Footprint:
     sample: tuple[int, ...] = ()
     sample_hash: str = ""
     """The `difference_hash` of the box `sample`, by which a copy in another format or size is known."""
+    is_approximate: bool = False
+    """Whether only a drone's GPS placed the picture."""
 
     def __post_init__(self) -> None:
         if len(self.transform) != 6 or any(len(box) != 4 or min(box[2:]) < 0 for box in self.boxes):
@@ -115,6 +117,7 @@ class Footprint:
             crs=grid.crs.to_wkt() if grid.crs else None,
             transform=grid.transform[:6],
             boxes=tuple(tuple(map(int, window.flatten())) for window in windows),
+            is_approximate=grid.is_approximate,
         )
 
     @property
