@@ -204,11 +204,9 @@ def _has_both(tiles: Sequence[Tile], class_count: int) -> bool:
 def _units(squares: LabelledSquares, group: str | None) -> Iterator[tuple[str, NDArray[np.intp]]]:
     """Ways to keep labels together, the safest first."""
     pictures = [tile.labels for tile in squares.tiles]
-    if group not in (None, "block") or any(labels.group for labels in pictures):
-        yield (
-            group if group in GROUPINGS else "group",
-            squares.units([_group(labels, group) for labels in pictures]),
-        )
+    if group != "block" and (group is not None or any(labels.group for labels in pictures)):
+        kind = group if group in GROUPINGS else "group"
+        yield kind, squares.units([_group(labels, group) for labels in pictures])
 
     # Pictures numbered in a row are often frames of one video or flight line, and much alike.
     series = squares.units([re.sub(r"\d+$", "", labels.name) for labels in pictures])

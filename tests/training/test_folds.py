@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from forage.dataset.splits import LabelledSquares
 from forage.dataset.tiles import class_pixels
 from forage.errors import UsageError
+from forage.labels.label_set import LabelSet
 from tests.training.plots import ground_of, labels_of, plot
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -137,3 +138,9 @@ def test_photos_within_their_gps_error_of_held_out_ones_dont_train(tmp_path):
 
     assert trained_with_first_held_out() == ["p1", "p2"]
     assert trained_with_first_held_out(camera_height_m=10) == ["p2"]
+
+
+def test_blocks_can_be_asked_for_though_a_sheet_gives_groups(tmp_path):
+    (labels,) = mosaic = labels_of(tmp_path, "mosaic", *plot(0, 400, 2500), east_m=0)
+    grouped = LabelSet((replace(labels, group="north"),), mosaic.classes, mosaic.colours)
+    assert ground_of([grouped], "block").split.kind == "block"
