@@ -347,6 +347,8 @@ def _paste(
     if crop.centres is not None and instance.centres is not None:
         centres = cv2.warpAffine(instance.centres, turn, (side, side), flags=cv2.INTER_NEAREST)
         np.copyto(crop.centres[spot], centres, where=covered)
+    elif crop.centres is not None:  # Nobody marked the blooms of a cropped plant.
+        crop.centres[spot][covered] = UNKNOWN
 
 
 def with_collages(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> list[Tile]:

@@ -174,6 +174,8 @@ class Tile:
     @property
     def searched(self) -> NDArray[np.bool_]:
         """The part of its core where every bloom was marked."""
+        if self.labels.cutout:  # A collage of them has another shape than its labels.
+            return np.zeros_like(self.valid)
         return self.read(Labels.searched) & self.is_own
 
     def read(self, layer: Callable[[Labels, Window], NDArray]) -> NDArray:

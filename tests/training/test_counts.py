@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial import KDTree
 
 import forage
@@ -137,3 +138,14 @@ def test_count_errors_of_two_pictures_do_not_cancel():
     ((_, score),) = count_scores([*tiles, replace(tiles[1], weight=0)], ("ground", "pink"), [1])
     assert (score.labelled, score.counted, score.error) == (20, 19, 0.25)
     assert (score.precision, score.recall) == (17 / 19, 17 / 20)
+
+
+def test_cropped_plants_can_join_clicked_blooms(tmp_path):
+    (crops := tmp_path / "crops/shrub").mkdir(parents=True)
+    for seed, name in enumerate("abc"):
+        scene = bed(scattered({"pink": 13}, 200, seed=seed), 200, seed)
+        scene.save(tmp_path / "clicks" / name, scene.points())
+        Image.fromarray(bed([], 60, seed, stands=[(0, 0, 60)]).rgb).save(crops / f"{name}.png")
+    labels = forage.read_labels([tmp_path / "clicks", crops.parent], unlabelled="ground")
+    model, _ = fit_model(prepare(labels, 300), WindowLearner(Settings(effort=0.02)), 0, 1)
+    assert [(name, count.labelled) for name, count in model.validation.counts] == [("pink", 3 * 9)]
