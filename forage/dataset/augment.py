@@ -121,16 +121,14 @@ class Crop(NamedTuple):
 
 
 class CropSampler:
-    """Draws crops of tiles. A share, `balance`, gives each class an equal turn; the rest go by area."""
+    """Draws crops of tiles. Half give each class an equal turn, and the rest go by area."""
 
-    def __init__(
-        self, tiles: Sequence[Tile], class_count: int, rng: np.random.Generator, balance: float = 0.5
-    ) -> None:
+    def __init__(self, tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> None:
         self.tiles = tiles
         self.rng = rng
         counts = class_pixels(tiles, class_count)
         by_class = counts / np.maximum(counts.sum(axis=0), 1)
-        self.chances = (1 - balance) * counts / counts.sum() + balance * by_class / by_class.sum()
+        self.chances = (_chances(counts) + _chances(by_class)) / 2
         self._in_row = cache(lambda index, code: np.count_nonzero(tiles[index].codes == code, axis=1))
 
     def crops(self, count: int, side_px: int, augmentation: Augmentation) -> Iterator[Crop]:
@@ -148,7 +146,7 @@ class CropSampler:
         zooms = np.exp(
             rng.uniform(*augmentation.zoom) + rng.normal(0, augmentation.stretch) * np.array([1, -1])
         )
-        row = rng.choice(len(in_row), p=in_row / in_row.sum())
+        row = rng.choice(len(in_row), p=_chances(in_row))
         anchor = np.array([row, rng.choice(np.flatnonzero(tile.codes[row] == code))])
         sides = np.minimum(np.ceil(side_px / zooms).astype(int), tile.codes.shape)
         top, left = np.clip(
@@ -316,7 +314,7 @@ def _is_centre(centres: NDArray[np.uint8]) -> NDArray[np.bool_]:
     return (centres > 0.9 * HOTTEST) & (centres != UNKNOWN)
 
 
-def _chances(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+def _chances(weights: NDArray) -> NDArray[np.float64]:
     return weights / weights.sum()
 
 
@@ -396,7 +394,7 @@ def _collage(cutout: Tile, supply: dict[int, list[_Swatch]], reach: int, rng: np
         KDTree(rng.uniform(0, _COLLAGE_PX, (_COLLAGE_CELLS, 2))).query(coarse)[1].repeat(4, 0).repeat(4, 1)
     )
     chances = np.array([max(len(supply) - 1, 1) if code == GROUND else 1 for code in supply], np.float64)
-    codes = rng.choice(list(supply), _COLLAGE_CELLS, p=chances / chances.sum()).astype(np.uint8)
+    codes = rng.choice(list(supply), _COLLAGE_CELLS, p=_chances(chances)).astype(np.uint8)
     rgb = np.empty((_COLLAGE_PX, _COLLAGE_PX, 3), np.uint8)
     for cell, code in enumerate(codes):
         square = supply[code][rng.integers(len(supply[code]))].square(reach, rng)

@@ -4,7 +4,7 @@ The colours at a species' marks are told from those around them. Averaged over i
 at its usual radius. Each bloom is then the connected region on which colour and distance agree.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -17,7 +17,6 @@ from scipy.special import expit
 
 from forage.classes import GROUND, UNKNOWN
 from forage.dataset.tiles import Tile
-from forage.labels.marks import Marks
 
 Mask = NDArray[np.bool_]
 
@@ -73,9 +72,11 @@ def with_extents(tiles: Sequence[Tile], rng: np.random.Generator) -> list[Tile]:
     A pixel near a bloom that looks like one, but isn't joined to it, becomes unknown. The rim round a bloom
     and the rest of its box become ground, so that sparse labels show where a bloom ends.
     """
-    samples = [_sample_rings(tile, repeats, rng) for tile, repeats in _repeats(tiles)]
-    if not samples:
+    marked = [tile for tile in tiles if len(tile.marks)]
+    if not marked:
         return list(tiles)
+    mark_counts = np.bincount(np.concatenate([tile.marks.codes for tile in marked]))
+    samples = [_sample_rings(tile, mark_counts, rng) for tile in marked]
     rings = _Rings(*map(np.concatenate, zip(*samples, strict=True)))
     appearances = {
         code: _fit_appearance(_Rings(*(values[rings.codes == code] for values in rings)))
@@ -84,19 +85,12 @@ def with_extents(tiles: Sequence[Tile], rng: np.random.Generator) -> list[Tile]:
     return [_painted(tile, appearances) if len(tile.marks) else tile for tile in tiles]
 
 
-def _repeats(tiles: Sequence[Tile]) -> Iterator[tuple[Tile, NDArray[np.intp]]]:
-    """Each tile with marks, and how many pixels to sample around each of them."""
-    totals = np.bincount(np.concatenate([tile.marks.codes for tile in tiles] or [np.empty(0, np.uint8)]))
-    for tile in tiles:
-        if len(tile.marks):
-            yield tile, np.ceil(_SAMPLES_PER_SPECIES / totals[tile.marks.codes]).astype(np.intp)
-
-
-def _sample_rings(tile: Tile, repeats: NDArray[np.intp], rng: np.random.Generator) -> _Rings:
+def _sample_rings(tile: Tile, mark_counts: NDArray[np.intp], rng: np.random.Generator) -> _Rings:
     marks = tile.marks
     centres = np.column_stack([marks.columns, marks.rows])
     is_box = marks.widths > 0
     stretch = np.where(is_box[:, None], np.column_stack([marks.widths, marks.heights]) / 2 / _BOX_RING_PX, 1)
+    repeats = np.ceil(_SAMPLES_PER_SPECIES / mark_counts[marks.codes]).astype(np.intp)
     mark = np.repeat(np.arange(len(marks)), repeats)
     rings = rng.integers(len(_RINGS_PX), size=len(mark))
     angles = rng.uniform(0, 2 * np.pi, len(mark))
@@ -182,7 +176,7 @@ def _painted(tile: Tile, appearances: dict[int, _Appearance]) -> Tile:
     parts = {}
     free = tile.blanks | tile.searched | (tile.codes == GROUND)
     for index in np.flatnonzero(np.isin(marks.codes, list(appearances)) & ~_on_outlines(tile)).tolist():
-        extent = _extent(tile, marks, index, appearances[marks.codes[index]])
+        extent = _extent(tile, index, appearances[marks.codes[index]])
         if marks.widths[index]:  # Labels leave a box unknown, though it isn't blank.
             free[extent.part] |= extent.allowed
         parts[index + 1] = extent.part
@@ -205,7 +199,8 @@ def _painted(tile: Tile, appearances: dict[int, _Appearance]) -> Tile:
     return replace(tile, codes=codes, diameters_px=2 * np.sqrt(areas / np.pi))
 
 
-def _extent(tile: Tile, marks: Marks, index: int, appearance: _Appearance) -> _Extent:
+def _extent(tile: Tile, index: int, appearance: _Appearance) -> _Extent:
+    marks = tile.marks
     is_box = marks.widths[index] > 0
     centre = np.array([marks.rows[index], marks.columns[index]])
     radii = np.maximum([marks.heights[index] / 2, marks.widths[index] / 2], 1)

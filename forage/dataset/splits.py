@@ -3,7 +3,6 @@
 import re
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +15,19 @@ from forage.classes import GROUND, UNKNOWN
 from forage.dataset.tiles import Tile, class_pixels
 from forage.errors import UsageError
 from forage.geo.crs import transfer_points
-from forage.geo.grid import GPS_ERROR_M, is_on_earth
+from forage.geo.grid import GPS_ERROR_M, Grid, is_on_earth
 from forage.labels.annotations import Labels
 
 SQUARE_PX = 24
+FOLD_COUNT = 3
+GROUPINGS = ("block", "picture", "flight", "site")
+
 _FAR = 1e9
+_RUNS_PER_FOLD = 4
+_MAX_UNIT_SHARE = 0.6
+
+Frames = dict[str, tuple[int, Grid, float]]
+"""Each frame's number, the grid that it is measured in, and that grid's zoom to the model's pixels."""
 
 
 class LabelledSquares:
@@ -28,7 +35,7 @@ class LabelledSquares:
 
     def __init__(self, tiles: Sequence[Tile], class_count: int) -> None:
         self.tiles = tiles
-        frames: dict[Hashable, int] = {}
+        frames: Frames = {}
         self.centres = [_centres(tile, frames) for tile in tiles]
         counts = [_square_counts(tile, class_count) for tile in tiles]
         self.known = [count.any(axis=-1) for count in counts]
@@ -92,9 +99,8 @@ class LabelledSquares:
 
 def _masked(tile: Tile, unlabelled: NDArray[np.bool_], hidden: NDArray[np.bool_] | None = None) -> Tile:
     def in_pixels(squares: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return squares.repeat(SQUARE_PX, axis=1).repeat(SQUARE_PX, axis=0)[
-            : len(tile.codes), : tile.codes.shape[1]
-        ]
+        height, width = tile.codes.shape
+        return squares.repeat(SQUARE_PX, axis=1).repeat(SQUARE_PX, axis=0)[:height, :width]
 
     if not unlabelled.any():
         return tile
@@ -115,7 +121,7 @@ def _square_counts(tile: Tile, class_count: int) -> NDArray[np.int32]:
     return counts
 
 
-def _centres(tile: Tile, frames: dict[Hashable, Any]) -> NDArray[np.float64]:
+def _centres(tile: Tile, frames: Frames) -> NDArray[np.float64]:
     """(rows, columns, 3) positions of a tile's squares. The third keeps unrelated frames far apart."""
     rows, columns = np.meshgrid(
         *(np.arange(0, side, SQUARE_PX) + SQUARE_PX / 2 for side in tile.codes.shape), indexing="ij"
@@ -135,12 +141,6 @@ def _centres(tile: Tile, frames: dict[Hashable, Any]) -> NDArray[np.float64]:
         x, y = np.moveaxis(transfer_points(np.stack([x, y], axis=-1), native, first), -1, 0)
     across, down = first.pixel_size_m or (1, 1)
     return np.stack([x * zoom, y * zoom * down / across, np.full(x.shape, number * _FAR)], axis=-1)
-
-
-FOLD_COUNT = 3
-GROUPINGS = ("block", "picture", "flight", "site")
-_RUNS_PER_FOLD = 4
-_MAX_UNIT_SHARE = 0.6
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Counting: blooms are the peaks of a heat map of their centres, which any kind of model may supply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,7 @@ class BloomCounter:
         return int(max(map(_spacing_spots, self.diameters_px)) + 2) * SPOT_PX
 
     def state(self) -> dict[str, Any]:
-        return {
-            "codes": self.codes,
-            "diameters_px": self.diameters_px,
-            "thresholds": self.thresholds,
-            "slope": self.slope,
-            "intercept": self.intercept,
-        }
+        return asdict(self)
 
     @classmethod
     def from_state(cls, state: State) -> "BloomCounter":

@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -24,33 +23,12 @@ from forage.models.deep.predictor import NEUTRAL, Graph
 
 log = logging.getLogger(__name__)
 
+_BATCH_SIZE, _CROP_PX = 3, 192
 _STEPS_AT_ONCE = 8
-_CROWDED_PER_CROP = 2
+_PASTED_PER_CROP, _CROWDED_PER_CROP = 1, 2
 _WARM_UP_SHARE = 0.05
-
-
-@dataclass(frozen=True)
-class DeepSettings:
-    """How to fine-tune.
-
-    Attributes
-    ----------
-    first_rate, restart_rate
-        The decoder's top learning rate in the cycle that holds a fold out, and in the one on all the labels.
-    backbone_rate, layer_decay
-        The last backbone layer's share of the decoder's rate, and each earlier layer's of the next one's.
-    balance
-        The share of crops that give each class an equal turn.
-    """
-
-    first_rate: float = 3e-3
-    restart_rate: float = 2e-3
-    backbone_rate: float = 0.1
-    layer_decay: float = 0.5
-    batch_size: int = 3
-    crop_px: int = 192
-    balance: float = 0.5
-    pasted_per_crop: int = 1
+_BACKBONE_RATE, _LAYER_DECAY = 0.1, 0.5
+"""The last backbone layer's share of the decoder's rate, and each earlier layer's of the next one's."""
 
 
 class Batch(NamedTuple):
@@ -64,27 +42,25 @@ class Batch(NamedTuple):
 Squares = Sequence[tuple[Batch, float]]
 
 
-def batches(
-    tiles: Sequence[Tile], class_count: int, settings: DeepSettings, rng: np.random.Generator
-) -> Iterator[Batch]:
+def batches(tiles: Sequence[Tile], class_count: int, rng: np.random.Generator) -> Iterator[Batch]:
     """An endless supply, of the same crops as the window model learns from."""
-    sampler = CropSampler(tiles, class_count, rng, settings.balance)
+    sampler = CropSampler(tiles, class_count, rng)
     copy_paste = CopyPaste(tiles, class_count)
     augmentations = (GENTLE, GENTLE, SIZE_KEEPING if tiles[0].counted else HARSH)
     while True:
         crops = []
         for augmentation in augmentations:
-            for crop in sampler.crops(settings.batch_size * _STEPS_AT_ONCE, settings.crop_px, augmentation):
-                copy_paste.paste_into(crop, settings.pasted_per_crop, rng)
+            for crop in sampler.crops(_BATCH_SIZE * _STEPS_AT_ONCE, _CROP_PX, augmentation):
+                copy_paste.paste_into(crop, _PASTED_PER_CROP, rng)
                 copy_paste.crowd(crop, _CROWDED_PER_CROP, rng)
                 crops.append(jitter_colours(crop, augmentation, rng))
-        for chosen in rng.permutation(len(crops)).reshape(-1, settings.batch_size):
-            yield _batch([crops[index] for index in chosen], settings.crop_px)
+        for chosen in rng.permutation(len(crops)).reshape(-1, _BATCH_SIZE):
+            yield _batch([crops[index] for index in chosen], _CROP_PX)
 
 
 def sample_squares(
     tiles: Sequence[Tile], class_count: int, budget_px: float, side_px: int, rng: np.random.Generator
-) -> list[tuple[Batch, float]]:
+) -> Squares:
     """Squares that hold every class, each with the number of others that it stands for."""
     squares = [
         (Crop(tile.rgb[box], tile.valid[box], tile.codes[box]), tile.weight)
@@ -127,9 +103,7 @@ def best_device() -> torch.device:
 class Trainer:
     """A network while it learns, on a GPU if there is one."""
 
-    def __init__(
-        self, backbone: Backbone, classes: Sequence[str], settings: DeepSettings, has_centres: bool
-    ) -> None:
+    def __init__(self, backbone: Backbone, classes: Sequence[str], has_centres: bool) -> None:
         self.classes = tuple(classes)
         self.steps = 0
         self.device = best_device()
@@ -139,7 +113,7 @@ class Trainer:
         self.network.to(self.device, memory_format=torch.channels_last)
         groups = [{"params": [each for each in self.network.parameters() if each.requires_grad], "share": 1}]
         for depth, layer in enumerate(reversed(backbone.tuned)):
-            share = backbone.rate * settings.backbone_rate * settings.layer_decay**depth
+            share = backbone.rate * _BACKBONE_RATE * _LAYER_DECAY**depth
             groups.append({"params": list(layer.requires_grad_(True).parameters()), "share": share})
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=0.02, fused=True)
 

@@ -19,7 +19,7 @@ from forage.dataset.tiles import Tile, class_pixels, sample_tiles, tile_confusio
 from forage.models.base import Learner, bounded
 from forage.models.count_calibration import CountedTile, calibrate_counter
 from forage.models.counting import BloomCounter
-from forage.models.deep.fit import DeepSettings, Squares, Trainer, batches, sample_squares
+from forage.models.deep.fit import Squares, Trainer, batches, sample_squares
 from forage.models.deep.network import load_backbone
 from forage.models.deep.objective import DecisionRule, best_rule
 from forage.models.deep.predictor import Checkpoint, DeepPredictor, FineTuning, Graph, count_blooms, in_pixels
@@ -33,6 +33,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_SHARE = 0.38
 """Of the steps, for the cycle that holds a fold out."""
+_FIRST_RATE, _RESTART_RATE = 3e-3, 2e-3
+"""The decoder's top learning rate in the first cycle, and in the second."""
 _FINISH_S, _MEASURING_SHARE = 25, 0.15
 """The time for exporting and saving, and the share of the rest that goes on scores and calibration."""
 _LEAST_STEPS, _AMPLE_STEPS, _TIMED_STEPS = 60, 3000, 6
@@ -75,7 +77,6 @@ class DeepLearner(Learner[FittedNetwork]):
         self.started = time.monotonic()
         self.backbone_name = backbone
         self.backbone = load_backbone(backbone)
-        self.settings = DeepSettings()
         self.steps = steps or 0
         self.deadline = deadline
         self.threads = threads
@@ -92,7 +93,7 @@ class DeepLearner(Learner[FittedNetwork]):
 
     def affordable_folds(self, dataset: Dataset) -> list[Fold]:
         folds = dataset.split.folds
-        return [fullest_fold(folds, len(dataset.labels.classes))] if folds else []
+        return [_fullest_fold(folds, len(dataset.labels.classes))] if folds else []
 
     def fit(self, fold: Fold, classes: Sequence[str], rng: np.random.Generator) -> FittedNetwork:
         began = time.monotonic()
@@ -102,12 +103,12 @@ class DeepLearner(Learner[FittedNetwork]):
         fold = replace(fold, training=[_with_rims(tile, gate) for tile in fold.training])
         with _torch_set_to(int(rng.integers(2**31)), self.threads):
             trainer = self.trainer = self.trainer or Trainer(
-                self.backbone, classes, self.settings, has_centres=bool(fold.training[0].counted)
+                self.backbone, classes, has_centres=bool(fold.training[0].counted)
             )
             self.steps = self.steps or self._plan_steps(trainer, fold.training, reserved_s=gate_s)
             self._tune(trainer, fold, rng)
             rule = self._decision_rule(trainer, fold, rng)
-            examples = islice(batches(fold.training, len(classes), self.settings, rng), _RANGING_BATCHES)
+            examples = islice(batches(fold.training, len(classes), rng), _RANGING_BATCHES)
             network = quantised(trainer.export(rule), np.vstack([batch.rgb for batch in examples]))
         fitted = FittedNetwork(gate, network, rule.vote_px, counter=None)
         return replace(fitted, counter=self._counter(fitted, fold, len(classes), rng))
@@ -137,11 +138,11 @@ class DeepLearner(Learner[FittedNetwork]):
     def _plan_steps(self, trainer: Trainer, tiles: Sequence[Tile], reserved_s: float) -> int:
         """As many as there is time for. They are timed on a copy, so that `steps` alone repeats the run."""
         trial = copy.deepcopy(trainer)
-        supply = batches(tiles, len(trainer.classes), self.settings, np.random.default_rng(0))
+        supply = batches(tiles, len(trainer.classes), np.random.default_rng(0))
         times = []
         for _ in range(_TIMED_STEPS):
             batch, began = next(supply), time.monotonic()
-            trial.step(batch, self.settings.first_rate, done=0)
+            trial.step(batch, _FIRST_RATE, done=0)
             times.append(time.monotonic() - began)
         left_s = (self.deadline - time.monotonic() - reserved_s - _FINISH_S) * (1 - _MEASURING_SHARE)
         return max(int(round(left_s / np.median(times), -1)), _LEAST_STEPS)
@@ -149,8 +150,8 @@ class DeepLearner(Learner[FittedNetwork]):
     def _tune(self, trainer: Trainer, fold: Fold, rng: np.random.Generator) -> None:
         class_count = len(trainer.classes)
         steps = round(_FIRST_SHARE * self.steps) if fold.held_out else self.steps - trainer.steps
-        rate = self.settings.restart_rate if trainer.steps else self.settings.first_rate
-        supply = batches(fold.training, class_count, self.settings, rng)
+        rate = _RESTART_RATE if trainer.steps else _FIRST_RATE
+        supply = batches(fold.training, class_count, rng)
         watched = [
             self._squares(side, class_count, _WATCHED, rng) for side in (fold.training, fold.held_out) if side
         ]
@@ -220,7 +221,7 @@ class DeepLearner(Learner[FittedNetwork]):
         )
 
 
-def fullest_fold(folds: Sequence[Fold], class_count: int) -> Fold:
+def _fullest_fold(folds: Sequence[Fold], class_count: int) -> Fold:
     """The one that best has every class on both sides, and above all for training."""
 
     def fullness(tiles: Sequence[Tile]) -> float:

@@ -15,14 +15,11 @@ from torch.nn import functional
 from forage.metrics import Confusion
 
 _FEW_PIXELS = 100
-_CENTRE_WEIGHT = 1.0
 _MAX_OFFSET, _STEP, _ROUNDS = 4, 0.0625, 2
 _LEAN = 0.4
 """A species' usual offset, for each e-fold by which it is rarer than the commonest."""
 _FLOWER_DRIFT, _SPECIES_DRIFT = 0.001, 0.015
 """What it costs to leave the usual offset. On labels known by heart, even a large move mends little."""
-
-
 VOTES_PX = (0, 12, 24)
 """The reaches to choose from. Any more would see past the margin where a map's pieces join."""
 _CELL_PX = 8
@@ -50,7 +47,7 @@ def loss(logits: Tensor, shares: Tensor) -> Tensor:
 def centre_loss(logits: Tensor, heat: Tensor, known: Tensor) -> Tensor:
     """Binary cross-entropy with the centres' heat map, per unit of heat so that sparse blooms count."""
     errors = functional.binary_cross_entropy_with_logits(logits, heat, known, reduction="sum")
-    return _CENTRE_WEIGHT * errors / ((heat * known).sum() + _FEW_PIXELS)
+    return errors / ((heat * known).sum() + _FEW_PIXELS)
 
 
 def decide(logits: Tensor) -> Tensor:
@@ -135,13 +132,10 @@ class LogitMaps:
     def loss(self, rule: DecisionRule) -> float:
         return loss(self._decided(rule), self.shares).item()
 
-    def count(self, rule: DecisionRule) -> Confusion:
+    def mean_iou(self, rule: DecisionRule) -> float:
         counts = self.shares.new_zeros((len(self.classes),) * 2, dtype=torch.float64)
         counts.index_add_(1, decide(self._decided(rule)), self.shares.double())
-        return Confusion(self.classes, counts.round().cpu().numpy().astype(np.int64))
-
-    def mean_iou(self, rule: DecisionRule) -> float:
-        return self.count(rule).mean_iou or 0.0
+        return Confusion(self.classes, counts.round().cpu().numpy().astype(np.int64)).mean_iou or 0.0
 
     def _decided(self, rule: DecisionRule) -> Tensor:
         return torch.hstack([thinned(rule.apply(each)) for each in self.logits])

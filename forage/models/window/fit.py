@@ -1,6 +1,6 @@
 """Fitting the palette, the textons and the stages, each on fresh crops and on top of the one before."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,17 +9,9 @@ from sklearn.cluster import KMeans
 from sklearn.tree import DecisionTreeClassifier
 
 from forage.classes import GROUND
-from forage.dataset.augment import (
-    GENTLE,
-    HARSH,
-    Augmentation,
-    CopyPaste,
-    Crop,
-    CropSampler,
-    in_two_lights,
-)
+from forage.dataset.augment import GENTLE, HARSH, Augmentation, CopyPaste, Crop, CropSampler, in_two_lights
 from forage.dataset.tiles import Tile, TrainingSet, sample_pixels, sample_spots
-from forage.features.extract import SCALES, WINDOW, BlockFeatures, FeatureGroup, WindowGrid, extract_features
+from forage.features.extract import SCALES, WINDOW, FeatureGroup, WindowGrid, extract_features
 from forage.features.palette import Palette, make_planes, table_colours
 from forage.features.pyramid import Pyramid
 from forage.features.textons import Textons
@@ -28,42 +20,14 @@ from forage.models.window.fit_spots import SpotFitter
 from forage.models.window.mlp import Stage
 from forage.models.window.predictor import Novelty, Stages
 
-_FAMILIES = ("colour", "texture", "edges", "textons")
 _PALETTE_NETWORKS = 4
-_PROTOTYPES = 48
-_POINTS = 4000
+_COLOUR_BINS, _TEXTONS = 32, 32
+_NOVELTY_FAMILIES = ("colour", "texture", "edges", "textons")
+_PROTOTYPES, _NOVELTY_POINTS = 48, 4000
 _LEAST_VARIANCE = 0.1
 """Added to each direction's, so that whitening doesn't magnify noise."""
 _AMPLE_PX = 16_000_000
 """With fewer pixels than this there is less to learn, and fitting is shortened."""
-
-
-def fit_novelty(
-    tiles: Sequence[Tile],
-    extract: Callable[[Tile], BlockFeatures],
-    groups: Sequence[FeatureGroup],
-    classes: range,
-    rng: np.random.Generator,
-) -> Novelty:
-    """Prototypes of unaugmented tiles, in some of the flower stage's `groups`. Calibration sets the limit."""
-    compared = [group for group in groups if group.scale == WINDOW and group.family in _FAMILIES] or groups
-    samples = TrainingSet()
-    for tile in tiles:
-        features, sample = extract(tile), sample_pixels(tile.codes, classes, 1, rng)
-        samples.add(features.matrix(compared, features.cells_at(sample.rows, sample.columns)).T, sample)
-    widths = [len(values) for values in features.features(groups)]
-    rows = np.flatnonzero(np.repeat([group in compared for group in groups], widths))
-    inputs, _, weights = samples.tempered()
-    points = inputs[rng.choice(len(inputs), _POINTS, p=weights / weights.sum())]
-
-    # Whitened, features that usually go together count when they part.
-    mean, spread = points.mean(axis=0), points.std(axis=0) + 1e-3
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((points / spread).T)))
-    whitening = np.ascontiguousarray((axes / np.sqrt(variances + _LEAST_VARIANCE)).T / spread, np.float32)
-    whitened = (points - mean) @ whitening.T
-    distinct = len(np.unique(whitened.round(1), axis=0))
-    clusters = KMeans(min(_PROTOTYPES, distinct), max_iter=15, random_state=0).fit(whitened)
-    return Novelty(rows, mean, whitening, clusters.cluster_centers_, limit=1.0)
 
 
 def _groups(*families: str) -> tuple[FeatureGroup, ...]:
@@ -74,7 +38,7 @@ def _groups(*families: str) -> tuple[FeatureGroup, ...]:
 
 @dataclass(frozen=True)
 class Settings:
-    """Every choice that goes into fitting a window model. The defaults serve all data.
+    """What can be varied in fitting a window model. The defaults serve all data.
 
     Attributes
     ----------
@@ -96,12 +60,8 @@ class Settings:
     augmentations: tuple[Augmentation, ...] = (GENTLE, HARSH)
     pasted_per_crop: int = 8
     row_step: int = 4
-    colour_bins: int = 32
-    textons: int = 32
     flower_layers: tuple[int, ...] = (64, 32)
     species_layers: tuple[int, ...] = (64,)
-    flower_decay: float = 6e-4
-    species_decay: float = 2e-4
     spot_units: int = 48
     effort: float = 1.0
 
@@ -174,7 +134,7 @@ class _Fitter:
         # The bins are the leaves of a tree that sorts the classes by colour, so a rare bloom gets its own.
         either = inputs[np.arange(len(inputs)), np.arange(len(inputs)) % 2]
         tree = DecisionTreeClassifier(
-            criterion="entropy", max_leaf_nodes=self.settings.colour_bins, min_samples_leaf=50, random_state=0
+            criterion="entropy", max_leaf_nodes=_COLOUR_BINS, min_samples_leaf=50, random_state=0
         ).fit(either, codes, weights)
         return Palette.from_logits(np.unique(tree.apply(table), return_inverse=True)[1], odds)
 
@@ -196,7 +156,7 @@ class _Fitter:
             weights,
             self.rng,
             class_count=len(self.classes),
-            layers=(self.settings.textons,),
+            layers=(_TEXTONS,),
             steps=5000 * self.effort,
             rate=0.015,
         )
@@ -221,19 +181,7 @@ class _Fitter:
                 spots = sample_spots(pair[0].codes, classes, density, self.rng)
                 cells = blocks[0].cells_at(spots.rows, spots.columns)
                 samples.add(np.stack([block.matrix(groups, cells).T for block in blocks], 1), spots)
-        novelty = (
-            start.novelty
-            if start
-            else fit_novelty(
-                self.sampler.tiles,
-                lambda tile: extract_features(
-                    *tile.pixels, settings.grid, palette, textons, settings.row_step
-                ),
-                settings.flower_features,
-                self.classes,
-                self.rng,
-            )
-        )
+        novelty = start.novelty if start else self._novelty(palette, textons)
         return Stages(
             settings.grid,
             palette,
@@ -243,6 +191,29 @@ class _Fitter:
             novelty,
             row_step=settings.row_step,
         )
+
+    def _novelty(self, palette: Palette, textons: Textons) -> Novelty:
+        """Prototypes of unaugmented tiles, in some of the flower stage's features. Its limit is set later."""
+        settings, groups = self.settings, self.settings.flower_features
+        compared = [each for each in groups if each.scale == WINDOW and each.family in _NOVELTY_FAMILIES]
+        samples = TrainingSet()
+        for tile in self.sampler.tiles:
+            features = extract_features(*tile.pixels, settings.grid, palette, textons, settings.row_step)
+            sample = sample_pixels(tile.codes, self.classes, 1, self.rng)
+            samples.add(features.matrix(compared, features.cells_at(sample.rows, sample.columns)).T, sample)
+        widths = [len(values) for values in features.features(groups)]
+        rows = np.flatnonzero(np.repeat([group in compared for group in groups], widths))
+        inputs, _, weights = samples.tempered()
+        points = inputs[self.rng.choice(len(inputs), _NOVELTY_POINTS, p=weights / weights.sum())]
+
+        # Whitened, features that usually go together count when they part.
+        mean, spread = points.mean(axis=0), points.std(axis=0) + 1e-3
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov((points / spread).T)))
+        whitening = np.ascontiguousarray((axes / np.sqrt(variances + _LEAST_VARIANCE)).T / spread, np.float32)
+        whitened = (points - mean) @ whitening.T
+        distinct = len(np.unique(whitened.round(1), axis=0))
+        clusters = KMeans(min(_PROTOTYPES, distinct), max_iter=15, random_state=0).fit(whitened)
+        return Novelty(rows, mean, whitening, clusters.cluster_centers_, limit=1.0)
 
     def _flower(self, samples: TrainingSet, start: Stage | None) -> Stage:
         settings = self.settings
@@ -255,7 +226,7 @@ class _Fitter:
             layers=settings.flower_layers,
             steps=4800 * self.effort,
             rate=0.0045,
-            decay=settings.flower_decay,
+            decay=6e-4,
             start=start.network if start else None,
         )
         return Stage(settings.flower_features, network)
@@ -274,7 +245,7 @@ class _Fitter:
             layers=settings.species_layers,
             steps=1600 * self.effort,
             rate=0.0045,
-            decay=settings.species_decay,
+            decay=2e-4,
             start=start.network if start else None,
         )
         return Stage(settings.species_features, network)
