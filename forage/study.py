@@ -133,7 +133,10 @@ class _Tallier:
 
     @cached_property
     def outline(self) -> shapely.Geometry:
-        return imagery_outline(self.map)
+        """The map needn't be read again if it was found to be all imagery, as a photo is."""
+        whole = self._kept.get((self._key(self._extent), None))
+        pixels = 0 if whole is None else whole[0].sum() / (self.map.grid.pixel_area_m2 or 1)
+        return self._extent if round(pixels) == self._extent.area else imagery_outline(self.map)
 
     def totals(self, shapes: Shapes, decays: Floats | None, left_out: shapely.Geometry | None) -> Floats:
         """(zones, 4, classes) areas, blooms, what is confident and what is unfamiliar, as in `ZoneTotals`."""
@@ -174,14 +177,12 @@ class _Tallier:
             return np.where(is_confident.any(axis=0), is_confident.argmax(axis=0) + 1, GROUND)
 
         layer = None if set(self.map.counted) >= set(self.map.classes[_SPECIES]) else self.map.probability
-        return layer and _ClassedLayer(layer, self.map.classes, classify)
+        return _ClassedLayer(layer, self.map.classes, classify) if layer else None
 
     @cached_property
     def _unfamiliar(self) -> _ClassedLayer | None:
-        layer = self.map.unfamiliarity
-        return layer and _ClassedLayer(
-            layer, ("familiar", "unfamiliar"), lambda bands: is_unfamiliar(bands[0])
-        )
+        layer, classes = self.map.unfamiliarity, ("familiar", "unfamiliar")
+        return _ClassedLayer(layer, classes, lambda bands: is_unfamiliar(bands[0])) if layer else None
 
     def _add_up(self, placement: Placement) -> Floats:
         pixel_area = self.map.grid.pixel_area_m2 or 1

@@ -102,9 +102,10 @@ class Tabulator:
 
         The columns are in the order of the part that has most.
         """
+        widest = max(parts, key=len)
         columns = {
             name: np.concatenate([part.get(name, part[_POSITION] * np.nan) for part in parts]).ravel()
-            for name in dict.fromkeys(chain(max(parts, key=len), *parts))
+            for name in dict.fromkeys(chain(widest, *parts))
         }
         classes = {name: self.scale.classify(columns[name]) for name in ("cover_class", "all_cover_class")}
         positions = columns.pop(_POSITION)
@@ -115,7 +116,7 @@ class Tabulator:
 
         A zone is listed for each survey that saw it, by (surveys, zones) `is_seen`, or once if none did.
         """
-        never = only(parts[0], ~is_seen.any(axis=0))
+        never = only(parts[0], is_seen.sum(axis=0) == 0)
         never |= dict.fromkeys(_ORIGIN_COLUMNS, np.full(never[_POSITION].shape, None))
         return self.table([*map(only, parts, is_seen), never]).sort_index(kind="stable")
 

@@ -29,7 +29,7 @@ _NOT_XML = re.compile("[\0-\b\v\f\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 def write_workbook(path: Path, tables: Mapping[str, pd.DataFrame]) -> None:
     """A sheet a table. One that is too long goes on in sheets such as ``zones 2``."""
     workbook = Workbook(write_only=True)
-    sheets = {}
+    sheets: dict[str, pd.DataFrame] = {}
     for name, table in tables.items():
         table = table.drop(columns="geometry", errors="ignore")
         for number, start in enumerate(range(0, len(table) or 1, SHEET_ROWS), 1):

@@ -123,6 +123,8 @@ def transfer_points(points: Points, source: Grid, target: Grid) -> Points:
 
 def transferred(shape: shapely.Geometry, source: Grid, target: Grid) -> shapely.Geometry:
     """A polygon in one grid's pixels, in another's. It is mended, as rounding can cross rings that touch."""
+    if source is target:
+        return shape
     moved = shapely.transform(shape, lambda points: transfer_points(points, source, target))
     return moved if moved.is_valid else shapely.make_valid(moved, method="structure", keep_collapsed=False)
 

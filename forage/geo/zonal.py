@@ -31,6 +31,9 @@ _BAND_ROWS = 512
 _BLOCK_PX = 1024
 _BLOCKS_A_READ = 8
 _CELL_PX = 16
+# Up to here, an index of a shape's edges costs more time and memory than it saves.
+_FEW_EDGES = 32
+_SHAPES_AT_ONCE = 2000
 # Rounding puts an edge that runs along a pixel's side a hair inside it. That mustn't add a species to a plot.
 _SLIVER = 1e-4
 _ROUNDING = 1e-9
@@ -69,8 +72,12 @@ class Edges:
     @classmethod
     def of(cls, shapes: Sequence[shapely.Geometry] | NDArray[np.object_]) -> Self:
         # Holes must be wound against their shells, so that they take coverage away.
-        edges, starts = edges_of(shapely.orient_polygons(shapes))
-        return cls(edges, np.column_stack([starts[:-1], starts[1:]]), shapely.bounds(shapes))
+        # Each step copies the shapes, so they go in batches.
+        batches = np.array_split(np.asarray(shapes), len(shapes) // _SHAPES_AT_ONCE + 1)
+        edges, starts = zip(*(edges_of(shapely.orient_polygons(batch)) for batch in batches), strict=True)
+        counts = np.concatenate(list(map(np.diff, starts)))
+        stops = counts.cumsum()
+        return cls(np.concatenate(edges), np.column_stack([stops - counts, stops]), shapely.bounds(shapes))
 
     def __getitem__(self, chosen: NDArray[np.intp]) -> Self:
         return type(self)(self.edges, self.spans[chosen], self.bounds[chosen])
@@ -94,7 +101,7 @@ def tally(
     near = np.sort(tree.query(shapely.box(0, 0, raster.grid.width, raster.grid.height)))
     edges = Edges.of(shapes[near])
     left_out_edges = Edges.of([left_out or shapely.Polygon()])
-    shapely.prepare([left_out, *shapes[near]])
+    shapely.prepare([left_out, *shapes[near[np.diff(edges.spans)[:, 0] > _FEW_EDGES]]])
 
     def shapes_on(window: Window) -> NDArray[np.intp]:
         block = shapely.box(*bounds_of(window))
