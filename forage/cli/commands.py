@@ -1,6 +1,7 @@
 """The subcommands. Each declares its options, which are the arguments of the function of the same name."""
 
 import json
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -348,7 +349,11 @@ def _show(result: Result, as_json: bool) -> None:
 
 
 def _numbers(text: str, option: str) -> list[float]:
-    """Rising order is required because it shows up commas that were meant as something else, as in 1,000."""
+    """Rising order is required because it shows up commas that meant something else, as in 10,000."""
+    if re.match(r"\d,\d{3}\b", text):
+        raise BadParameter(
+            f"{text!r} may be one number or two. Write thousands without a comma.", param_hint=option
+        )
     try:
         numbers = [float(part) for part in text.split(",")]
     except ValueError:

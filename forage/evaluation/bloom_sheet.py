@@ -11,7 +11,7 @@ from pydantic_core import to_json
 
 from forage.evaluation.counts import BloomTable
 from forage.evaluation.tally import Tally
-from forage.tables.sheet import _cell
+from forage.tables.sheet import safe_cell
 
 _HEADER = "picture,species,outcome,column,row,x,y,file,shape,trained_on\r\n"
 _ROWS_AT_ONCE = 20_000
@@ -52,5 +52,5 @@ def _lines(tally: Tally, blooms: BloomTable, outcomes: Sequence[str]) -> str:
 @lru_cache
 def _cells(*texts: str) -> str:
     line = io.StringIO(newline="")
-    csv.writer(line).writerow(map(_cell, texts))
+    csv.writer(line).writerow(map(safe_cell, texts))
     return line.getvalue().removesuffix("\r\n")

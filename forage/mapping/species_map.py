@@ -24,7 +24,7 @@ from forage.mapping.bloom_file import count_blooms, read_blooms
 from forage.mapping.map_files import SPECIES_SUFFIX, MapFiles
 from forage.models.base import Blooms
 from forage.outputs import OUTDATED_FOLDER, UNSAVED_FOLDER
-from forage.raster.datasets import open_raster
+from forage.raster.datasets import PIXELS_ONLY, open_raster
 from forage.raster.identity import Footprint, PictureIdentity
 from forage.raster.picture import Picture
 from forage.raster.reader import PictureLike, PictureOptions
@@ -52,7 +52,7 @@ class Layer:
 
     def read(self, window: Window | None = None, bands: Sequence[int] | None = None) -> NDArray[np.float32]:
         """(bands, height, width) values for a window of this layer's own grid. Bands count from 1."""
-        with open_raster(self.path) as dataset:
+        with open_raster(self.path, **PIXELS_ONLY) as dataset:
             return dataset.read(bands, window=window)
 
 
@@ -224,7 +224,7 @@ class SpeciesMap(Result):
             if inside:
                 paste(self.read(inside), inside, padded, window)
             return padded
-        with open_raster(self.path) as dataset:
+        with open_raster(self.path, **PIXELS_ONLY) as dataset:
             codes = dataset.read(1, window=window)
         # Adding one wraps no data round to zero.
         if (highest := int((codes + np.uint8(1)).max()) - 1) >= len(self.classes):
@@ -255,7 +255,7 @@ class SpeciesMap(Result):
 
     def sample(self, window: Window, shape: tuple[int, int]) -> NDArray[np.uint8]:
         """The codes of a window inside the map, in a smaller (height, width), read from the overviews."""
-        with open_raster(self.path) as dataset:
+        with open_raster(self.path, **PIXELS_ONLY) as dataset:
             return dataset.read(1, window=window, out_shape=shape)
 
     def to_dict(self) -> dict[str, Any]:

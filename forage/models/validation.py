@@ -349,11 +349,13 @@ def _count_faults(counts: Sequence[tuple[str, CountScore]]) -> Iterator[Finding]
                 "Mark every bloom in at least three places well apart, and say that they are complete.",
             )
         elif (count.f1 or 0) < _POOR_COUNT_F1:
+            faults = f"{1 - (count.recall or 0):.0%} are missed"
+            if count.precision is not None:
+                faults += f", and {1 - count.precision:.0%} of those counted are false"
             yield Finding(
                 "poor_count",
                 name,
-                f"Held-out blooms of {name} are counted poorly: {1 - (count.recall or 0):.0%} are missed, "
-                f"and {1 - (count.precision or 0):.0%} of those counted are false. "
+                f"Held-out blooms of {name} are counted poorly: {faults}. "
                 "Don't use its counts. Check that every bloom is marked, once, and mark more of them.",
             )
 

@@ -28,6 +28,8 @@ PICTURE_SUFFIXES = frozenset({".tif", ".tiff", ".jpg", ".jpeg", ".png", ".vrt", 
 """In lower case: what counts as a picture in a folder."""
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError)
+PIXELS_ONLY: dict[str, Any] = {"GEOREF_SOURCES": "NONE"}
+"""For a GeoTIFF whose grid is known. Reading its CRS is most of opening it, and holds the GIL."""
 
 # GDAL's other drivers include clients of web services, which a small text file can set off.
 _DRIVERS = ["GTiff", "JPEG", "PNG", "JP2OpenJPEG", "WEBP", "BMP", "HFA"]
@@ -139,7 +141,7 @@ class RasterFile:
             {} if self.overview_level is None else {"overview_level": self.overview_level}
         )
         if self.driver == "GTiff":
-            options["GEOREF_SOURCES"] = "NONE"  # The grid is known, and reading a CRS holds the GIL.
+            options |= PIXELS_ONLY
         with _open(self.file, mend_jpeg=self.driver == "JPEG", **options) as dataset:
             yield partial(self._read, dataset)
 

@@ -16,7 +16,7 @@ from forage.classes import Colour
 from forage.errors import ImageError
 from forage.geo.grid import Grid, paste, within
 from forage.outputs import replacing, write_failure
-from forage.raster.datasets import GDAL_ERRORS, gdal_opening, open_raster, small_cache
+from forage.raster.datasets import GDAL_ERRORS, PIXELS_ONLY, gdal_opening, open_raster, small_cache
 
 Write = Callable[[np.ndarray, Window], None]
 
@@ -181,7 +181,7 @@ def _add_overviews(path: Path, grid: Grid, method: Resampling) -> None:
 
 def _read_back(path: Path, tiles: Sequence[Window] | None = None, **options: int) -> None:
     """GDAL often only logs a failed write, and the file still opens. So find and decode every tile."""
-    with open_raster(path, GEOREF_SOURCES="NONE", **options) as dataset:  # Reading a CRS is slow.
+    with open_raster(path, **PIXELS_ONLY, **options) as dataset:
         height, width = dataset.block_shapes[0]
         for tile in (tile for _, tile in dataset.block_windows(1)) if tiles is None else tiles:
             for band in dataset.indexes:

@@ -2,8 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -62,26 +61,6 @@ def write_table(path: Path, frame: pd.DataFrame) -> None:
     # R takes "True" for text.
     rows = ([str(cell).upper() if isinstance(cell, bool) else cell for cell in row] for row in _rows(frame))
     write_sheet(path, as_table(frame[:0]).columns, rows)
-
-
-def write_workbook(path: Path, frames: Mapping[str, pd.DataFrame]) -> None:
-    """A sheet a table. Unlike CSV, Excel reads it alike in every locale, and takes no "1-2" for a date."""
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
-
-    workbook = Workbook(write_only=True)
-    for name, frame in frames.items():
-        sheet = workbook.create_sheet(name)
-        sheet.freeze_panes = "A2"
-        for row in chain([as_table(frame[:0]).columns], _rows(frame)):
-            cells = list(row)
-            for position, value in enumerate(row):
-                if not isinstance(value, int | float | None):
-                    cells[position] = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))
-                    cells[position].data_type = "s"  # Never a formula.
-            sheet.append(cells)
-    workbook.save(path)
 
 
 def _rows(frame: pd.DataFrame) -> Iterator[Sequence[Any]]:

@@ -369,14 +369,14 @@ def write_sheet(
     apostrophe, which `read_sheet` takes off again.
     """
     buffer = io.StringIO(newline="")
-    csv.writer(buffer).writerows(map(_cell, row) for row in chain([columns], rows))
+    csv.writer(buffer).writerows(map(safe_cell, row) for row in chain([columns], rows))
     text = buffer.getvalue()
     with replacing(Path(path)) as temporary:
         # Without a byte-order mark, Excel garbles any letter beyond ASCII.
         temporary.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
 
 
-def _cell(value: object) -> object:
+def safe_cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
     return None if value != value else value

@@ -259,7 +259,8 @@ def test_nor_the_table_of_an_earlier_summary_that_is_now_an_input(tmp_path):
     [
         ["--grid-m", 0],
         ["--alpha-m", "nan"],
-        ["--radius-m", "1,000"],
+        ["--radius-m", "1,500"],
+        ["--radius-m", "10,000"],
         ["--breaks-percent", "5,100"],
         ["--cover-names", "a,b"],
     ],

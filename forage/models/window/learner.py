@@ -121,7 +121,8 @@ class WindowLearner(Learner[FittedStages]):
 
 
 def _mapped_areas(predictor: WindowPredictor, tiles: Sequence[Tile]) -> NDArray[np.floating]:
-    """Each class's pixels in the maps of some tiles, blanks and all."""
+    """Each class's pixels in the maps of some tiles, blanks and all. Collages aren't how the land looks."""
+    tiles = [tile for tile in tiles if not tile.labels.cutout]
     counts = [count_classes(predictor.predict(*tile.pixels).species, predictor.class_count) for tile in tiles]
     return np.array([tile.weight for tile in tiles]) @ np.array(counts)
 
