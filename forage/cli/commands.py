@@ -352,7 +352,7 @@ def _numbers(text: str, option: str) -> list[float]:
     """Rising order is required because it shows up commas that meant something else, as in 10,000."""
     if re.match(r"\d,\d{3}\b", text):
         raise BadParameter(
-            f"{text!r} may be one number or two. Write thousands without a comma.", param_hint=option
+            f"{text!r} may be one number or two. Write 1500, or repeat the option.", param_hint=option
         )
     try:
         numbers = [float(part) for part in text.split(",")]
