@@ -46,3 +46,11 @@ def test_notes_reach_a_python_user_once(setup, said):
         [sys.executable, "-c", f"import logging; {setup}; {SAY}"], capture_output=True, text=True
     )
     assert run.stderr == said
+
+
+def test_an_unforeseen_error_is_logged_with_its_cause():
+    fail = "try: 1 / 0\nexcept Exception: logging.getLogger('forage.app').exception('No refit.')"
+    run = subprocess.run(
+        [sys.executable, "-c", f"import logging, forage\n{fail}"], capture_output=True, text=True
+    )
+    assert run.stderr.startswith("warning: No refit.\nTraceback") and "ZeroDivisionError" in run.stderr
