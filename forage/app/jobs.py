@@ -39,6 +39,7 @@ class Outcome:
     notes: Sequence[str] = ()
     findings: Sequence[str] = ()
     next: Sequence[str] = ()
+    has_suspects: bool = False
 
 
 class Job:
@@ -219,10 +220,14 @@ class Jobs:
 
     def _audit(self) -> tuple[list[list[str]], Callable[[], Outcome]]:
         (folder,) = self._free("audit")
-        outcome = Outcome(
-            notes=[f"Its report is {Path(folder, 'report.html')}. Press S for each label that it doubts."]
-        )
-        return [["audit", as_argument(self._chips), "-o", folder]], lambda: outcome
+
+        def conclude() -> Outcome:
+            has_suspects = bool(self.suspects())
+            verdict = "Press S for each label that it doubts." if has_suspects else "It doubts no label."
+            note = f"Its report is {Path(folder, 'report.html')}. {verdict}"
+            return Outcome(notes=[note], has_suspects=has_suspects)
+
+        return [["audit", as_argument(self._chips), "-o", folder]], conclude
 
     def _free(self, *names: str) -> list[str]:
         """`names`, all with the first number that no earlier run has taken."""

@@ -93,11 +93,12 @@ export class Jobs {
     if (!job || job.state === "cancelled") return $("#job").close();
     $("#job h2").textContent = TITLES[job.name][job.state];
     render($("#job .content"), job, { running: progressOf, done: resultOf, failed: failureOf }[job.state]);
-    render($("#job footer"), [job.name, job.state], () => {
+    render($("#job footer"), [job.name, job.state, job.result.has_suspects], () => {
       if (job.state === "running") {
         return [this.#close("Keep labelling"), button("Cancel", () => post("job/cancel").then(this.onChange))];
       }
-      if (job.state === "failed") return [this.#close("Close", undefined, "primary")];
+      const isCleanAudit = job.name === "audit" && !job.result.has_suspects;
+      if (job.state === "failed" || isCleanAudit) return [this.#close("Close", undefined, "primary")];
       const [text, then] = job.name === "finish" ? ["Show the map", this.onShowMap] : ["Go to the first suspect", this.onSuspect];
       return [this.#close("Close"), this.#close(text, then, "primary")];
     });
