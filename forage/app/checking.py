@@ -1,8 +1,9 @@
 """One run of the app on a sample: its checks, their answers, and examples. It knows nothing of the map."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice, zip_longest
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rasterio.windows import Window
 
 from forage.app.jobs import command_line
 from forage.app.pictures import as_argument, key_of
+from forage.app.store import listed_species
 from forage.app.views import legend
 from forage.classes import GROUND, RULES, ClassList
 from forage.errors import ForageError, ImageError
@@ -46,14 +48,19 @@ class Checking:
 
     def sample(self) -> dict[str, Any]:
         sheet = self._sheet
+        classes = ClassList([*listed_species(self._labels), *sheet.classes])
+
+        def in_order(names: Iterable[str]) -> list[str]:
+            return sorted(names, key=lambda name: classes.code(name) if name in sheet.classes[1:] else inf)
+
         return {
             "id": key_of(self.folder),
             "rule": RULES[sheet.rule],
             "unsure": UNSURE,
             "margin_px": SQUARE_MARGIN_PX,
             "square_px": AnswerSheet(sheet.folder).design.square_px,
-            "counted": sheet.counted,
-            "choices": [self._choice(name, meaning) for name, meaning in sheet.choices.items()],
+            "counted": in_order(sheet.counted),
+            "choices": [self._choice(name, classes) for name in in_order(sheet.choices)],
             "checks": [
                 {
                     "name": each.name,
@@ -66,9 +73,10 @@ class Checking:
             "next": command_line(["estimate", as_argument(self.folder)]),
         }
 
-    def _choice(self, name: str, meaning: str) -> dict[str, Any]:
-        classes = ClassList(self._sheet.classes)
-        code = classes.names.index(name) if name in classes.names else None
+    def _choice(self, name: str, classes: ClassList) -> dict[str, Any]:
+        """`classes` are in the labelling page's order, so a species has one key and colour on both pages."""
+        meaning = self._sheet.choices[name]
+        code = classes.code(name) if name in self._sheet.classes else None
         key, colour = "x" if name == UNSURE else "o", _OTHER_COLOUR
         if code is not None:
             key, colour = str(code) if code < 10 else "", legend(classes)[code]["colour"]

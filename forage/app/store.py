@@ -165,7 +165,7 @@ class Store:
             labelled = [(png, stamp) for png, (stamp, _) in self._known.items() if stamp[1]]
         problems = [square.problem for square in squares if square.problem]
         try:
-            settings = self._settings()
+            settings = _settings(self.folder)
         except LabelError as error:
             settings = {}
             problems.append(str(error))
@@ -234,18 +234,25 @@ class Store:
 
     def update_settings(self, **changes: Any) -> None:
         """Call it while `locked`."""
-        text = json.dumps(self._settings() | changes, indent=1, ensure_ascii=False)
+        text = json.dumps(_settings(self.folder) | changes, indent=1, ensure_ascii=False)
         with replacing(self.folder / RULE_FILE) as temporary:
             temporary.write_text(text + "\n", "utf-8")
 
-    def _settings(self) -> dict[str, Any]:
-        settings = _read_json(self.folder / RULE_FILE) or {}
-        species = settings.get("species", [])
-        if not (isinstance(species, list) and all(isinstance(name, str) for name in species)):
-            raise LabelError(
-                f"{self.folder / RULE_FILE}: its species aren't a list of names. Mend or delete it."
-            )
-        return settings
+
+def listed_species(folder: Path) -> list[str]:
+    """Those that were added in the app, in their order. Empty for other labels, or if the list is damaged."""
+    try:
+        return _settings(folder).get("species", [])
+    except LabelError:
+        return []
+
+
+def _settings(folder: Path) -> dict[str, Any]:
+    settings = _read_json(folder / RULE_FILE) or {}
+    species = settings.get("species", [])
+    if not (isinstance(species, list) and all(isinstance(name, str) for name in species)):
+        raise LabelError(f"{folder / RULE_FILE}: its species aren't a list of names. Mend or delete it.")
+    return settings
 
 
 def _stamps(folder: Path | str) -> Iterator[tuple[str, Stamp]]:

@@ -94,6 +94,27 @@ def test_checks_are_answered_by_key_resumed_and_read_by_estimate(sample, tabs):
     assert "Salvia" in str(forage.estimate(sample))
 
 
+def test_species_keep_the_keys_of_labelling_and_room_for_their_names(sample, tabs):
+    chips = sample.parent / "chips"
+    (chips / "labelling.json").write_text(json.dumps({"species": ["acmispon", "Unmapped", "Salvia"]}))
+    shapes = [{"label": "Acmispon", "shape_type": "point", "points": [[90 * n, 120]]} for n in range(1, 5)]
+    (chips / "a.json").write_text(json.dumps({"shapes": shapes, "imagePath": "../a.tif"}))
+    with Server(sample.parent, sample.name) as server:
+        page = tabs()
+        page.goto(server.url)
+        names = []
+        for key in "13":
+            names.append(shown(page))
+            page.keyboard.press(key)
+        while not shown(page).startswith("S"):
+            page.keyboard.press("0")
+        row = page.locator(".choice[value=Acmispon]")
+        row.locator("img").nth(3).wait_for()
+        assert "0 blooms" in row.inner_text() and row.locator(".name").bounding_box()["height"] < 30
+    sheet = pd.read_csv(sample / "checks.csv").set_index("point")
+    assert list(sheet.loc[names, "species"]) == ["Acmispon", "Salvia"]
+
+
 def test_each_check_keeps_its_own_picture_when_the_sample_grows(sample, tabs):
     def picture_shown():
         name = shown(page)
