@@ -5,7 +5,7 @@ from inspect import signature
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 
 class Blanks(StrEnum):
@@ -18,8 +18,16 @@ class Units(StrEnum):
     map = "map"
 
 
+def path(text: str) -> Path:
+    """A script's unset variable would otherwise mean the current folder, and every picture under it."""
+    if not text:
+        raise BadParameter("it is empty. Name a picture, or give . for the current folder.")
+    return Path(text)
+
+
 Images = Annotated[
-    list[Path], Argument(metavar="IMAGE", help="Pictures, folders, patterns, lists or a sheet of flights.")
+    list[Path],
+    Argument(metavar="IMAGE", parser=path, help="Pictures, folders, patterns, lists or a sheet of flights."),
 ]
 Sources = Annotated[
     list[Path], Argument(metavar="SOURCE", help="Label files, folders of them, or a sheet of flights.")

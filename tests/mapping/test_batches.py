@@ -223,3 +223,10 @@ def test_a_map_edited_in_a_gis_is_counted_again(mosaic, model):
     with rasterio.open(found.path, "r+") as dataset:
         dataset.write(dataset.read() * 0)
     assert forage.open_map(found.path).to_dict()["classes"]["pink"]["pixels"] == 0
+
+
+def test_an_empty_name_does_not_mean_every_picture_in_the_folder(cli, tmp_path, monkeypatch):
+    """A job array that is longer than its list of mosaics gives one."""
+    monkeypatch.chdir(tmp_path)
+    run = cli("map", "")
+    assert run.code == 2 and "it is empty" in run.err
