@@ -264,7 +264,7 @@ def _by_map(tabulator: Tabulator, census: Census) -> pd.DataFrame:
     """Each map as it is, whatever it overlaps."""
     parts = []
     with progress("Adding up whole maps", len(census.study.maps)) as advance:
-        for each in census.study.maps:
+        for each in sorted(census.study.maps, key=lambda each: each.date or ""):
             parts.append(
                 tabulator.columns(census.abundance([each], Zones.single(extent_of(each.grid), None)))
             )

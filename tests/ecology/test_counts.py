@@ -99,3 +99,9 @@ def test_a_photo_without_a_pixel_size_has_counts_and_rewards_but_no_density(tmp_
     assert [column(table, name)[0] for name in ("count", "count_per_m2", "flowers")] == [2, None, 6]
     with pytest.raises(forage.ForageError, match="no pixel size"):
         forage.summarize(found, None, traits=pd.DataFrame({"species": ["Salvia"], "flowers_per_m2": 3}))
+
+
+def test_whole_maps_are_listed_by_date_not_by_name(tmp_path):
+    for name, date in {"june": "2024-06-03", "may": "2024-05-06"}.items():
+        counted_map(tmp_path / f"{name}.species.tif", [(5, 5)], date=date)
+    assert list(forage.summarize(tmp_path, output=None).maps["map"].unique()) == ["may", "june"]
