@@ -61,3 +61,24 @@ def test_labels_without_ground_say_what_is_missing(tmp_path):
     save_chip(tmp_path, 0)
     with pytest.raises(LabelError, match="no ground"):
         LiveFit().refit(forage.read_labels(tmp_path, unlabelled="ignore"))
+
+
+def test_blooms_may_turn_out_larger_than_the_first_that_were_clicked(tmp_path):
+    def save_blooms(seed, radius):
+        rgb = np.random.default_rng(seed).normal((70, 120, 50), 12, (400, 400, 3))
+        rows, columns = np.ogrid[:400, :400]
+        centres = [[80 + 120 * x, 80 + 120 * y] for x, y in np.ndindex(3, 3)]
+        for x, y in centres:
+            rgb[np.hypot(columns - x, rows - y) < radius] += (160, -70, 110)
+        Image.fromarray(rgb.clip(0, 255).astype(np.uint8)).save(tmp_path / f"{seed}.png")
+        shapes = [{"label": "pink", "shape_type": "point", "points": [centre]} for centre in centres]
+        document = {"shapes": shapes, "imagePath": f"{seed}.png", "imageHeight": 400, "imageWidth": 400}
+        (tmp_path / f"{seed}.json").write_text(json.dumps(document))
+
+    live = LiveFit()
+    save_blooms(0, radius=11)
+    before = live.refit(forage.read_labels(tmp_path)).predictor.stages.centres
+    save_blooms(1, radius=21)
+    save_blooms(2, radius=21)
+    after = live.refit(forage.read_labels(tmp_path)).predictor.stages.centres
+    assert after.network.input_count > before.network.input_count

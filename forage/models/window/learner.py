@@ -128,11 +128,13 @@ def _mapped_areas(predictor: WindowPredictor, tiles: Sequence[Tile]) -> NDArray[
 
 
 def _calibrated_as(start: WindowPredictor, stages: Stages) -> WindowPredictor | None:
-    """None if the stages have other parts than the start's, or count other species."""
+    """None if the stages have other parts than the start's, or count other species or sizes."""
     counted = stages.centres.counter.codes if stages.centres else ()
     if not start.stages.spots or counted != start.counted:
         return None
     if stages.centres and start.stages.centres:
+        if stages.centres.network.input_count != start.stages.centres.network.input_count:
+            return None
         stages = replace(stages, centres=replace(stages.centres, counter=start.stages.centres.counter))
     return WindowPredictor(stages, start.refinement)
 
