@@ -209,10 +209,12 @@ def _units(squares: LabelledSquares, group: str | None) -> Iterator[tuple[str, N
         yield kind, squares.units([_group(labels, group) for labels in pictures])
 
     # Pictures numbered in a row are often frames of one video or flight line, and much alike.
-    series = squares.units([re.sub(r"\d+$", "", labels.name) for labels in pictures])
+    # A chip's number is only its place.
+    series = squares.units([each if each.chip else re.sub(r"\d+$", "", each.name) for each in pictures])
     by_picture = squares.units(pictures)
     runs = by_picture * min(by_picture.max() + 1, FOLD_COUNT * _RUNS_PER_FOLD) // (by_picture.max() + 1)
-    if group != "block":
+    are_chips_in_one_frame = all(labels.chip for labels in pictures) and not np.ptp(squares.points[:, 2])
+    if group != "block" and not are_chips_in_one_frame:
         groupings = [("picture", runs)]
         if series.max() < by_picture.max():  # Some pictures share a name but for its number.
             groupings.insert(0, ("series", series))

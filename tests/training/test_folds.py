@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from forage.dataset.splits import LabelledSquares
 from forage.dataset.tiles import class_pixels
 from forage.errors import UsageError
+from forage.labels.annotations import Chip
 from forage.labels.label_set import LabelSet
 from tests.training.plots import ground_of, labels_of, plot
 
@@ -75,6 +76,19 @@ def frames(tmp_path_factory):
 def test_frames_of_one_video_stay_together(frames):
     split = ground_of(frames).split
     assert (split.kind, held_names(split)) == ("series", [["a_1", "a_2"], ["b_1", "b_2"], ["c_1", "c_2"]])
+
+
+def test_chips_are_split_into_blocks_as_their_mosaic_is(tmp_path):
+    rgb, codes = plot(0, 400, 1600)
+    (mosaic,) = labels_of(tmp_path, "mosaic", rgb, codes, east_m=0)
+    chips = []
+    for window in mosaic.require_picture().grid.windows(200):
+        rows, columns = window.toslices()
+        name, part = f"mosaic_x{window.col_off}_y{window.row_off}", codes[rows, columns]
+        (labels,) = found = labels_of(tmp_path, name, rgb[:, rows, columns], part)
+        chip = Chip.cut_from(mosaic.require_picture(), window, None, None)
+        chips.append(LabelSet((replace(labels, chip=chip),), found.classes, found.colours))
+    assert ground_of(chips).split.kind == "block"
 
 
 def test_the_users_group_wins(frames):
