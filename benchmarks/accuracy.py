@@ -23,7 +23,7 @@ MASKED = (*LEAVES, "sorghum", "apple")
 PAINTED = ("peanut", "soy", "sorghum")
 FLIGHTS = ("dull", "sunny", "evening", "hazy", "cloud-shadows", "soft")
 OPTIONS = {"arnica": ("--gsd-cm", 0.133)}
-SQUARE_PX, FEW_CLICKS = 512, 150
+SQUARE_PX, FEW_CLICKS, FEW_SQUARES = 512, 150, 10
 BLOOM_PX = 30
 """The middle of the range that the data's notes give for portulaca."""
 
@@ -34,12 +34,12 @@ class Benchmark:
         self.steps = options.steps
         self.work.mkdir(parents=True, exist_ok=True)
 
-    def model(self, name, seed, *options, source=None):
-        source = source or DATA / name / "train"
-        path = self.work / f"{name}-{source.name}{''.join(map(str, options))}-{seed}.forage"
+    def model(self, name, seed, *options, sources=None):
+        sources = sources or [DATA / name / "train"]
+        path = self.work / f"{name}-{sources[-1].name}{''.join(map(str, options))}-{seed}.forage"
         if not path.exists():
             options = [*options, *OPTIONS.get(name, ()), "--seed", seed, "--threads", self.threads]
-            run(*FORAGE, "train", source, "-o", path, *options)
+            run(*FORAGE, "train", *sources, "-o", path, *options)
         return path
 
     def maps(self, model, pictures, *options):
@@ -49,8 +49,8 @@ class Benchmark:
             done.touch()
         return folder
 
-    def val_maps(self, name, seed, *options, source=None):
-        model = self.model(name, seed, *options, source=source)
+    def val_maps(self, name, seed, *options, sources=None):
+        model = self.model(name, seed, *options, sources=sources)
         return self.maps(model, DATA / name / "val", *OPTIONS.get(name, ()))
 
     def relit_maps(self, name, seed, flight):
@@ -93,7 +93,7 @@ class Benchmark:
             *spread([score("score.py", "sorghum-clicks", each)["mean"] for each in maps]),
         )
         sources = [few_clicks(self.work / f"few-{seed}", seed) for seed in self.seeds]
-        maps = [self.val_maps("portulaca", seed, source=source) for seed, source in enumerate(sources)]
+        maps = [self.val_maps("portulaca", seed, sources=[source]) for seed, source in enumerate(sources)]
         f1 = [score("score_points.py", "portulaca", each)["f1"] for each in maps]
         yield f"F1 of portulaca from {FEW_CLICKS} clicks", *spread(f1)
 
@@ -102,7 +102,7 @@ class Benchmark:
         yield "usual bloom (px)", "F1", "count error"
         for factor in (1, 2, 3, 5):
             source = shrunk(self.work / f"shrunk-{factor}", factor)
-            model = self.model("portulaca", 0, "--gsd-cm", factor, source=source)
+            model = self.model("portulaca", 0, "--gsd-cm", factor, sources=[source])
             # Resampled as it is read, val/ keeps its labels and the script's tolerance.
             scores = score(
                 "score_points.py", "portulaca", self.maps(model, DATA / "portulaca/val", "--gsd-cm", 1)
@@ -173,7 +173,11 @@ class Benchmark:
             )
             yield picture.stem, 100 * cover / pixels, f"{count:.0f}"
 
-    def strokes(self):
+    def squares(self):
+        """From the same strokes, and ten complete squares drawn at random."""
+        return self.strokes(with_squares=True)
+
+    def strokes(self, with_squares=False):
         """From 100 brush strokes: two a class, and the rest where the map of those before was wrong."""
         yield "set", "IoU", "each seed", "largest factor by which an area is off"
         means = []
@@ -182,7 +186,8 @@ class Benchmark:
             for seed in self.seeds:
                 if not (source := self.work / f"{name}-strokes-{seed}" / "strokes").exists():
                     run(sys.executable, HERE / "painting.py", DATA / name, source, seed)
-                maps.append(self.val_maps(name, seed, "--unlabelled", "ignore", source=source))
+                squares = [few_squares(source.parent / "squares", name, seed)] if with_squares else []
+                maps.append(self.val_maps(name, seed, "--unlabelled", "ignore", sources=[source, *squares]))
             means.append([score("score.py", name, each)["mean"] for each in maps])
             ratios = np.array([list(area_ratios(name, each).values()) for each in maps])
             yield name, *spread(means[-1]), np.maximum(ratios, 1 / ratios).max()
@@ -241,16 +246,34 @@ def few_clicks(folder, seed):
         ]
     clicks = 0
     for index in np.random.default_rng(seed).permutation(len(squares)):
-        path, corner = squares[index]
-        shapes = json.loads(path.with_suffix(".json").read_text())["shapes"]
-        shapes = [shape | {"points": (shape["points"] - corner).tolist()} for shape in shapes]
-        shapes = [shape for shape in shapes if all(0 <= value < SQUARE_PX for value in shape["points"][0])]
-        square = folder / f"{path.stem}_{corner[0]}_{corner[1]}.png"
-        Image.open(path).crop((*corner, *corner + SQUARE_PX)).save(square)
-        square.with_suffix(".json").write_text(json.dumps({"imagePath": square.name, "shapes": shapes}))
-        if (clicks := clicks + len(shapes)) >= FEW_CLICKS:
+        if (clicks := clicks + save_square(*squares[index], folder)) >= FEW_CLICKS:
             break
     return folder
+
+
+def few_squares(folder, name, seed):
+    """A square from each of `FEW_SQUARES` pictures of a set's train/."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(seed)
+    for path in rng.permutation(sorted((DATA / name / "train").glob("*.jpg")))[:FEW_SQUARES]:
+        save_square(path, rng.integers(np.array(Image.open(path).size) - SQUARE_PX + 1), folder)
+    return folder
+
+
+def save_square(path, corner, folder):
+    """Part of a picture, with the shapes that reach into it, flagged as complete. Return their number."""
+    shapes = json.loads(path.with_suffix(".json").read_text())["shapes"]
+    shapes = [
+        shape | {"points": points.tolist()}
+        for shape in shapes
+        if (points := shape["points"] - corner).max(axis=0).min() >= 0
+        and points.min(axis=0).max() < SQUARE_PX
+    ]
+    square = folder / f"{path.stem}_{corner[0]}_{corner[1]}.png"
+    Image.open(path).crop((*corner, *corner + SQUARE_PX)).save(square)
+    document = {"imagePath": square.name, "shapes": shapes, "flags": {"complete": True}}
+    square.with_suffix(".json").write_text(json.dumps(document))
+    return len(shapes)
 
 
 def shrunk(folder, factor):
@@ -294,7 +317,8 @@ def one_bed_three_ways(folder):
 
 
 def main():
-    cases = ("counts", "clicks", "sizes", "formats", "masks", "light", "flights", "strokes", "deep")
+    cases = ("counts", "clicks", "sizes", "formats", "masks", "light", "flights")
+    cases += ("strokes", "squares", "deep")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--seeds", type=int, default=3)

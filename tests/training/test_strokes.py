@@ -3,6 +3,7 @@ import pytest
 
 from forage.classes import UNKNOWN
 from forage.dataset.strokes import grown
+from forage.models.window.calibration import LogitSample
 from forage.models.window.learner import WindowLearner
 from forage.training.cross_validation import fit_model
 from tests.training.plots import ground_of, labels_of, plot
@@ -44,3 +45,10 @@ def test_one_dab_a_species_gives_areas_within_a_factor_of_two_and_names_a_square
     assert (abs(np.log2(ratios)) < 1).all()
     (finding,) = (each for each in model.findings if each.kind == "nothing_complete")
     assert "north" in finding.message
+
+
+def test_a_species_painted_out_of_proportion_loses_some_of_its_weight():
+    unused = np.zeros(4)
+    sample = LogitSample(unused, unused, np.array([0, 0, 1, 1]), np.array([1.0, 3, 2, 2]), unused, unused)
+    weights = sample.drawn_towards(np.array([81e6, 1e6])).weights
+    np.testing.assert_allclose(weights / weights[0], [1, 3, 2 / 3, 2 / 3], rtol=1e-5)

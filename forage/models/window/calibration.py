@@ -142,9 +142,9 @@ class LogitSample:
         )
 
     def drawn_towards(self, areas: NDArray[np.floating]) -> "LogitSample":
-        """With each class's share of the weight halfway, by ratio, to its share of `areas`."""
+        """With each class's share of the weight a quarter of the way, by ratio, to its share of `areas`."""
         own = np.bincount(self.codes, self.weights, len(areas))
-        factors = np.sqrt((areas + 1) / areas.sum() * own.sum() / np.maximum(own, 1))
+        factors = ((areas + 1) / areas.sum() * own.sum() / np.maximum(own, 1)) ** 0.25
         return replace(self, weights=self.weights * factors[self.codes])
 
 

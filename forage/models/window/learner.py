@@ -86,7 +86,7 @@ class WindowLearner(Learner[FittedStages]):
             refinement = fit_refinement(sample, areas)
             if is_painted:
                 # People paint as much of a rare species as of ground, so the imagery says how common each is.
-                # Only by half: strokes are drawn where the map errs, and overstate how often it does.
+                # Only in part: strokes are drawn where the map errs, and overstate how often it does.
                 mapped = _mapped_areas(WindowPredictor(fitted.stages, refinement), tiles)
                 refinement = fit_refinement(sample.drawn_towards(mapped), areas)
         # Distances on the training tiles would make every other place look unfamiliar.
