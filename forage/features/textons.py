@@ -54,15 +54,15 @@ class Textons:
         layer = self.biases, self.plant_weights, np.float32(self.plant_bias)
         # Each level is weighted at its own size, which halves the work.
         weights = np.split(self.weights, np.cumsum(MEASURES_AT[:-1]), axis=1)
-        rows_with_data = has_data.any(axis=1).tolist()
+        rows_with_data = np.asarray(has_data.any(axis=1)).tolist()
         # A few rows of cells at a time: their measures stay in the cache, and Python does little.
         step = max(1, _SPOTS_AT_ONCE * SPOT_PX // (stride_px * has_data.shape[1]))
         for row in range(0, cell_shape[0], step):
             tops = rows[row : row + step + 1]
             top, bottom = int(tops[0]), int(tops[-1])
             if any(rows_with_data[top:bottom]):
-                responses = map(_weighted, weights, pyramid.measures(top, bottom))
-                _pool(*responses, *layer, has_data, row, tops, columns, *sums)
+                fine, middle, coarse = map(_weighted, weights, pyramid.measures(top, bottom))
+                _pool(fine, middle, coarse, *layer, has_data, row, tops, columns, *sums)
         on_plants[-1] = everywhere[0]
         return sums
 
