@@ -70,6 +70,7 @@ def test_the_first_screen_records_the_rule_and_names_stay_text(chips, server, ta
     user = tabs(server.url)
     assert user.page.is_visible("#welcome")
     user.begin("plants", HOSTILE)
+    user.wait_for_text("#coach b", "Label some")
     assert user.page.inner_text("#coach b") == f"Label some {HOSTILE}"
     assert user.page.inner_text("#pictures option >> nth=0") == "<b>Hill · 2024-06-03 · june.tif"
     user.go_to(384, 256)
